@@ -1,0 +1,133 @@
+"""Cells and names as text: what counts as missing, and which spellings are the same."""
+
+import difflib
+import json
+import re
+import shlex
+import unicodedata
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+
+from demur.errors import InputError
+
+# Case matters here, and the list is short: "None", "unknown" and "Na" are often real categories.
+MISSING_TEXT = frozenset(
+    {"", "?", "NA", "na", "N/A", "n/a", "N/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N"}
+)
+# Among numbers and dates, more words can only mean "no value".
+_NO_VALUE = frozenset(
+    {word.lower() for word in MISSING_TEXT}
+    | {"none", "nat", "n.a.", "-nan", "-", "--", "–", "—", "."}
+)
+_WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0+")
+_DECIMAL = re.compile(r"[-+]?[0-9]{1,20}(\.[0-9]{1,20})?")
+_INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b\u200e\u200f"))
+
+
+def tidy(text: str) -> str:
+    """Remove the differences that nobody can see: spacing, and how accents are stored."""
+    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
+
+
+def means_no_value(text: str) -> bool:
+    """Whether `text`, found among numbers or dates, stands for a missing value."""
+    return tidy(text).lower() in _NO_VALUE
+
+
+def cell_text(value: object) -> str:
+    """One spelling for a cell, so that 1, 1.0 and "1" are the same category."""
+    text = tidy(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
+    whole = _WHOLE_WITH_POINT.fullmatch(text)
+    return whole[1] if whole else text
+
+
+def category_key(text: str) -> str:
+    """What is left of a category when case, spaces and the spelling of numbers are set aside."""
+    key = "".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return str(Decimal(key).normalize()) if _DECIMAL.fullmatch(key) else key
+
+
+def name_key(name: str) -> str:
+    """What is left of a column name when case, spaces and underscores are set aside."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", tidy(name)).casefold())
+
+
+def name_words(name: str) -> list[str]:
+    """The lower-case words of a name: "PassengerId" gives ["passenger", "id"]."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def quoted(text: object, limit: int = 60) -> str:
+    """User text for a message: in quotes, shortened, with control characters spelled out."""
+    shown = str(text)
+    shown = json.dumps(
+        shown if len(shown) <= limit else shown[: limit - 3] + "...", ensure_ascii=False
+    )
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown)
+
+
+def override(name: str, kind: str) -> str:
+    """How to tell demur what a column is, on the command line and in Python."""
+    return f'--{kind} {shlex.quote(name)} (in Python: columns={{{quoted(name)}: "{kind}"}})'
+
+
+def match_names(
+    wanted: Iterable[str], offered: Sequence[str], *, known: Iterable[str] = ()
+) -> list[int]:
+    """Find each wanted name among those offered: exactly, or else case and spaces aside.
+
+    A column that bears another wanted or `known` name exactly never stands in for this one.
+    """
+    wanted = list(wanted)
+    exact = {name: position for position, name in enumerate(offered)}
+    if all(name in exact for name in wanted):
+        return [exact[name] for name in wanted]
+    spoken_for = {*wanted, *known}
+    free = [name for name in offered if name not in spoken_for]
+    alike: dict[str, list[str]] = {}
+    for name in free:
+        alike.setdefault(name_key(name), []).append(name)
+    positions, absent = [], []
+    for name in wanted:
+        found = [name] if name in exact else alike.pop(name_key(name), [])
+        if len(found) > 1:
+            raise InputError(
+                f"The column {quoted(name)} could be {quoted(found[0])} or {quoted(found[1])}. "
+                "Spell one of them exactly that way."
+            )
+        if found:
+            positions.append(exact[found[0]])
+        else:
+            absent.append(name)
+    if absent:
+        unclaimed = [name for names in alike.values() for name in names]
+        raise InputError(_describe_absent(absent, unclaimed, offered))
+    return positions
+
+
+def _describe_absent(absent: list[str], unclaimed: list[str], offered: Sequence[str]) -> str:
+    message = f"There is no column {quoted(absent[0])}"
+    message += f" (nor {listed(absent[1:])})." if len(absent) > 1 else "."
+    by_key = {name_key(name)[:100]: name for name in unclaimed}
+    closest = difflib.get_close_matches(name_key(absent[0])[:100], by_key, n=1)
+    if closest:
+        return f"{message} The closest name is {quoted(by_key[closest[0]])}."
+    return f"{message} The columns are {listed(offered, 12)}."
+
+
+def listed(texts: Sequence[object], limit: int = 5) -> str:
+    """The first few of `texts`, quoted, and how many more there are."""
+    shown = ", ".join(quoted(text, 40) for text in texts[:limit])
+    return shown + (f" and {len(texts) - limit:,} more" if len(texts) > limit else "")
+
+
+def distinct(column: pd.Series) -> tuple[np.ndarray, list]:
+    """Each cell's index among the column's distinct values (-1 for nulls), and those values."""
+    try:
+        codes, values = pd.factorize(column)
+    except TypeError:  # lists or dicts as cells
+        codes, values = pd.factorize(column.map(str, na_action="ignore"))
+    return codes, list(values.to_numpy()) if values.dtype.kind == "f" else values.tolist()
