@@ -1,0 +1,90 @@
+"""Members that are ordinary PyTorch modules, run one after another so that BatchNorm works."""
+
+import copy
+
+import torch
+from torch import Generator, Tensor, nn
+
+from demur.ensemble.base import Bodies, Factory
+from demur.errors import InputError, warn
+from demur.randomness import borrowed_global_state, integers
+
+
+class ModuleBodies(Bodies):
+    has_modes = True
+
+    def __init__(
+        self, factory: Factory, input_shape: tuple[int, ...], n_members: int, generator: Generator
+    ) -> None:
+        super().__init__()
+        with borrowed_global_state(int(integers(generator, 2**62))):
+            made = [_make(factory, input_shape) for _ in range(max(n_members, 2))]
+            # Copies keep training from changing a module that the caller still holds.
+            members = [copy.deepcopy(module) for module in made[:n_members]]
+            widths = {_feature_width(member, input_shape) for member in members}
+            if n_members > 1 and _same_weights(made[0], made[1]):
+                _reinitialise(members[1:])
+        if len(widths) > 1:
+            raise InputError(f"The factory's modules differ in their widths: {sorted(widths)}.")
+        self.width = widths.pop()
+        self.members = nn.ModuleList(members).train()
+
+    def forward(self, x: Tensor, per_member: bool = False) -> Tensor:
+        # The clone protects the other members from one that works in place.
+        return torch.stack(
+            [member((x[i] if per_member else x).clone()) for i, member in enumerate(self.members)]
+        )
+
+    def member_weights(self) -> Tensor:
+        trainable = [[p for p in member.parameters() if p.requires_grad] for member in self.members]
+        if not trainable[0]:
+            raise InputError("The factory's module has no trainable weights to push apart.")
+        return torch.stack([torch.cat([p.flatten() for p in weights]) for weights in trainable])
+
+
+def _make(factory: Factory, input_shape: tuple[int, ...]) -> nn.Module:
+    module = factory(input_shape)
+    if not isinstance(module, nn.Module):
+        kind = type(module).__name__
+        raise InputError(f"The network factory must return a torch.nn.Module, not a {kind}.")
+    return module
+
+
+def _feature_width(module: nn.Module, input_shape: tuple[int, ...]) -> int:
+    """Run the module once, which also gives lazy layers their weights."""
+    try:
+        with torch.no_grad():
+            features = module.cpu().eval()(torch.zeros(2, *input_shape))
+    except RuntimeError as error:
+        raise InputError(
+            f"The factory's module fails on float32 inputs of shape {[2, *input_shape]}: {error}"
+        ) from error
+    if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
+        found = list(features.shape) if isinstance(features, Tensor) else type(features).__name__
+        raise InputError(
+            f"The factory's module must return features [B, H]; for 2 inputs it gave {found}."
+        )
+    return features.shape[1]
+
+
+def _same_weights(first: nn.Module, second: nn.Module) -> bool:
+    pairs = [
+        (a, b)
+        for a, b in zip(first.parameters(), second.parameters(), strict=False)
+        if a.requires_grad and not isinstance(a, nn.UninitializedParameter)
+    ]
+    return bool(pairs) and all(torch.equal(a, b) for a, b in pairs)
+
+
+def _reinitialise(members: list[nn.Module]) -> None:
+    """Identical members would never come apart. Frozen layers keep their weights."""
+    warn(
+        "The network factory gives the same weights every time, so the trainable layers of "
+        "every member but the first were initialised afresh."
+    )
+    for member in members:
+        for layer in member.modules():
+            trainable = [p for p in layer.parameters(recurse=False) if p.requires_grad]
+            reset = getattr(layer, "reset_parameters", getattr(layer, "_reset_parameters", None))
+            if trainable and reset is not None:
+                reset()

@@ -1,0 +1,29 @@
+"""The built-in networks by name."""
+
+from typing import Any
+
+from torch import nn
+
+from demur.ensemble.base import Factory, Network
+from demur.ensemble.mlp import MLP
+from demur.errors import InputError
+from demur.settings import check_choice
+
+NETWORKS: dict[str, type[Network]] = {network.name: network for network in (MLP,)}
+
+
+def resolve_network(network: Any) -> Network | Factory | None:
+    """What the user's `network` argument stands for. None leaves the choice to demur."""
+    if isinstance(network, str):
+        check_choice("network", network, ("auto", *NETWORKS))
+        return None if network == "auto" else NETWORKS[network]()
+    if isinstance(network, nn.Module):
+        raise InputError(
+            "network takes a factory, not a module, because every member needs its own weights: "
+            "pass `lambda input_shape: MyModule(...)`."
+        )
+    if isinstance(network, type) and issubclass(network, Network):
+        return network()
+    if not (isinstance(network, Network) or callable(network)):
+        raise InputError(f"network must be a name, a settings object or a factory: {network!r}.")
+    return network

@@ -1,0 +1,61 @@
+"""What training may know about encoded inputs: how to break them, and where they may move."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, Protocol
+
+import torch
+from torch import Generator, Tensor
+
+
+class Rows(Protocol):
+    """Encoded inputs that may be larger than memory. A float32 tensor is the simplest case."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: Tensor, /) -> Tensor:
+        """The rows at `index` [B], as float32 [B, ...]."""
+
+
+class Subset:
+    """Some rows of other rows, read on demand."""
+
+    def __init__(self, rows: Rows, index: Tensor) -> None:
+        self.rows, self.index = rows, index
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, index: Tensor, /) -> Tensor:
+        return self.rows[self.index[index]]
+
+
+def index_chunks(n_rows: int, size: int) -> tuple[Tensor, ...]:
+    return torch.arange(n_rows).split(size)
+
+
+class InputSpace(ABC):
+    """The set that encoded inputs live in. Methods work on any device."""
+
+    kind: ClassVar[str]
+    """Which of a method's defaults apply: "table" or "image"."""
+
+    shape: tuple[int, ...]
+
+    movable: Tensor | None = None
+    """1 for the coordinates that noise and chains may change, else 0. None lets all move."""
+
+    @abstractmethod
+    def corrupt(self, x: Tensor, generator: Generator) -> Tensor:
+        """Inputs near `x` [B, ...] whose structure is broken: where `ebde` starts its chains."""
+
+    @abstractmethod
+    def clamp(self, x: Tensor) -> Tensor:
+        """The nearest inputs inside the box that chains must stay in."""
+
+    def augment(self, x: Tensor, generator: Generator) -> Tensor:
+        """A random variation of `x` [B, ...] that keeps its targets."""
+        return x
+
+    def restrict(self, move: Tensor) -> Tensor:
+        """`move` [B, ...] without its parts along the fixed coordinates."""
+        return move if self.movable is None else move * self.movable.to(move)

@@ -1,0 +1,68 @@
+"""Members that output logits."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from demur.likelihood.base import Likelihood
+from demur.settings import check_choice
+
+
+def _entropy(log_probs: Tensor) -> Tensor:
+    return -(log_probs.exp() * log_probs).sum(-1)
+
+
+class Categorical(Likelihood):
+    """A softmax over `n_classes` logits."""
+
+    name = "categorical"
+
+    def __init__(self, n_classes: int) -> None:
+        self.n_outputs = n_classes
+
+    def nll(self, outputs: Tensor, y: Tensor) -> Tensor:
+        index = y.expand(outputs.shape[:2])[..., None]
+        return -outputs.log_softmax(-1).gather(-1, index)[..., 0]
+
+    def log_probabilities(self, outputs: Tensor, temperature: float = 1.0) -> Tensor:
+        """ln softmax(ln p̄ / τ), where p̄ is the members' mean probability: [B, K]."""
+        log_mean = outputs.log_softmax(-1).logsumexp(0) - math.log(len(outputs))
+        return log_mean if temperature == 1 else (log_mean / temperature).log_softmax(-1)
+
+    def mixture_nll(self, outputs: Tensor, y: Tensor, temperature: float = 1.0) -> Tensor:
+        return -self.log_probabilities(outputs, temperature).gather(-1, y[:, None])[:, 0]
+
+    def validation_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return self.mixture_nll(outputs, y, self.fit_temperature(outputs, y)).mean()
+
+    def _mean_pairwise_kl(self, outputs: Tensor) -> Tensor:
+        # The log-normalisers cancel, leaving the covariance of probabilities and
+        # logits across members, which costs O(M) rather than O(M²).
+        probs = outputs.softmax(-1)
+        products = (probs - probs.mean(0)) * (outputs - outputs.mean(0))
+        return products.sum((0, 2)) / (len(outputs) - 1)
+
+    def _bhattacharyya(self, first: Tensor, second: Tensor) -> Tensor:
+        return -((first.log_softmax(-1) + second.log_softmax(-1)) / 2).logsumexp(-1)
+
+    def epds_gradient(self, outputs: Tensor) -> Tensor:
+        probs, gaps = outputs.softmax(-1), outputs - outputs.mean(0)
+        gaps = gaps - (probs * gaps).sum(-1, keepdim=True)
+        return torch.addcmul(probs - probs.mean(0), probs, gaps) / max(len(outputs) - 1, 1)
+
+    def evs(self, outputs: Tensor) -> Tensor:
+        log_probs = outputs.log_softmax(-1)
+        return (log_probs.exp() * (log_probs - self.log_probabilities(outputs))).sum((0, 2))
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        return _entropy(self.log_probabilities(outputs))
+
+    def uncertainty(self, outputs: Tensor, temperature: float = 1.0) -> tuple[Tensor, Tensor]:
+        """The members' mean entropy and the mutual information, before temperature scaling."""
+        information = (self.evs(outputs) / len(outputs)).clamp_min(0)
+        return _entropy(outputs.log_softmax(-1)).mean(0), information
+
+    def function_values(self, outputs: Tensor, space: str) -> Tensor:
+        check_choice("For classification, space", space, ("auto", "logit", "softmax"))
+        return outputs if space == "logit" else outputs.softmax(-1)

@@ -1,0 +1,99 @@
+"""Members that output a mean and a variance."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from demur.likelihood.base import Likelihood
+from demur.settings import check_choice
+
+VARIANCE_FLOOR = 1e-6
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(64)
+
+
+def _log_density(y: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+    return -0.5 * ((y - mean).square() / variance + (2 * math.pi * variance).log())
+
+
+class Gaussian(Likelihood):
+    """Two outputs: the mean, and the variance before a softplus."""
+
+    name = "gaussian"
+    n_outputs = 2
+
+    def moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Each member's mean and variance: [M, B] each."""
+        mean, raw_variance = outputs.unbind(-1)
+        return mean, softplus(raw_variance) + VARIANCE_FLOOR
+
+    def nll(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return -_log_density(y, *self.moments(outputs))
+
+    def balanced_nll(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """β-NLL (Seitzer et al. 2022), which keeps a large variance from excusing a poor mean."""
+        mean, variance = self.moments(outputs)
+        weights = variance.detach().sqrt()
+        return -_log_density(y, mean, variance) * (weights / weights.mean(-1, keepdim=True))
+
+    def mixture_nll(self, outputs: Tensor, y: Tensor, temperature: float = 1.0) -> Tensor:
+        """The temperature multiplies every member's variance."""
+        mean, variance = self.moments(outputs)
+        return math.log(len(outputs)) - _log_density(y, mean, temperature * variance).logsumexp(0)
+
+    def validation_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """The logarithm of the mean prediction's RMSE."""
+        return (outputs[..., 0].mean(0) - y).square().mean().add(1e-30).log() / 2
+
+    def _mean_pairwise_kl(self, outputs: Tensor) -> Tensor:
+        # Σv·Σ1/v − M² is written as a covariance, which does not cancel when members agree.
+        n_members = len(outputs)
+        mean, variance = self.moments(outputs)
+        precision, squares = variance.reciprocal(), (mean - mean.mean(0)).square()
+        of_variances = (variance - variance.mean(0)) * (precision.mean(0) - precision)
+        of_means = squares * (precision + precision.mean(0))
+        return (of_variances + of_means).sum(0) / (2 * (n_members - 1))
+
+    def _bhattacharyya(self, first: Tensor, second: Tensor) -> Tensor:
+        (mean_a, variance_a), (mean_b, variance_b) = self.moments(first), self.moments(second)
+        total = variance_a + variance_b
+        of_variances = (total / 2).log() / 2 - (variance_a.log() + variance_b.log()) / 4
+        return (mean_a - mean_b).square() / (4 * total) + of_variances
+
+    def epds_gradient(self, outputs: Tensor) -> Tensor:
+        mean, variance = self.moments(outputs)
+        precision, gaps = variance.reciprocal(), mean - mean.mean(0)
+        mean_precision, weighted, squares = precision.mean(0), gaps * precision, gaps.square()
+        by_mean = gaps * mean_precision + weighted - weighted.mean(0)
+        spread = (variance + squares).mean(0) + squares
+        by_variance = (mean_precision - spread * precision.square()) / 2
+        by_output = torch.stack([by_mean, by_variance * outputs[..., 1].sigmoid()], -1)
+        return by_output / max(len(outputs) - 1, 1)
+
+    def _cross_entropies(self, outputs: Tensor) -> Tensor:
+        """-E[ln mixture] under each member, by Gauss-Hermite quadrature: [M, B]."""
+        mean, variance = (moment[..., None] for moment in self.moments(outputs))
+        nodes, weights = outputs.new_tensor(_NODES), outputs.new_tensor(_WEIGHTS / _WEIGHTS.sum())
+        log_sums = [
+            _log_density(points, mean, variance).logsumexp(0) @ weights
+            for points in mean + variance.sqrt() * nodes
+        ]
+        return math.log(len(outputs)) - torch.stack(log_sums)
+
+    def evs(self, outputs: Tensor) -> Tensor:
+        own_entropies = (2 * math.pi * math.e * self.moments(outputs)[1]).log() / 2
+        return (self._cross_entropies(outputs) - own_entropies).sum(0)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        return self._cross_entropies(outputs).mean(0)
+
+    def uncertainty(self, outputs: Tensor, temperature: float = 1.0) -> tuple[Tensor, Tensor]:
+        """The mean of the variances and the variance of the means, which sum to the mixture's."""
+        mean, variance = self.moments(outputs)
+        return temperature * variance.mean(0), (mean - mean.mean(0)).square().mean(0)
+
+    def function_values(self, outputs: Tensor, space: str) -> Tensor:
+        check_choice("For regression, space", space, ("auto", "mean"))
+        return outputs[..., 0]

@@ -1,0 +1,145 @@
+"""demur's default: energy-based deep ensembles that need no tuning.
+
+It keeps the energy (EPDS), the replay buffer and the Langevin refinement of Kwon (2022), and
+changes three things.
+
+1. The push on negatives is bounded. With m the margin, either
+       "margin":    a · mean E(data) + mean softplus(m − E(negatives))
+       "logistic":  a · mean ln(1 + E(data)/m) + mean ln(1 + m/E(negatives))
+   is added to Σ_i NLL_i with weight w. The second is a logistic loss on ln E.
+2. Fresh chains start from training inputs whose structure is broken, not from noise.
+3. Chains take a few steps of a fixed length, on a fraction of a batch.
+
+The loss is no longer maximum likelihood, so the energy ranks inputs but is not a log-density.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from demur.method.base import Batch, Method, Objective, Setup
+from demur.method.sampling.buffer import ContrastiveObjective, ReplayBuffer
+from demur.method.sampling.energy import Energy
+from demur.method.sampling.langevin import Langevin
+from demur.method.sampling.sampler import run_chains
+from demur.randomness import uniform
+from demur.settings import check_choice, check_count, check_range
+
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "table": {
+        "bound": "logistic",
+        "weight": 0.5,
+        "data_weight": 1.0,
+        "margin": 1.0,
+        "negatives": 0.25,
+        "langevin_steps": 1,
+        "step_length": 0.05,
+    },
+    "image": {
+        "bound": "margin",
+        "weight": 0.2,
+        "data_weight": 0.25,
+        "margin": 5.0,
+        "negatives": 0.25,
+        "langevin_steps": 2,
+        "step_length": 0.03,
+    },
+}
+BUFFERED_BATCHES = 16
+
+
+@dataclass(frozen=True)
+class EBDE(Method):
+    """The default method. None stands for the default for the kind of input.
+
+    Args:
+        bound: "logistic", "margin", or "none" for the thesis's unbounded push.
+        weight: w, the weight of the whole energy term.
+        data_weight: a, the weight of the data's energy within it.
+        margin: m, the energy beyond which a negative is hardly pushed further.
+        negatives: How many negatives there are for each row of the batch.
+        starts: Fresh chains start from broken training inputs ("data") or from "noise".
+        langevin_steps: The length of a chain.
+        step_length: The root-mean-square length of a step, in encoded units.
+        replay: The probability that a chain starts from the buffer.
+    """
+
+    name = "ebde"
+    bound: str | None = None
+    weight: float | None = None
+    data_weight: float | None = None
+    margin: float | None = None
+    negatives: float | None = None
+    starts: str = "data"
+    langevin_steps: int | None = None
+    step_length: float | None = None
+    replay: float = 0.5
+
+    def __post_init__(self) -> None:
+        if self.bound is not None:
+            check_choice("bound", self.bound, ("logistic", "margin", "none"))
+        for name in ("weight", "data_weight", "step_length"):
+            check_range(name, getattr(self, name))
+        for name in ("margin", "negatives"):
+            check_range(name, getattr(self, name), ends="()")
+        check_choice("starts", self.starts, ("data", "noise"))
+        check_count("langevin_steps", self.langevin_steps, minimum=0)
+        check_range("replay", self.replay, 0, 1, ends="[]")
+
+    def _objective(self, setup: Setup) -> Objective:
+        defaults = DEFAULTS[setup.space.kind]
+        unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        return _Loss(replace(self, **unset), setup)
+
+
+def contrast(
+    data: Tensor, negatives: Tensor, bound: str, margin: float, data_weight: float
+) -> Tensor:
+    """The energy term, from the energies of the data [B] and of the negatives [B']."""
+    if bound == "logistic":
+        pull = (data.clamp_min(0) / margin).log1p()
+        push = (margin / (negatives.clamp_min(0) + 1e-4 * margin)).log1p()
+    else:
+        pull, push = data, softplus(margin - negatives) if bound == "margin" else -negatives
+    return data_weight * pull.mean() + push.mean()
+
+
+class _Loss(ContrastiveObjective):
+    def __init__(self, settings: Any, setup: Setup) -> None:
+        super().__init__(setup)
+        self.settings = settings
+        self.energy = Energy(setup.ensemble, setup.likelihood)
+        movable = setup.space.movable is None or bool(setup.space.movable.any())
+        n_steps, length = settings.langevin_steps * movable, settings.step_length
+        self.langevin = Langevin(n_steps, length, noise=length / 4, normalise=True, clamp=True)
+
+    def __call__(self, batch: Batch) -> Tensor:
+        setup, settings = self.setup, self.settings
+        outputs = setup.ensemble.forward_with_synthetic(batch.x, self._negatives(batch.x))
+        energies = self.energy.of_outputs(torch.cat(outputs, 1))
+        data, negatives = energies[: len(batch.x)], energies[len(batch.x) :]
+        term = contrast(data, negatives, settings.bound, settings.margin, settings.data_weight)
+        nll = setup.likelihood.balanced_nll(outputs[0], batch.y).mean(1).sum()
+        return nll + settings.weight * term
+
+    def _negatives(self, x: Tensor) -> Tensor:
+        setup, count = self.setup, math.ceil(self.settings.negatives * len(x))
+        if self.buffer is None:
+            self.buffer = ReplayBuffer(self._fresh(x, BUFFERED_BATCHES * count))
+        starts, slots = self.buffer.draw(
+            self._fresh(x, count), self.settings.replay, setup.generator
+        )
+        ends = run_chains(self.energy, self.langevin, starts, setup.space, setup.generator)
+        self.buffer.store(slots, ends)
+        return ends
+
+    def _fresh(self, x: Tensor, count: int) -> Tensor:
+        space, generator = self.setup.space, self.setup.generator
+        rows = x[torch.arange(count, device=x.device) % len(x)]
+        if self.settings.starts == "data":
+            return space.corrupt(rows, generator)
+        return rows + space.restrict(2 * uniform(generator, *rows.shape).to(x) - 1 - rows)

@@ -1,0 +1,152 @@
+"""Energy-based deep ensembles as published: Algorithms 1 and 2 of Kwon (2022).
+
+    loss = α Σ_i NLL_i + mean E(data)/T − mean E(negatives)/T
+
+Each NLL_i has a batch of its own. The negatives are the ends of persistent Langevin chains.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import Tensor
+
+from demur.ensemble import MLP
+from demur.errors import InputError
+from demur.inputs.space import InputSpace
+from demur.likelihood.base import DIVERGENCES
+from demur.method.base import Batch, Method, Objective, Setup
+from demur.method.plan import Plan, Recipe
+from demur.method.sampling.buffer import ContrastiveObjective, ReplayBuffer
+from demur.method.sampling.energy import Energy
+from demur.method.sampling.langevin import Langevin
+from demur.method.sampling.sampler import run_chains
+from demur.randomness import normal, uniform
+from demur.settings import check_choice, check_count, check_range
+
+THESIS: dict[str, dict[str, Any]] = {
+    "table": {"alpha": 1.0, "clip": 0.1, "start_scale": 5.0},
+    "image": {"alpha": 0.2, "clip": math.inf, "start_scale": 1.0},
+}
+
+
+@dataclass(frozen=True)
+class EBDEOriginal(Method):
+    """The thesis's method. None stands for its setting for tables (UCI) or images (Fashion-MNIST).
+
+    Args:
+        alpha: α, the weight of the likelihood: 1 for tables, 0.2 for images.
+        temperature: T.
+        energy: "epds", or the "evs" of figure 3.1.
+        divergence: What EPDS averages: "kl", "bhattacharyya" or (squared) "hellinger".
+        joint: Use the objective of appendix A.3, with the NLL of the mean prediction.
+        langevin_steps: η.
+        step_size: β.
+        noise: γ, the standard deviation added at each step.
+        clip: a, the bound on each element of the input gradient: 0.1 for tables, infinity for
+            images.
+        buffer_size: How many chains persist.
+        replay: ρ, the probability that a chain starts from the buffer.
+        start: Fresh chains start from "uniform" or "normal" noise.
+        start_scale: That noise's half-width or standard deviation: 5 for tables, 1 for images.
+        clamp: Keep chains inside the inputs' box, which the thesis does not.
+    """
+
+    name = "ebde-original"
+    batch_per_member = True
+    alpha: float | None = None
+    temperature: float = 1.0
+    energy: str = "epds"
+    divergence: str = "kl"
+    joint: bool = False
+    langevin_steps: int = 50
+    step_size: float = 1.0
+    noise: float = 0.01
+    clip: float | None = None
+    buffer_size: int = 10_000
+    replay: float = 0.95
+    start: str = "uniform"
+    start_scale: float | None = None
+    clamp: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("alpha", "temperature", "clip", "start_scale"):
+            check_range(name, getattr(self, name), ends="(]" if name == "clip" else "()")
+        check_choice("energy", self.energy, ("epds", "evs"))
+        check_choice("divergence", self.divergence, DIVERGENCES)
+        if self.energy == "evs" and self.divergence != "kl":
+            raise InputError("The EVS energy is defined with the KL divergence only.")
+        check_count("langevin_steps", self.langevin_steps, minimum=0)
+        check_range("step_size", self.step_size)
+        check_range("noise", self.noise)
+        check_count("buffer_size", self.buffer_size)
+        check_range("replay", self.replay, 0, 1, ends="[]")
+        check_choice("start", self.start, ("uniform", "normal"))
+
+    def adjust(self, plan: Plan, space: InputSpace, n_rows: int) -> Plan:
+        if space.kind == "image":
+            recipe = Recipe(100_000, 250, 1e-3, betas=(0.0, 0.9), n_checks=200)
+            return Plan(MLP((500, 500, 100)), 3, recipe)
+        # The thesis's 100 epochs leave a small table untrained, so there is a floor.
+        steps = max(100 * math.ceil(n_rows / 50), 1500)
+        return Plan(MLP((50, 50, 50)), 5, Recipe(steps, 50, 1e-4, n_checks=100))
+
+    def _objective(self, setup: Setup) -> Objective:
+        thesis = THESIS[setup.space.kind]
+        unset = {name: value for name, value in thesis.items() if getattr(self, name) is None}
+        return _Loss(replace(self, **unset), setup)
+
+
+class _Loss(ContrastiveObjective):
+    def __init__(self, settings: Any, setup: Setup) -> None:
+        super().__init__(setup)
+        self.settings = settings
+        self.energy = Energy(
+            setup.ensemble,
+            setup.likelihood,
+            settings.energy,
+            settings.divergence,
+            settings.temperature,
+        )
+        self.langevin = Langevin(
+            settings.langevin_steps,
+            settings.step_size,
+            settings.noise,
+            clip=settings.clip if math.isfinite(settings.clip) else None,
+            clamp=settings.clamp,
+        )
+
+    def __call__(self, batch: Batch) -> Tensor:
+        setup, negatives = self.setup, self._negatives(batch.x)
+        if self.settings.joint:
+            positive, negative = setup.ensemble.forward_with_synthetic(batch.x, negatives)
+            nll = setup.likelihood.mixture_nll(positive, batch.y).mean()
+        else:
+            if batch.member_x is None or batch.member_y is None:
+                raise InputError("ebde-original needs a Batch with member_x and member_y.")
+            nll = setup.summed_nll(setup.ensemble(batch.member_x, per_member=True), batch.member_y)
+            positive, negative = setup.ensemble.forward_with_synthetic(batch.x, negatives)
+        contrast = self.energy.of_outputs(positive).mean() - self.energy.of_outputs(negative).mean()
+        return self.settings.alpha * nll + contrast
+
+    def _negatives(self, x: Tensor) -> Tensor:
+        setup = self.setup
+        if self.buffer is None:
+            self.buffer = ReplayBuffer(self._noise(x, self.settings.buffer_size))
+        fresh = self._noise(x, len(x))
+        starts, slots = self.buffer.draw(fresh, self.settings.replay, setup.generator)
+        ends = run_chains(self.energy, self.langevin, starts, setup.space, setup.generator)
+        self.buffer.store(slots, ends)
+        return ends
+
+    def _noise(self, x: Tensor, count: int) -> Tensor:
+        """`count` fresh starts. Coordinates that cannot move come from broken rows of `x`."""
+        space, generator, shape = self.setup.space, self.setup.generator, (count, *x.shape[1:])
+        if self.settings.start == "uniform":
+            noise = self.settings.start_scale * (2 * uniform(generator, *shape).to(x) - 1)
+        else:
+            noise = self.settings.start_scale * normal(generator, *shape).to(x)
+        if space.movable is None:
+            return noise
+        broken = space.corrupt(x.repeat(math.ceil(count / len(x)), 1)[:count], generator)
+        return broken + space.restrict(noise - broken)

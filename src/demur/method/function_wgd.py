@@ -1,0 +1,63 @@
+"""Repulsion between the members' predictions (D'Angelo and Fortuin 2021).
+
+    loss = Σ_i [ NLL_i + λ R_i ]
+
+u_i in `repulsion` stacks member i's outputs on the whole batch, or on the batch plus noise. The
+noise is fresh at every step and shared by the members, and the likelihood sees clean inputs.
+"""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from demur.method.base import Batch, Method, Objective, Setup
+from demur.method.repulsion import BANDWIDTHS, repulsion
+from demur.randomness import normal
+from demur.settings import check_choice, check_range
+
+
+@dataclass(frozen=True)
+class FunctionWGD(Method):
+    """Wasserstein gradient descent in function space.
+
+    Args:
+        space: "logit" or "softmax" for classes, "mean" for regression. "auto" takes "softmax" or
+            "mean".
+        noise: The standard deviation of the noise on the encoded inputs, or 0 for none.
+        repulsion: λ. None means 1/N, which weighs it against the whole training set's likelihood.
+        bandwidth: "median" or "squared-median".
+    """
+
+    name = "function-wgd"
+    space: str = "auto"
+    noise: float = 0.0
+    repulsion: float | None = None
+    bandwidth: str = "median"
+
+    def __post_init__(self) -> None:
+        check_choice("space", self.space, ("auto", "logit", "softmax", "mean"))
+        check_range("noise", self.noise)
+        check_range("repulsion", self.repulsion)
+        check_choice("bandwidth", self.bandwidth, BANDWIDTHS)
+
+    def _objective(self, setup: Setup) -> Objective:
+        return _Loss(self, setup)
+
+
+class _Loss(Objective):
+    def __init__(self, settings: FunctionWGD, setup: Setup) -> None:
+        super().__init__(setup)
+        self.settings = settings
+        self.weight = 1 / setup.n_rows if settings.repulsion is None else settings.repulsion
+
+    def __call__(self, batch: Batch) -> Tensor:
+        setup, settings = self.setup, self.settings
+        if settings.noise:
+            noise = settings.noise * normal(setup.generator, *batch.x.shape).to(batch.x)
+            noisy = batch.x + setup.space.restrict(noise)
+            outputs, repelled = setup.ensemble.forward_with_synthetic(batch.x, noisy)
+        else:
+            outputs = repelled = setup.ensemble(batch.x)
+        values = setup.likelihood.function_values(repelled, settings.space)
+        push = repulsion(values, settings.bandwidth, setup.reduction)
+        return setup.summed_nll(outputs, batch.y) + self.weight * push

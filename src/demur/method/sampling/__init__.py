@@ -1,0 +1,1 @@
+"""Langevin chains on the members' disagreement."""

@@ -1,0 +1,43 @@
+"""Run chains by the fastest route that applies."""
+
+import importlib.util
+
+import torch
+from torch import Generator, Tensor
+
+from demur.ensemble.mlp import BatchedMLP
+from demur.inputs.space import InputSpace
+from demur.method.sampling.energy import Energy
+from demur.method.sampling.langevin import Langevin
+
+# Above this many multiplications in one member's largest product, the arithmetic outweighs
+# PyTorch's overhead, and its threads win. A rule, not a timing, so that a seed gives one model.
+COMPILED_UP_TO = 1_500_000
+# Shorter chains never earn back the time that it takes to load the compiler.
+COMPILED_FROM_STEPS = 5
+
+
+def can_compile(energy: Energy, langevin: Langevin, x: Tensor) -> bool:
+    bodies = energy.ensemble.bodies
+    return (
+        energy.has_closed_gradient
+        and isinstance(bodies, BatchedMLP)
+        and bodies.ramps is None
+        and bodies.activation != "silu"
+        and not (langevin.normalise or langevin.clamp or energy.ensemble.shared_head)
+        and (x.device.type, x.dtype) == ("cpu", torch.float32)
+        and langevin.n_steps >= COMPILED_FROM_STEPS
+        and len(x) * max(layer.weight[0].numel() for layer in bodies.linears) <= COMPILED_UP_TO
+        and importlib.util.find_spec("numba") is not None
+    )
+
+
+def run_chains(
+    energy: Energy, langevin: Langevin, x: Tensor, space: InputSpace, generator: Generator
+) -> Tensor:
+    """Where chains that start at `x` [B, ...] end. No gradient flows through them."""
+    if can_compile(energy, langevin, x):
+        from demur.method.sampling.compiled import run_compiled
+
+        return run_compiled(energy, langevin, x, space, generator)
+    return langevin.run(energy.gradient, x, space, generator)

@@ -1,0 +1,50 @@
+"""Repulsion between the members' weights (D'Angelo and Fortuin 2021).
+
+loss = Σ_i [ NLL_i + (ω/2)‖w_i‖² + λ R_i ],   with u_i = w_i in `repulsion`.
+"""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from demur.method.base import Batch, Method, Objective, Setup
+from demur.method.repulsion import BANDWIDTHS, repulsion
+from demur.settings import check_choice, check_range
+
+
+@dataclass(frozen=True)
+class WeightWGD(Method):
+    """Wasserstein gradient descent in weight space.
+
+    Args:
+        repulsion: λ. None means 1/N, which weighs it against the whole training set's likelihood.
+        prior_precision: ω. A normal prior of standard deviation s is 1/(N s²).
+        bandwidth: "median" or "squared-median".
+    """
+
+    name = "weight-wgd"
+    repulsion: float | None = None
+    prior_precision: float = 0.0
+    bandwidth: str = "median"
+
+    def __post_init__(self) -> None:
+        check_range("repulsion", self.repulsion)
+        check_range("prior_precision", self.prior_precision)
+        check_choice("bandwidth", self.bandwidth, BANDWIDTHS)
+
+    def _objective(self, setup: Setup) -> Objective:
+        return _Loss(self, setup)
+
+
+class _Loss(Objective):
+    def __init__(self, settings: WeightWGD, setup: Setup) -> None:
+        super().__init__(setup)
+        self.settings = settings
+        self.weight = 1 / setup.n_rows if settings.repulsion is None else settings.repulsion
+
+    def __call__(self, batch: Batch) -> Tensor:
+        weights = self.setup.ensemble.member_weights()
+        loss = self.setup.summed_nll(self.setup.ensemble(batch.x), batch.y)
+        if self.settings.prior_precision:
+            loss = loss + self.settings.prior_precision / 2 * weights.square().sum()
+        return loss + self.weight * repulsion(weights, self.settings.bandwidth)

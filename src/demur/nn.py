@@ -1,0 +1,31 @@
+"""The PyTorch-level interface, for people who write their own loop or experiment."""
+
+from demur.ensemble import Ensemble
+from demur.inputs.space import InputSpace
+from demur.inputs.table_space import TableSpace
+from demur.likelihood import Categorical, Gaussian, Likelihood
+from demur.method import Batch, Recipe, Setup
+from demur.method.sampling.energy import Energy
+from demur.method.sampling.langevin import Langevin
+from demur.method.sampling.sampler import run_chains
+from demur.training import Checkpoints, Dataset, Trainer
+from demur.trust.scores import score
+
+__all__ = [
+    "Batch",
+    "Categorical",
+    "Checkpoints",
+    "Dataset",
+    "Energy",
+    "Ensemble",
+    "Gaussian",
+    "InputSpace",
+    "Langevin",
+    "Likelihood",
+    "Recipe",
+    "Setup",
+    "TableSpace",
+    "Trainer",
+    "run_chains",
+    "score",
+]

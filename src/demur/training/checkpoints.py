@@ -1,0 +1,56 @@
+"""The state of an unfinished run, on disk."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from demur.errors import InputError
+from demur.settings import check_count
+from demur.tensorfile import read_tree, write_tree
+
+FILE_NAME = "checkpoint.demur"
+DEFAULT_SECONDS = 60
+
+
+class Checkpoints:
+    """One checkpoint in `folder`, replaced every `every` steps, or by default once a minute.
+
+    With `resume`, `saved` is what the folder holds, if anything. `identity` describes the data and
+    the settings: a run goes on only from a checkpoint whose identity equals its own.
+    """
+
+    def __init__(
+        self, folder: str | os.PathLike[str], every: int | None = None, resume: bool = False
+    ) -> None:
+        check_count("checkpoint_every", every)
+        self.path, self.every = Path(folder) / FILE_NAME, every
+        if self.path.parent.is_file():
+            raise InputError(f"The checkpoint folder {folder} is a file.")
+        if self.path.exists() and not resume:
+            raise InputError(
+                f"{folder} already holds a checkpoint. Resume from it, or delete it to start anew."
+            )
+        self.saved = read_tree(self.path, "checkpoint") if self.path.exists() else None
+        self.identity: dict[str, Any] = {}
+        self._last_written = time.monotonic()
+
+    def claim(self, identity: dict[str, Any]) -> None:
+        """Say which run this is, and refuse a checkpoint of another."""
+        self.identity = identity
+        theirs = identity if self.saved is None else self.saved["identity"]
+        differing = [name for name in identity if identity[name] != theirs.get(name)]
+        if differing:
+            raise InputError(
+                f"Cannot resume from {self.path}: it was made with different "
+                f"{', '.join(differing)}. Repeat the original call, or use another folder."
+            )
+
+    def is_due(self, step: int) -> bool:
+        if self.every is not None:
+            return step % self.every == 0
+        return time.monotonic() - self._last_written > DEFAULT_SECONDS
+
+    def write(self, state: dict[str, Any]) -> None:
+        write_tree(self.path, "checkpoint", {"identity": self.identity, "state": state})
+        self._last_written = time.monotonic()

@@ -1,0 +1,250 @@
+"""Steps, validation, selection of the best weights, and rollback."""
+
+import copy
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from demur.ensemble import Ensemble
+from demur.errors import DivergenceError
+from demur.inputs.space import InputSpace, index_chunks
+from demur.likelihood import Likelihood
+from demur.method import Batch, Method, Recipe, Setup
+from demur.progress import progress_bar
+from demur.randomness import borrowed_global_state, derive_seed, global_generator, seeded
+from demur.training.batches import BatchOrder, Dataset
+from demur.training.checkpoints import Checkpoints
+from demur.training.optimisers import learning_rate, make_optimiser
+from demur.training.ranks import Ranks
+
+MAX_ROLLBACKS = 8
+GENTLER = 0.3
+"""What a rollback multiplies the learning rate by."""
+
+BLOW_UP = 1.0
+"""A run has diverged when its training NLL is this far above where it began."""
+
+PROBE_ROWS = 256
+MIN_STEPS_BETWEEN_CHECKS = 10
+
+
+@dataclass
+class History:
+    """What each check saw, the steps at which the run was rolled back, and the step it kept."""
+
+    steps: list[int] = field(default_factory=list)
+    training_nll: list[float] = field(default_factory=list)
+    validation_nll: list[float | None] = field(default_factory=list)
+    rollbacks: list[int] = field(default_factory=list)
+    kept_step: int = 0
+
+
+class Trainer:
+    """Trains `ensemble` in place, on its own device.
+
+    Args:
+        ensemble: Built with the method's `shared_head`.
+        likelihood: What the outputs mean.
+        method: The settings of the loss.
+        recipe: How to optimise.
+        space: Where the inputs live.
+        data: The training rows.
+        validation: The rows that choose the weights to keep. Without them the last are kept.
+        seed: Decides the batches, the negatives and dropout.
+        ranks: The processes that share each batch.
+    """
+
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        likelihood: Likelihood,
+        method: Method,
+        recipe: Recipe,
+        space: InputSpace,
+        data: Dataset,
+        validation: Dataset | None = None,
+        *,
+        seed: int = 0,
+        ranks: Ranks | None = None,
+    ) -> None:
+        self.ensemble, self.likelihood, self.recipe = ensemble, likelihood, recipe
+        self.space, self.data, self.validation = space, data, validation
+        self.ranks = ranks or Ranks()
+        self.generator = seeded(derive_seed(seed, 1, self.ranks.rank), ensemble.device)
+        self._dropout_seed = derive_seed(seed, 2, self.ranks.rank)
+        setup = Setup(ensemble, likelihood, space, len(data.y), self.generator, self.ranks)
+        self.objective = method.bind(setup)
+        self.optimiser = make_optimiser(ensemble, recipe)
+        self._weights: list[Tensor] = self.optimiser.param_groups[0]["params"]
+        n_streams = 1 + ensemble.n_members * method.batch_per_member
+        self._order = BatchOrder(len(data.y), recipe.batch_size, n_streams, derive_seed(seed, 3))
+        probe = BatchOrder(len(data.y), PROBE_ROWS, 1, derive_seed(seed, 4)).at(0)[0]
+        self._probe = Dataset(data.x[probe], data.y[probe])
+        self._judged = copy.deepcopy(ensemble) if recipe.average else ensemble
+        self._check_every = max(recipe.max_steps // recipe.n_checks, MIN_STEPS_BETWEEN_CHECKS)
+        self.step, self.history = 0, History()
+        self._best: dict[str, Any] = {"loss": math.inf}
+        self._last_good: dict[str, Any] = {}
+        self._first_nll = math.inf
+
+    def run(self, checkpoints: Checkpoints | None = None, verbose: bool = False) -> History:
+        """Train to the end, and leave the kept weights in the ensemble, in evaluation mode."""
+        total = self.recipe.max_steps
+        with (
+            torch.enable_grad(),
+            borrowed_global_state(self._dropout_seed, self.ensemble.device),
+            progress_bar("Training", total, verbose and self.ranks.rank == 0) as report,
+        ):
+            self._begin(checkpoints)
+            while self.step < total:
+                healthy = self.take_step()
+                if healthy and (self.step % self._check_every == 0 or self.step == total):
+                    healthy = self._check()
+                if not healthy:
+                    self._roll_back()
+                elif checkpoints is not None:
+                    self._checkpoint_if_due(checkpoints)
+                nll = self.history.validation_nll[-1] if self.history.steps else None
+                report(self.step, "" if nll is None else f"validation NLL {nll:.3f}")
+        self.ensemble.load_state_dict(self._best["weights"])
+        self.ensemble.eval().zero_grad()
+        self.history.kept_step = self._best["step"]
+        return self.history
+
+    def take_step(self) -> bool:
+        """One update. If the gradient is not finite, the weights stay and the result is False."""
+        self.optimiser.zero_grad()
+        self.objective(self._batch()).backward()
+        gradients = [weight.grad for weight in self._weights if weight.grad is not None]
+        self.ranks.average_in_place(gradients)
+        norm = float(torch.nn.utils.get_total_norm(gradients, foreach=True))
+        if not math.isfinite(norm):
+            return False
+        if self.recipe.clip is not None and norm > self.recipe.clip:
+            torch._foreach_mul_(gradients, self.recipe.clip / norm)
+        rate = learning_rate(self.recipe, self.step) * GENTLER ** len(self.history.rollbacks)
+        self.optimiser.param_groups[0]["lr"] = rate
+        self.optimiser.step()
+        self.step += 1
+        if self._judged is not self.ensemble:
+            self._update_average()
+        return True
+
+    def _batch(self) -> Batch:
+        index, device = self.ranks.share(self._order.at(self.step)), self.ensemble.device
+        x = self.space.augment(self.data.x[index.flatten()].to(device), self.generator)
+        x, y = x.unflatten(0, index.shape), self.data.y[index].to(device)
+        return Batch(x[0], y[0], x[1:], y[1:]) if len(index) > 1 else Batch(x[0], y[0])
+
+    @torch.no_grad()
+    def _update_average(self) -> None:
+        # The window grows with the run at first, so the initial weights are soon forgotten.
+        window = max(min(self.recipe.average * self.recipe.max_steps, self.step / 4), 1)
+        averaged = [weight for weight in self._judged.parameters() if weight.requires_grad]
+        torch._foreach_lerp_(averaged, self._weights, 1 / window)
+
+    @torch.no_grad()
+    def _outputs(self, ensemble: Ensemble, rows: Dataset) -> Tensor:
+        chunks = index_chunks(len(rows.y), max(self.recipe.batch_size, PROBE_ROWS))
+        with ensemble.evaluating():
+            outputs = [ensemble(rows.x[index].to(ensemble.device)) for index in chunks]
+        return torch.cat(outputs, 1).cpu().double()
+
+    def _training_nll(self) -> float:
+        nll = self.likelihood.mixture_nll(self._outputs(self.ensemble, self._probe), self._probe.y)
+        # A few hopeless rows are no divergence.
+        return float(nll.clamp_max(20).mean())
+
+    def _validate(self) -> tuple[float | None, float]:
+        """The validation NLL, and the loss by which the recipe ranks these weights."""
+        if self.validation is None:
+            return None, -self.step
+        outputs, y = self._outputs(self._judged, self.validation), self.validation.y
+        nll = float(self.likelihood.mixture_nll(outputs, y).mean())
+        if self.recipe.keep == "error" and math.isfinite(nll):
+            return nll, float(self.likelihood.validation_loss(outputs, y))
+        return nll, -self.step if self.recipe.keep == "last" and math.isfinite(nll) else nll
+
+    def _check(self) -> bool:
+        """Validate, remember the best and the latest weights, and say whether all is well."""
+        if self.ensemble.bodies.has_modes:
+            self.ranks.average_in_place(b for b in self.ensemble.buffers() if b.is_floating_point())
+            for judged, live in zip(self._judged.buffers(), self.ensemble.buffers(), strict=True):
+                judged.copy_(live)
+        # Machines may round differently, so the first process decides for all.
+        training_nll, nll, loss = self.ranks.gather((self._training_nll(), *self._validate()))[0]
+        blown_up = self.recipe.rollback and training_nll > self._first_nll + BLOW_UP
+        if blown_up or not math.isfinite(training_nll + loss):
+            return False
+        self.history.steps.append(self.step)
+        self.history.training_nll.append(training_nll)
+        self.history.validation_nll.append(nll)
+        if loss <= self._best["loss"]:
+            weights = copy.deepcopy(dict(self._judged.state_dict()))
+            self._best = {"loss": loss, "step": self.step, "weights": weights}
+        if self.recipe.rollback:
+            self._last_good = self._snapshot()
+        return True
+
+    def _roll_back(self) -> None:
+        if not self.recipe.rollback or len(self.history.rollbacks) == MAX_ROLLBACKS:
+            retried = f", even after {MAX_ROLLBACKS} rollbacks" if self.recipe.rollback else ""
+            raise DivergenceError(
+                f"Training diverged at step {self.step}{retried}. Use a lower learning rate "
+                f"than {self.recipe.learning_rate:g}, or the default method and network."
+            )
+        self.history.rollbacks.append(self.step)
+        self._restore(self._last_good)
+
+    def _snapshot(self) -> dict[str, Any]:
+        """A copy of all that the next steps depend on."""
+        moments = self.optimiser.state_dict()["state"]
+        state = {
+            "step": self.step,
+            "weights": dict(self.ensemble.state_dict()),
+            "averaged": dict(self._judged.state_dict()) if self.recipe.average else None,
+            "optimiser": {str(index): values for index, values in moments.items()},
+            "objective": self.objective.state_dict(),
+            "generator": self.generator.get_state(),
+            "dropout": global_generator(self.ensemble.device).get_state(),
+        }
+        return copy.deepcopy(state)
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.step = state["step"]
+        self.ensemble.load_state_dict(state["weights"])
+        if state["averaged"] is not None:
+            self._judged.load_state_dict(state["averaged"])
+        moments = {int(i): copy.deepcopy(values) for i, values in state["optimiser"].items()}
+        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
+        self.objective.load_state_dict(state["objective"])
+        self.generator.set_state(state["generator"])
+        global_generator(self.ensemble.device).set_state(state["dropout"])
+
+    def _begin(self, checkpoints: Checkpoints | None) -> None:
+        self.ensemble.train()
+        if checkpoints is None or checkpoints.saved is None:
+            self._first_nll = self.ranks.gather(self._training_nll())[0]
+            self._last_good = self._snapshot()
+            return
+        saved = checkpoints.saved["state"]
+        own = saved["ranks"][self.ranks.rank]
+        self._restore(own["now"])
+        self._last_good, self._best = own["last_good"], saved["best"]
+        self.history, self._first_nll = History(**saved["history"]), saved["first_nll"]
+
+    def _checkpoint_if_due(self, checkpoints: Checkpoints) -> None:
+        due = checkpoints.is_due(self.step) or self.step == self.recipe.max_steps
+        if checkpoints.every is None and self.ranks.size > 1:
+            # Clocks differ, and agreeing at every step would slow the run.
+            asked = self.step % self._check_every == 0 or self.step == self.recipe.max_steps
+            due = asked and self.ranks.gather(due)[0]
+        if not due:
+            return
+        ranks = self.ranks.gather({"now": self._snapshot(), "last_good": self._last_good})
+        if self.ranks.rank == 0:
+            shared = {"best": self._best, "first_nll": self._first_nll}
+            checkpoints.write({"ranks": ranks, "history": asdict(self.history), **shared})

@@ -1,0 +1,32 @@
+"""From a recipe to an optimiser and its learning rate."""
+
+import math
+
+import torch
+
+from demur.ensemble import Ensemble
+from demur.ensemble.base import BatchedLinear
+from demur.method import Recipe
+from demur.training.soap import SOAP
+
+
+def make_optimiser(ensemble: Ensemble, recipe: Recipe) -> torch.optim.Optimizer:
+    weights = [parameter for parameter in ensemble.parameters() if parameter.requires_grad]
+    rate, decay = recipe.learning_rate, recipe.weight_decay
+    if recipe.optimiser == "sgd":
+        momentum = recipe.betas[0]
+        return torch.optim.SGD(weights, rate, momentum, weight_decay=decay, nesterov=momentum > 0)
+    if recipe.optimiser == "soap":
+        matrices = [m.weight for m in ensemble.modules() if isinstance(m, BatchedLinear)]
+        return SOAP(weights, matrices, rate, recipe.betas, decay)
+    return torch.optim.AdamW(weights, rate, recipe.betas, weight_decay=decay, fused=True)
+
+
+def learning_rate(recipe: Recipe, step: int) -> float:
+    done = step / recipe.max_steps
+    rate = recipe.learning_rate * 0.1 ** sum(done >= drop for drop in recipe.drops)
+    if recipe.schedule == "cosine":
+        rate *= (1 + math.cos(math.pi * done)) / 2
+    if recipe.warmup:
+        rate *= min(1.0, (step + 1) / (recipe.warmup * recipe.max_steps))
+    return rate

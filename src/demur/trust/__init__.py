@@ -1,0 +1,1 @@
+"""Scores, their fusion, conformal calibration and reasons. Knows nothing of training."""
