@@ -1,6 +1,7 @@
 """The PyTorch-level interface, for people who write their own loop or experiment."""
 
 from demur.ensemble import Ensemble
+from demur.inputs.images.space import ImageSpace
 from demur.inputs.space import InputSpace
 from demur.inputs.table_space import TableSpace
 from demur.likelihood import Categorical, Gaussian, Likelihood
@@ -19,6 +20,7 @@ __all__ = [
     "Energy",
     "Ensemble",
     "Gaussian",
+    "ImageSpace",
     "InputSpace",
     "Langevin",
     "Likelihood",
