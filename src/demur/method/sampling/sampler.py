@@ -10,11 +10,15 @@ from demur.inputs.space import InputSpace
 from demur.method.sampling.energy import Energy
 from demur.method.sampling.langevin import Langevin
 
-# Above this many multiplications in one member's largest product, the arithmetic outweighs
+# Above this many multiplications in a product of the widest layer, the arithmetic outweighs
 # PyTorch's overhead, and its threads win. A rule, not a timing, so that a seed gives one model.
 COMPILED_UP_TO = 1_500_000
 # Shorter chains never earn back the time that it takes to load the compiler.
 COMPILED_FROM_STEPS = 5
+
+
+def _widest(bodies: BatchedMLP, energy: Energy) -> int:
+    return max(max(layer.weight.shape[1:]) for layer in (*bodies.linears, energy.ensemble.head))
 
 
 def can_compile(energy: Energy, langevin: Langevin, x: Tensor) -> bool:
@@ -27,7 +31,7 @@ def can_compile(energy: Energy, langevin: Langevin, x: Tensor) -> bool:
         and not (langevin.normalise or langevin.clamp or energy.ensemble.shared_head)
         and (x.device.type, x.dtype) == ("cpu", torch.float32)
         and langevin.n_steps >= COMPILED_FROM_STEPS
-        and len(x) * max(layer.weight[0].numel() for layer in bodies.linears) <= COMPILED_UP_TO
+        and len(x) * _widest(bodies, energy) ** 2 <= COMPILED_UP_TO
         and importlib.util.find_spec("numba") is not None
     )
 
