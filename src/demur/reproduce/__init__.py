@@ -1,0 +1,1 @@
+"""The papers' experiments, as settings that one runner trains, keeps and reports."""
