@@ -147,10 +147,10 @@ def against_numbers(name: str, numbers: np.ndarray) -> str:
     if not (gapless or only_counter or words & (_ID_WORDS | _COUNTER_WORDS)):
         return ""
     variety = len(pd.unique(values)) / len(values)
-    if gapless and variety == 1 and len(values) >= 20:
-        # A short run that starts elsewhere may be years or ages.
-        if low in (0, 1) or low > 2200 or len(values) >= 200:
-            return "a row number"
+    # A short run that starts elsewhere may be years or ages.
+    like_a_counter = low in (0, 1) or low > 2200 or len(values) >= 200
+    if gapless and variety == 1 and len(values) >= 20 and like_a_counter:
+        return "a row number"
     if variety > 0.5 and words & _ID_WORDS:
         return "an ID"
     if variety == 1 and only_counter:

@@ -101,7 +101,9 @@ class Schema:
     def read(self, X: Any) -> Cells:
         """The cells of the needed columns. Each row is read on its own."""
         frame = as_frame(X)
-        position = dict(zip(self.used, self._locate(frame), strict=True))
+        position = dict(
+            zip(self.used, self.locate(list(frame.columns), is_unnamed(frame)), strict=True)
+        )
         cells = Cells(
             np.empty((len(frame), len(self.numeric))),
             np.empty((len(frame), len(self.categorical)), dtype=np.int64),
@@ -181,11 +183,10 @@ class Schema:
             raise InputError("The stored description of the columns contradicts itself.")
         return schema
 
-    def _locate(self, frame: pd.DataFrame) -> list[int]:
-        """The position in `frame` of each used column."""
-        offered = list(frame.columns)
+    def locate(self, offered: list[str], by_position: bool = False) -> list[int]:
+        """The position of each used column among a table's `offered` names."""
         unknown_names = self.unnamed and set(offered).isdisjoint(self.names)
-        if not (is_unnamed(frame) or unknown_names):
+        if not (by_position or unknown_names):
             return match_names(self.used, offered, known=self.names)
         if len(offered) != len(self.names):
             raise InputError(

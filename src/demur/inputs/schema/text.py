@@ -24,6 +24,7 @@ _NO_VALUE = frozenset(
 )
 _WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0+")
 _DECIMAL = re.compile(r"[-+]?[0-9]{1,20}(\.[0-9]{1,20})?")
+_COMMA_FRACTION = re.compile(r"-?(0,[0-9]+|[0-9]+,(?![0-9]{3}$)[0-9]+)")
 _INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b\u200e\u200f"))
 
 
@@ -47,6 +48,10 @@ def cell_text(value: object) -> str:
 def category_key(text: str) -> str:
     """What is left of a category when case, spaces and the spelling of numbers are set aside."""
     key = "".join(unicodedata.normalize("NFKC", text).casefold().split())
+    if _COMMA_FRACTION.fullmatch(key):
+        key = key.replace(",", ".")
+    elif key[:2] in ("'=", "'+", "'-", "'@"):
+        key = key[1:]  # as written to CSV, to keep it from running as a formula
     return str(Decimal(key).normalize()) if _DECIMAL.fullmatch(key) else key
 
 
