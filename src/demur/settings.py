@@ -26,12 +26,12 @@ AnySettings = TypeVar("AnySettings", bound=Settings)
 def settings_from_json(
     state: Mapping[str, Any], types: Mapping[str, type[AnySettings]]
 ) -> AnySettings:
-    values = {key: _frozen(value) for key, value in state.items()}
+    values = {key: frozen(value) for key, value in state.items()}
     return types[values.pop("name")](**values)
 
 
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+def frozen(value: Any) -> Any:
+    return tuple(map(frozen, value)) if isinstance(value, list) else value
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -37,7 +37,7 @@ def write_tree(path: str | os.PathLike[str], kind: str, tree: dict[str, Any]) ->
 
 
 def read_tree(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
-    """Read what `write_tree` wrote. Nothing in the file is run."""
+    """What `write_tree` wrote, with its "format_version". Nothing in the file is run."""
     _check_header_size(Path(path), kind)
     try:
         with safetensors.safe_open(path, "pt") as file:
@@ -50,7 +50,7 @@ def read_tree(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if checksum(text, tensors) != header["sha256"]:
             raise InputError(f"{path} was altered or damaged: its checksum does not match.")
-        return _insert(json.loads(text), tensors)
+        return _insert(json.loads(text), tensors) | {"format_version": header["format_version"]}
     except InputError:
         raise
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RuntimeError) as error:

@@ -27,3 +27,10 @@ def resolve_network(network: Any) -> Network | Factory | None:
     if not (isinstance(network, Network) or callable(network)):
         raise InputError(f"network must be a name, a settings object or a factory: {network!r}.")
     return network
+
+
+def network_to_json(network: Network | Factory) -> dict[str, Any]:
+    """A factory is code, which a file must not hold, so only its name is recorded."""
+    if isinstance(network, Network):
+        return network.to_json()
+    return {"name": "factory", "called": getattr(network, "__name__", type(network).__name__)}

@@ -1,0 +1,76 @@
+"""The command line. Commands import what they need when they run, so `--help` is quick."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+import demur
+from demur.cli import console
+from demur.cli.demo import demo
+from demur.cli.info import info
+from demur.cli.sample import sample
+from demur.errors import DemurError, DemurWarning
+
+BAD_INPUT = 2
+
+app = typer.Typer(
+    help="Deep ensembles that predict, say how sure they are, and flag unfamiliar inputs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (
+    demo,
+    sample,
+    info,
+):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        console.show(f"demur {demur.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _show_warning(message: Warning | str, *details: Any) -> None:
+    console.say(f"Warning: {message}")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", DemurWarning)
+        warnings.showwarning = _show_warning  # type: ignore[assignment]
+        try:
+            app(arguments, prog_name="demur")
+        except SystemExit as end:
+            return int(end.code or 0)
+        except BrokenPipeError:
+            # As with `demur predict ... | head`. Python would complain again as it flushes.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except (DemurError, OSError) as error:
+            print(f"Error: {console.printable(_explain(error))}", file=sys.stderr)
+            return BAD_INPUT
+    return 0
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    return str(error)

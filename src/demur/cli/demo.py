@@ -1,0 +1,2 @@
+def demo() -> None:
+    """Try demur on the bundled wine table."""

@@ -1,0 +1,2 @@
+def sample() -> None:
+    """Write inputs that a model finds ordinary."""

@@ -1,0 +1,35 @@
+"""Open a model file."""
+
+import os
+
+from demur.ensemble import Factory
+from demur.errors import DemurError, InputError
+from demur.estimators.classifier import EnsembleClassifier
+from demur.estimators.regressor import EnsembleRegressor
+from demur.estimators.storage import model_from_tree, params_from_json
+from demur.estimators.tasks import Regression
+from demur.tensorfile import read_tree
+from demur.training.ranks import choose_device
+
+
+def load(
+    path: str | os.PathLike[str], network: Factory | None = None, device: str = "auto"
+) -> EnsembleClassifier | EnsembleRegressor:
+    """Open a model that `save` wrote. No code from the file is run.
+
+    Args:
+        path: The model file.
+        network: The factory that the model was trained with, if it had one.
+        device: Where to score, whatever it was trained on.
+    """
+    tree, place = read_tree(path, "model"), choose_device(device)
+    try:
+        model = model_from_tree(tree["model"], network, place)
+        kind = EnsembleRegressor if isinstance(model.task, Regression) else EnsembleClassifier
+        estimator = kind(**params_from_json(tree["params"], network), device=device)
+        estimator.model_, estimator.target_name_ = model, tree["target_name"]
+    except DemurError:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as e:
+        raise InputError(f"{path} is not a whole demur model ({type(e).__name__}: {e}).") from e
+    return estimator

@@ -1,0 +1,62 @@
+"""All that the estimators need to know about one kind of input."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sized
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Generator, Tensor
+
+from demur.estimators.options import Options
+from demur.inputs.encoder import Encoded, Encoder
+from demur.likelihood import Likelihood
+from demur.method import Plan
+
+if TYPE_CHECKING:
+    from demur.estimators.model import Model
+
+
+class Modality(ABC):
+    name: str
+
+    @abstractmethod
+    def recognises(self, X: Any) -> bool:
+        """Whether the user's `X` is of this kind."""
+
+    @abstractmethod
+    def read(self, X: Any) -> Sized:
+        """`X` in the form that the other methods take as `inputs`."""
+
+    def fingerprints(self, inputs: Any) -> NDArray[np.uint64] | None:
+        """A hash of each row, if duplicates can be found cheaply."""
+        return None
+
+    def unusable(self, inputs: Any) -> dict[int, str]:
+        """The rows that a fit should skip, and why."""
+        return {}
+
+    @abstractmethod
+    def fit_encoder(
+        self, inputs: Any, training_rows: NDArray[np.int64], options: Options
+    ) -> tuple[Encoder, Encoded]:
+        """An encoder that learnt from `training_rows` only, and all of `inputs` through it."""
+
+    @abstractmethod
+    def encoder_from_json(self, state: dict[str, Any]) -> Encoder: ...
+
+    @abstractmethod
+    def plan(self, encoder: Encoder, likelihood: Likelihood, n_rows: int, options: Options) -> Plan:
+        """The defaults for `n_rows` training rows, with `options.network` if there is one."""
+
+    @abstractmethod
+    def signals(self, encoder: Encoder, likelihood: Likelihood) -> dict[str, float]:
+        """The signals that the default score fuses, and their weights."""
+
+    @abstractmethod
+    def reasons(self, model: "Model", encoded: Any, rows: Tensor) -> list[str]:
+        """Why each of the readable, flagged `rows` was flagged."""
+
+    @abstractmethod
+    def chain_starts(self, model: "Model", count: int, generator: Generator) -> Tensor:
+        """Where `sample` starts its chains: [count, ...] on the CPU."""

@@ -1,0 +1,89 @@
+"""Tables as a kind of input, and the defaults for them."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Generator, Tensor
+
+from demur.ensemble import MLP
+from demur.estimators.modality import Modality
+from demur.estimators.options import Options
+from demur.inputs.encoder import Encoder
+from demur.inputs.schema import Cells, Schema, as_frame
+from demur.inputs.table import EncodedTable, TableEncoder
+from demur.likelihood import Categorical, Likelihood
+from demur.method import Plan, Recipe
+from demur.randomness import integers, normal
+from demur.trust.reasons import TableReasons
+
+if TYPE_CHECKING:
+    from demur.estimators.model import Model
+
+
+class Tables(Modality):
+    name = "table"
+
+    def recognises(self, X: Any) -> bool:
+        return True
+
+    def read(self, X: Any) -> pd.DataFrame:
+        return as_frame(X)
+
+    def fingerprints(self, inputs: pd.DataFrame) -> NDArray[np.uint64] | None:
+        try:
+            return pd.util.hash_pandas_object(inputs, index=False).to_numpy()
+        except TypeError:
+            return None  # A cell is a list or the like, which reading the column will name.
+
+    def fit_encoder(
+        self, inputs: pd.DataFrame, training_rows: NDArray[np.int64], options: Options
+    ) -> tuple[TableEncoder, EncodedTable]:
+        schema = Schema.infer(inputs, training_rows, options.columns, options.date_order)
+        cells = schema.read(inputs)
+        encoder = TableEncoder.fit(schema, cells, training_rows)
+        return encoder, EncodedTable(encoder, cells)
+
+    def encoder_from_json(self, state: dict[str, Any]) -> TableEncoder:
+        return TableEncoder.from_json(state)
+
+    def plan(self, encoder: Encoder, likelihood: Likelihood, n_rows: int, options: Options) -> Plan:
+        network = options.network or MLP((64, 64, 64), "silu", bins=8)
+        recipe = Recipe(
+            max_steps=600,
+            batch_size=128,
+            learning_rate=1e-2 if isinstance(network, MLP) else 2e-3,
+            optimiser="soap",
+            betas=(0.9, 0.99),
+            weight_decay=0.1,
+            schedule="cosine",
+            warmup=0.03,
+            clip=10.0,
+            average=0.05,
+            keep="error",
+        )
+        return Plan(network, 5, recipe)
+
+    def signals(self, encoder: Encoder, likelihood: Likelihood) -> dict[str, float]:
+        weights = {"epds": 1.0, "distance": 1.0, "features": 1.0, "mahalanobis": 1.0}
+        return weights | {"entropy": 1.0} if isinstance(likelihood, Categorical) else weights
+
+    def reasons(self, model: "Model", encoded: EncodedTable, rows: Tensor) -> list[str]:
+        explainer = TableReasons(encoded, model.detector.reference.bank)
+        return [reason for block in rows.split(4096) for reason in explainer.reasons(block)]
+
+    def chain_starts(self, model: "Model", count: int, generator: Generator) -> Tensor:
+        """Rows whose columns are drawn independently, so that none is a training row."""
+        encoder, bank = model.encoder, model.detector.reference.bank
+        assert isinstance(encoder, TableEncoder)
+        if len(bank):
+            donors = integers(generator, len(bank), count, encoder.space.n_columns)
+            return bank.gather(0, donors[:, encoder.space.columns])
+        numbers = normal(generator, count, len(encoder.numbers)).numpy()
+        codes = np.empty((count, len(encoder.categories)), np.int64)
+        for column, coding in enumerate(encoder.categories):
+            codes[:, column] = integers(generator, max(coding.own_slots, 1), count).numpy()
+        cells = Cells(numbers * encoder.scale + encoder.centre, codes, {}, {})
+        return EncodedTable(encoder, cells)[torch.arange(count)]

@@ -1,0 +1,84 @@
+"""Several signals fused into one score, with no outliers to learn from."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from demur.likelihood import Likelihood
+from demur.trust.signals import NEEDS_ROWS, Reference, View, measure
+
+UNREADABLE = 1e6
+"""The score of a row that cannot be read, or on which the network overflows."""
+
+SURPRISE_WEIGHT = 2.0
+MIN_SPREAD = 0.05
+
+
+@dataclass(frozen=True)
+class Detector:
+    """Puts each signal on the scale of its spread on held-out rows, and takes a weighted mean.
+
+    A signal s becomes z = (ln(s + floor) − centre) / spread, and then softplus(z), which behaves
+    like the −log of its tail probability: an ordinary value counts for little, so it cannot
+    outvote a strange one.
+    """
+
+    reference: Reference
+    names: tuple[str, ...]
+    weights: Tensor
+    floors: Tensor
+    centres: Tensor
+    spreads: Tensor
+    surprise_weight: float
+
+    @classmethod
+    def fit(
+        cls,
+        reference: Reference,
+        likelihood: Likelihood,
+        weights: Mapping[str, float],
+        held_out: Iterable[View],
+    ) -> "Detector":
+        """`weights` names the signals. `held_out` are ordinary rows, but not calibration rows."""
+        names = tuple(name for name in weights if len(reference.bank) or name not in NEEDS_ROWS)
+        signals = torch.cat([_measure_all(names, view, likelihood, reference) for view in held_out])
+        signals = signals.nan_to_num(0, 0, 0)
+        # Where rows repeat, most distances are exactly zero. A thousandth is beneath any notice.
+        floors = 0.1 * signals.quantile(0.9, dim=0) + 1e-3 * signals.mean(0) + 1e-6
+        logs = (signals + floors).log()
+        centres = logs.quantile(0.5, dim=0)
+        spreads = ((logs.quantile(0.9, dim=0) - centres) / 1.2816).clamp_min(MIN_SPREAD)
+        shares = torch.tensor([weights[name] for name in names], dtype=torch.float64)
+        return cls(
+            reference, names, shares / shares.sum(), floors, centres, spreads, SURPRISE_WEIGHT
+        )
+
+    def evidence(self, view: View, likelihood: Likelihood) -> Tensor:
+        """Each signal's part of the score: [B, len(names)]."""
+        signals = _measure_all(self.names, view, likelihood, self.reference)
+        return self.weights * softplus(
+            ((signals + self.floors).log() - self.centres) / self.spreads
+        )
+
+    def score(self, view: View, likelihood: Likelihood) -> Tensor:
+        fused = self.evidence(view, likelihood).sum(1) + self.surprise_weight * view.surprise
+        return fused.nan_to_num(UNREADABLE, UNREADABLE).clamp_max(UNREADABLE)
+
+    def to_tree(self) -> dict[str, Any]:
+        tree = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {**tree, "reference": vars(self.reference)}
+
+    @classmethod
+    def from_tree(cls, tree: dict[str, Any]) -> "Detector":
+        parts = {"reference": Reference(**tree["reference"]), "names": tuple(tree["names"])}
+        return cls(**{**tree, **parts})
+
+
+def _measure_all(
+    names: tuple[str, ...], view: View, likelihood: Likelihood, reference: Reference
+) -> Tensor:
+    return torch.stack([measure(name, view, likelihood, reference) for name in names], 1)
