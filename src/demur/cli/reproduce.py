@@ -1,11 +1,11 @@
 """demur reproduce."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from demur.cli import console
 from demur.errors import InputError
 from demur.reproduce.names import EXPERIMENTS, SCALES
 from demur.settings import check_choice
@@ -45,6 +45,6 @@ def reproduce(
 
     lab = Lab(output, data, search=search, device=device, verbose=not quiet)
     results, paths = experiment.reproduce(name, scale, lab)
-    print(results)
+    console.show(results)
     if not quiet:
-        print(*(f"Wrote {path}" for path in paths), sep="\n", file=sys.stderr)
+        console.say("\n".join(f"Wrote {path}" for path in paths))

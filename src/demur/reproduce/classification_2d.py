@@ -18,25 +18,24 @@ from demur.reproduce.methods import PLAIN, PRACTICAL, function_wgd, synthetic_eb
 from demur.reproduce.problem import inputs_of
 from demur.reproduce.results import Cell, Results, Table
 
-# The thesis weighs the energy by 0.001. Under Adam that is a likelihood weight of 1,000.
-ALPHA, START_SCALE, NOISE = 1000.0, 5.0, 0.25
-METHODS: dict[str, Method] = {
-    **PLAIN,
-    "f-WGD-l-n": function_wgd("logit", NOISE),
-    "f-WGD-sm-n": function_wgd("softmax", NOISE),
-    "ebde-original": synthetic_ebde(ALPHA, START_SCALE),
-    "ebde": EBDE(),
-}
+START_SCALE, NOISE = 5.0, 0.25
 
 
 @dataclass(frozen=True)
 class PlaneSettings:
-    """Section 5.1's protocol. It names no batch size, so an epoch is one full batch."""
+    """Section 5.1's protocol. It names no batch size, so an epoch is one full batch.
+
+    The thesis weighs the energy by 0.001. Under Adam that is a likelihood weight `alpha` of 1,000.
+    """
 
     n_seeds: int = 5
     network: MLP = field(default_factory=lambda: MLP((256, 256, 256), "leaky-relu"))
     recipe: Recipe = field(default_factory=lambda: Recipe(5000, 1000, 1e-4, rollback=False))
     practical: Recipe = PRACTICAL
+    alpha: float = 1000.0
+
+    def original(self, energy: str = "epds") -> Method:
+        return synthetic_ebde(self.alpha, START_SCALE, energy)
 
     def plane_run(self, shape: str, method: Method, n_members: int, seed: int) -> Run:
         recipe = self.practical if isinstance(method, EBDE) else self.recipe
@@ -46,7 +45,8 @@ class PlaneSettings:
         recipe, widths = self.recipe, "-".join(map(str, self.network.hidden))
         return (
             f"{self.n_seeds} seeds; hidden layers {widths}; {recipe.max_steps:,} steps on batches "
-            f"of {recipe.batch_size:,} at rate {recipe.learning_rate:g}. The figure shows seed 0."
+            f"of {recipe.batch_size:,} at rate {recipe.learning_rate:g}; α = {self.alpha:g}. "
+            "The figure shows seed 0."
         )
 
 
@@ -54,6 +54,15 @@ class PlaneSettings:
 class Classification2D(PlaneSettings, Experiment):
     shapes: tuple[str, ...] = ("two-moons", "five-blobs")
     members: tuple[int, ...] = (2, 3, 5, 10)
+
+    def methods(self) -> dict[str, Method]:
+        return {
+            **PLAIN,
+            "f-WGD-l-n": function_wgd("logit", NOISE),
+            "f-WGD-sm-n": function_wgd("softmax", NOISE),
+            "ebde-original": self.original(),
+            "ebde": EBDE(),
+        }
 
     def run(self, lab: Lab) -> Results:
         tables = [self._table(lab, shape) for shape in self.shapes]
@@ -63,7 +72,7 @@ class Classification2D(PlaneSettings, Experiment):
         measured: dict[tuple[str, int], list[Measured | None]] = defaultdict(list)
         for seed in range(self.n_seeds):
             for count in self.members:
-                for label, method in METHODS.items():
+                for label, method in self.methods().items():
                     run = self.plane_run(shape, method, count, seed)
                     measured[label, count].append(lab.measure(run))
         rows: dict[str, dict[str, Cell]] = defaultdict(dict)
@@ -77,9 +86,9 @@ class Classification2D(PlaneSettings, Experiment):
         return Table(f"{shape}: AUROC by EPDS (table 4.1)", dict(rows))
 
     def _figure(self, lab: Lab) -> Figure:
-        figure, grid = plots.panels(len(self.shapes), len(METHODS), (1.8, 1.9))
+        figure, grid = plots.panels(len(self.shapes), len(self.methods()), (1.8, 1.9))
         for row, shape in zip(grid, self.shapes, strict=True):
-            for axes, (label, method) in zip(row, METHODS.items(), strict=True):
+            for axes, (label, method) in zip(row, self.methods().items(), strict=True):
                 run = self.plane_run(shape, method, self.members[0], 0)
                 ensemble, problem = lab.train(run).ensemble, lab.problem(run.source, 0)
                 axes.set(xticks=[], yticks=[])
@@ -96,14 +105,15 @@ class Classification2D(PlaneSettings, Experiment):
         return figure
 
 
-LAPTOP = PlaneSettings(
-    n_seeds=2,
-    network=MLP((64, 64, 64), "leaky-relu"),
-    recipe=Recipe(1500, 100, 1e-3, rollback=False),
-)
 SMOKE = PlaneSettings(1, MLP((8,), "leaky-relu"), Recipe(10, 50, rollback=False), Recipe(10, 50))
 SCALES = {
     "paper": Classification2D(),
-    "laptop": Classification2D(**vars(LAPTOP)),
+    # Narrower members take longer to come apart, hence the higher rate and the lower α.
+    "laptop": Classification2D(
+        n_seeds=2,
+        network=MLP((64, 64, 64), "leaky-relu"),
+        recipe=Recipe(1200, 100, 6e-4, rollback=False),
+        alpha=100.0,
+    ),
     "smoke": Classification2D(**vars(SMOKE), members=(2,)),
 }

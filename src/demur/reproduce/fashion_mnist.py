@@ -153,8 +153,8 @@ SCALES = {
     "laptop": Fashion(
         seeds=(337, 1337),
         network=MLP((128, 128, 64)),
-        recipe=Recipe(2000, 64, 1e-3, n_checks=20, rollback=False),
-        practical=Recipe(2000, 64, 2e-3, schedule="cosine", warmup=0.02, n_checks=20),
+        recipe=Recipe(1200, 64, 1e-3, n_checks=12, rollback=False),
+        practical=Recipe(1200, 64, 2e-3, schedule="cosine", warmup=0.02, n_checks=12),
     ),
     "smoke": Fashion(
         seeds=(337,),

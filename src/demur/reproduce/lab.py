@@ -20,6 +20,7 @@ from demur.reproduce.data.files import DataFiles
 from demur.reproduce.measure import Measured, measure
 from demur.reproduce.problem import Problem, Source
 from demur.reproduce.store import Store
+from demur.training.ranks import choose_device
 
 KEPT_CHAINS = 256
 
@@ -73,7 +74,8 @@ class Lab:
         device: str = "cpu",
         verbose: bool = False,
     ) -> None:
-        self.output, self.search, self.device, self.verbose = output, search, device, verbose
+        self.output, self.search, self.verbose = output, search, verbose
+        self.device = choose_device(device)
         self.files, self.store = DataFiles(data, verbose=verbose), Store(output / "runs")
         self.used: dict[str, dict[str, Any]] = {}
         """The settings and the cost of every run asked for, by the name of its file."""

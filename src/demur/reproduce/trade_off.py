@@ -52,6 +52,6 @@ class TradeOff(UCISettings, Experiment):
 
 SCALES = {
     "paper": TradeOff(),
-    "laptop": TradeOff(n_splits=3, alphas=(0.01, 0.1, 1.0, 10.0)),
+    "laptop": TradeOff(n_splits=2, alphas=(0.01, 0.1, 1.0)),
     "smoke": TradeOff(**vars(SMOKE), table="yacht", alphas=(0.1, 1.0), noises=(0.0, 1.0)),
 }
