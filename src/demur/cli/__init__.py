@@ -11,7 +11,10 @@ import typer
 import demur
 from demur.cli import console
 from demur.cli.demo import demo
+from demur.cli.fit import fit
 from demur.cli.info import info
+from demur.cli.predict import predict
+from demur.cli.reproduce import reproduce
 from demur.cli.sample import sample
 from demur.errors import DemurError, DemurWarning
 
@@ -27,8 +30,11 @@ app = typer.Typer(
 )
 for command in (
     demo,
+    fit,
+    predict,
     sample,
     info,
+    reproduce,
 ):
     app.command()(command)
 

@@ -89,7 +89,9 @@ class CategoryColumn:
                     f"the limit is {MAX_CATEGORY_CHARS:,}. "
                     f"Leave it out with {override(name, 'ignore')}."
                 )
-        counts = merge_spellings(counts)
+        for text, usual in usual_spellings(counts).items():
+            if text != usual:
+                counts[usual] += counts.pop(text)
         categories = tuple(sorted(counts, key=lambda text: (-counts[text], text)))
         if values and all(isinstance(value, bool | np.bool_) for value in values):
             return cls(name, categories, "boolean")
@@ -136,8 +138,8 @@ class CategoryColumn:
         return {text: code for code, text in enumerate(self.categories)}, loose
 
 
-def merge_spellings(counts: Counter[str]) -> Counter[str]:
-    """Fold stray spellings of a word ("Male" among "male") into its usual one.
+def usual_spellings(counts: Counter[str]) -> dict[str, str]:
+    """Each text's usual spelling: its own, unless it is a stray like "Male" among "male".
 
     Short codes ("Aa", "AA"), numbers ("1.1", "1.10") and spellings that are all common stay
     apart, as the difference may be meant.
@@ -145,13 +147,10 @@ def merge_spellings(counts: Counter[str]) -> Counter[str]:
     groups: dict[str, list[str]] = {}
     for text in sorted(counts, key=lambda text: (-counts[text], text)):
         groups.setdefault(category_key(text), []).append(text)
-    merged: Counter[str] = Counter()
+    spellings = {}
     for key, (usual, *others) in groups.items():
         is_word = len(key) > 2 and any(map(str.isalpha, usual))
         strays = is_word and all(4 * counts[other] <= counts[usual] for other in others)
-        merged[usual] = counts[usual]
-        for other in others:
-            merged[usual if strays or key in ("true", "false", "yes", "no") else other] += counts[
-                other
-            ]
-    return merged
+        same = strays or key in ("true", "false", "yes", "no")
+        spellings |= {text: usual if same else text for text in (usual, *others)}
+    return spellings
