@@ -29,7 +29,6 @@ from demur.method import Method
 from demur.settings import check_choice, check_count
 from demur.tensorfile import write_tree
 from demur.training import Checkpoints
-from demur.trust.detector import UNREADABLE
 from demur.trust.scores import ENSEMBLE_SCORES, score
 from demur.trust.signals import View
 
@@ -143,18 +142,12 @@ class EnsembleEstimator(BaseEstimator):
             return *summary, model.fused_score(encoded, view)
 
         prediction, aleatoric, epistemic, scores = model.collect(encoded, measure)
-        p_values, broken = model.calibration.p_values(scores), scores >= UNREADABLE
-        flagged = (p_values <= false_alarm_rate) | broken
-        reasons = np.full(len(encoded), "", object)
-        if len(rows := (flagged & ~broken).nonzero()[:, 0]):
-            reasons[rows.numpy()] = model.modality.reasons(model, encoded, rows)
-        for row in broken.nonzero()[:, 0].tolist():
-            reasons[row] = encoded.faults.get(row, "the network's outputs are not finite")
+        p_values, flagged = model.alarms(scores, false_alarm_rate)
         columns = model.task.columns(prediction, aleatoric, epistemic, threshold) | {
             "ood_score": scores.numpy(),
             "ood_p_value": p_values.numpy(),
             "is_ood": flagged.numpy(),
-            "reason": reasons,
+            "reason": model.reasons(encoded, scores, flagged),
         }
         return pd.DataFrame(columns, index=X.index if isinstance(X, pd.DataFrame) else None)
 

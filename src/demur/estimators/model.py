@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from demur.ensemble import Ensemble
@@ -13,6 +15,7 @@ from demur.estimators.modality import Modality
 from demur.estimators.tasks import Task
 from demur.inputs.encoder import Encoded, Encoder
 from demur.method import Method, Plan
+from demur.randomness import seeded
 from demur.training import History
 from demur.trust.conformal import Calibration
 from demur.trust.detector import UNREADABLE, Detector
@@ -87,9 +90,27 @@ class Model:
             scores[[row in encoded.faults for row in view.index.tolist()],] = UNREADABLE
         return scores.masked_fill(~view.outputs.isfinite().all(2).all(0), UNREADABLE)
 
+    def alarms(self, scores: Tensor, false_alarm_rate: float) -> tuple[Tensor, Tensor]:
+        """The p-values of fused `scores`, and which of them are flagged."""
+        assert self.calibration is not None
+        p_values = self.calibration.p_values(scores)
+        return p_values, (p_values <= false_alarm_rate) | (scores >= UNREADABLE)
+
+    def reasons(self, encoded: Encoded, scores: Tensor, wanted: Tensor) -> NDArray[np.object_]:
+        """What is strange about each row that the mask `wanted` picks. The others get ""."""
+        reasons, broken = np.full(len(encoded), "", object), scores >= UNREADABLE
+        if len(rows := (wanted & ~broken).nonzero()[:, 0]):
+            reasons[rows.numpy()] = self.modality.reasons(self, encoded, rows)
+        for row in (wanted & broken).nonzero()[:, 0].tolist():
+            reasons[row] = encoded.faults.get(row, "the network's outputs are not finite")
+        return reasons
+
     def calibrate(self, encoded: Encoded, rows: Tensor, y: Tensor) -> None:
         """Renew both guarantees from `rows`, whose encoded targets are `y`."""
         targets = y.new_zeros(len(encoded)).index_copy(0, rows, y)
+        if len(rows) > self.max_stored_rows:
+            # The drift test needs the stored rows to be a random sample, even of a sorted file.
+            rows = rows[torch.randperm(len(rows), generator=seeded(self.seed))]
 
         def measure(view: View) -> tuple[Tensor, Tensor]:
             conformity = self.task.conformity(view.outputs, targets[view.index])
