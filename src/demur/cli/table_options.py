@@ -105,7 +105,7 @@ def load_for_fitting(
 
     if name_key(target) in map(name_key, kinds):
         raise InputError(f"{quoted(target)} is the target. Say what it is with --task.")
-    as_target = {target: "category" if task == "classification" else "number"} if task else {}
+    as_target = {target: "number"} if task == "regression" else {}
     with open_table(path, reading, kinds=kinds | as_target, target=target) as table:
         frame, name = table.load(), table.target or target
         say(f"Read {len(frame):,} rows and {frame.shape[1]:,} columns from {path}.")

@@ -44,6 +44,7 @@ def _proof(decimal: str) -> re.Pattern[str]:
 
 _PROOFS = {mark: _proof(mark) for mark in (POINT, COMMA)}
 _DOUBTS = {m: re.compile(_BEFORE + _DOUBTFUL.format(mark=m) + _AFTER, re.M) for m in (POINT, COMMA)}
+_TWICE = {POINT: re.compile(r"\.[0-9]{3}\."), COMMA: re.compile(r",[0-9]{2,3},")}
 _CODE = re.compile(r"\n *(?:0[0-9]+|[0-9]{16,}) *\n")
 
 
@@ -76,15 +77,11 @@ class MarkEvidence:
         for mark in present:
             if mark not in self.proofs and _PROOFS[mark].search(joined):
                 self.proofs.add(mark)
-            # 1,234,567 proves the point without showing one. Without a second comma it cannot.
+            # 1,234,567 proves the point without showing one, but only by its second comma.
             other = _other(mark)
-            if (
-                other not in self.proofs
-                and re.search(
-                    f"[{mark}][0-9]{{3}}[{mark}]" if mark == COMMA else r"\.[0-9]{3}\.", joined
-                )
-                and _PROOFS[other].search(joined)
-            ):
+            if other in self.proofs or not _TWICE[mark].search(joined):
+                continue
+            if _PROOFS[other].search(joined):
                 self.proofs.add(other)
         if self.proofs:
             return
