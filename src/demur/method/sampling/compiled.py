@@ -1,7 +1,10 @@
 """A whole Langevin chain on small ReLU MLPs in one compiled call.
 
 At the thesis's UCI size a step is a few dozen tiny products, and PyTorch spends longer dispatching
-them than computing.
+them than computing. BLAS in turn spends as long repacking such small operands as multiplying them,
+so `_dense` keeps a tile of the result in vector registers instead.
+
+All compiled code stays in this one file, because numba's cache does not notice changes in another.
 """
 
 import math
@@ -9,7 +12,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
 from torch import Generator, Tensor
 
 from demur.ensemble.mlp import LEAK, BatchedMLP
@@ -18,8 +24,10 @@ from demur.likelihood import Gaussian
 from demur.likelihood.gaussian import VARIANCE_FLOOR
 from demur.method.sampling.energy import Energy
 from demur.method.sampling.langevin import Langevin
-from demur.method.sampling.small_product import TILE_ROWS, TILE_UNITS, dense
 from demur.randomness import normal
+
+TILE_ROWS = 5
+TILE_UNITS = 8
 
 Array = Any
 # NaN and infinity must survive, so that the training loop sees a divergence.
@@ -98,7 +106,7 @@ def _chain(
             for i in range(n_layers):
                 above, slope = activations[i, member], leak if i < n_layers - 1 else 1.0
                 weight, bias = weights[i, member], biases[i, member]
-                dense(below, weight, bias, above, above, widths[i], widths[i + 1], slope)
+                _dense(below, weight, bias, above, above, widths[i], widths[i + 1], slope)
                 below = above
         if gaussian:
             _gaussian_gradient(activations[-1], by_output, n_rows)
@@ -110,7 +118,7 @@ def _chain(
                 below = gradients[i] if i else by_input[member]
                 gate, slope = (activations[i - 1, member], leak) if i else (below, 1.0)
                 weight = transposed[i, member]
-                dense(above, weight, no_bias, gate, below, widths[i + 1], widths[i], slope)
+                _dense(above, weight, no_bias, gate, below, widths[i + 1], widths[i], slope)
                 above = below
         for row in range(n_rows):
             for unit in range(n_inputs):
@@ -174,3 +182,76 @@ def _categorical_gradient(outputs: Array, result: Array, n_rows: int, n_classes:
             for k in range(n_classes):
                 gap = outputs[i, row, k] - mean_logits[k] - expected
                 result[i, row, k] = (probs[i, k] * (1 + gap) - mean_probs[k]) / (n_members - 1)
+
+
+def _emit_tile(builder: Any, lanes: int, arrays: list[Any], scalars: list[Any]) -> None:
+    """LLVM instructions for TILE_ROWS × `lanes` entries of `_dense`."""
+    inputs, weight, bias, gate, out = arrays
+    stride, depth, first_row, first_unit, leak = scalars
+    vector = ir.VectorType(ir.FloatType(), lanes)
+
+    def at(data: Any, row: Any, unit: Any) -> Any:
+        return builder.gep(data, [builder.add(builder.mul(row, stride), unit)])
+
+    def vector_at(data: Any, row: Any) -> Any:
+        return builder.bitcast(at(data, row, first_unit), vector.as_pointer())
+
+    def spread(value: Any) -> Any:
+        first = builder.insert_element(vector(None), value, ir.IntType(32)(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
+
+    rows = [builder.add(first_row, first_row.type(i)) for i in range(TILE_ROWS)]
+    start = builder.load(vector_at(bias, first_row.type(0)), align=4)
+    sums = [cgutils.alloca_once_value(builder, start) for _ in rows]
+    with cgutils.for_range(builder, depth) as loop:
+        weights = builder.load(vector_at(weight, loop.index), align=4)
+        for row, total in zip(rows, sums, strict=True):
+            factor = spread(builder.load(at(inputs, row, loop.index)))
+            product = builder.fmul(factor, weights, flags=["contract"])
+            builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+    for row, total in zip(rows, sums, strict=True):
+        value, target = builder.load(total), vector_at(out, row)
+        # Stored before the gate is read, because `gate` may be `out`.
+        builder.store(value, target, align=4)
+        opening = builder.load(vector_at(gate, row), align=4)
+        is_open = builder.fcmp_ordered(">", opening, vector(None))
+        leaked = builder.fmul(value, spread(leak))
+        builder.store(builder.select(is_open, value, leaked), target, align=4)
+
+
+def _tile_function(lanes: int) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        arrays, scalars = (cgutils.unpack_tuple(builder, group) for group in arguments)
+        pointers = [
+            context.make_array(kind)(context, builder, array).data
+            for kind, array in zip(signature.args[0], arrays, strict=True)
+        ]
+        _emit_tile(builder, lanes, pointers, scalars)
+
+    def typed(typing_context: Any, arrays: Any, scalars: Any) -> Any:
+        return types.void(arrays, types.Tuple([*[types.intp] * 4, types.float32])), generate
+
+    return intrinsic(typed)
+
+
+_narrow_tile, _wide_tile = _tile_function(TILE_UNITS), _tile_function(2 * TILE_UNITS)
+
+
+@_compile
+def _dense(
+    inputs: Any, weight: Any, bias: Any, gate: Any, out: Any, fan_in: int, fan_out: int, leak: float
+) -> None:
+    """out = inputs @ weight + bias, times `leak` wherever `gate` is not positive.
+
+    All are C-contiguous float32 with one row length, a multiple of TILE_UNITS, and `out` has a
+    multiple of TILE_ROWS rows. With `out` as the gate this is a leaky ReLU layer, and with a
+    layer's activations as the gate it is the step back through that layer.
+    """
+    n_rows, stride = out.shape
+    arrays = (inputs, weight, bias, gate, out)
+    for unit in range(0, fan_out, 2 * TILE_UNITS):
+        for row in range(0, n_rows, TILE_ROWS):
+            if fan_out - unit > TILE_UNITS:
+                _wide_tile(arrays, (stride, fan_in, row, unit, leak))
+            else:
+                _narrow_tile(arrays, (stride, fan_in, row, unit, leak))
