@@ -8,10 +8,15 @@ from demur.errors import DemurError, DemurWarning, DivergenceError, InputError
 if TYPE_CHECKING:
     from demur.ensemble import MLP
     from demur.estimators.classifier import EnsembleClassifier
+    from demur.estimators.comparison import compare
+    from demur.estimators.drift import drift
+    from demur.estimators.evaluation import evaluate
+    from demur.estimators.explanation import explain
     from demur.estimators.loading import load
     from demur.estimators.regressor import EnsembleRegressor
     from demur.inputs.files import read_table
     from demur.method import EBDE, DeepEnsemble, EBDEOriginal, FeatureWGD, FunctionWGD, WeightWGD
+    from demur.report.page import write_report
 
 __version__ = "0.1.0"
 
@@ -26,8 +31,13 @@ _HOMES = {
     "FunctionWGD": "method",
     "MLP": "ensemble",
     "WeightWGD": "method",
+    "compare": "estimators.comparison",
+    "drift": "estimators.drift",
+    "evaluate": "estimators.evaluation",
+    "explain": "estimators.explanation",
     "load": "estimators.loading",
     "read_table": "inputs.files",
+    "write_report": "report.page",
 }
 
 __all__ = [
@@ -44,14 +54,19 @@ __all__ = [
     "FunctionWGD",
     "InputError",
     "WeightWGD",
+    "compare",
+    "drift",
+    "evaluate",
+    "explain",
     "load",
     "read_table",
+    "write_report",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "nn":
-        return importlib.import_module("demur.nn")
+    if name in ("nn", "plots"):
+        return importlib.import_module(f"demur.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'demur' has no attribute {name!r}")
     return getattr(importlib.import_module(f"demur.{_HOMES[name]}"), name)

@@ -10,7 +10,11 @@ import typer
 
 import demur
 from demur.cli import console
+from demur.cli.compare import compare
 from demur.cli.demo import demo
+from demur.cli.drift import drift
+from demur.cli.evaluate import evaluate
+from demur.cli.explain import explain
 from demur.cli.fit import fit
 from demur.cli.info import info
 from demur.cli.predict import predict
@@ -32,6 +36,10 @@ for command in (
     demo,
     fit,
     predict,
+    evaluate,
+    compare,
+    drift,
+    explain,
     sample,
     info,
     reproduce,

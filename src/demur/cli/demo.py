@@ -1,2 +1,94 @@
-def demo() -> None:
-    """Try demur on the bundled wine table."""
+"""`demur demo`."""
+
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from demur.cli import console
+from demur.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TARGET = "quality"
+HELD_OUT_SHARE = 0.2
+WRONG_UNITS = {
+    "density": (1000, "kg/m³ for g/cm³"),
+    "alcohol": (0.01, "a fraction for per cent"),
+    "chlorides": (1000, "mg/l for g/l"),
+    "fixed acidity": (0.1, "g/100 ml for g/l"),
+}
+
+
+def demo(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The folder for the model, rows and report.")
+    ] = Path("demur-demo"),
+    max_steps: Annotated[int | None, typer.Option(metavar="N", help="Training steps.")] = None,
+) -> None:
+    """Train on red wines, then score other red wines, white wines and rows with a wrong unit."""
+    if output.exists() and not output.is_dir():
+        raise InputError(f"-o takes a folder, but {output} is a file.")
+    output.mkdir(parents=True, exist_ok=True)
+    console.say("Learning the quality of red wines (Cortez et al. 2009) from their chemistry.")
+
+    import pandas as pd
+
+    import demur
+    from demur.inputs.files import write_table
+    from demur.report.verdict import verdict
+
+    # The table lists some wines twice, and a copy in training would flatter its held-out twin.
+    red, white = _wines("red").drop_duplicates(), _wines("white").drop_duplicates()
+    held_out = red.sample(frac=HELD_OUT_SHARE, random_state=0).sort_index()
+    training = red.drop(held_out.index)
+    held_out, white = held_out.reset_index(drop=True), white.reset_index(drop=True)
+    wrong = held_out.head(len(WRONG_UNITS)).copy()
+    for row, (column, (factor, _)) in enumerate(WRONG_UNITS.items()):
+        wrong.loc[row, column] = round(wrong.loc[row, column] * factor, 6)
+
+    model = demur.EnsembleRegressor(max_steps=max_steps, random_state=0, verbose=True)
+    model.fit(training.drop(columns=TARGET), training[TARGET]).save(output / "wine.demur")
+    scored = {}
+    for name, rows in {"red": held_out, "white": white, "wrong-unit": wrong}.items():
+        scored[name] = model.assess(rows)
+        write_table(rows, output / f"{name}.csv")
+        write_table(pd.concat([rows, scored[name]], axis=1), output / f"{name}-scored.csv")
+    outliers = {"white wines": white, "wrong units": wrong}
+    result = demur.evaluate(model, held_out, held_out[TARGET], outliers=outliers)
+    demur.write_report(result, output / "report.html", title="Red wine quality")
+
+    console.show("\nRed wines that the model has not seen:")
+    console.show(console.aligned(_predictions(held_out, scored["red"]), "  "))
+    console.show("\nThe same wines, each with one value in a wrong unit:")
+    alarms = zip(WRONG_UNITS.values(), scored["wrong-unit"]["reason"], strict=True)
+    console.show(console.aligned(((how, why or "not flagged") for (_, how), why in alarms), "  "))
+    console.show("\nOver all held-out red wines, and against white wines:")
+    console.show("\n".join(f"  {finding.text}" for finding in verdict(result).findings))
+    console.show(f"\nThe model and the scored rows are in {output}. Open {output / 'report.html'}")
+    console.show(f"or try: demur drift {output / 'wine.demur'} {output / 'white.csv'}")
+
+
+def _wines(colour: str) -> "pd.DataFrame":
+    import demur
+
+    table = resources.files("demur.cli") / "wine" / f"winequality-{colour}.csv"
+    with resources.as_file(table) as path:
+        return demur.read_table(path)
+
+
+def _predictions(wines: "pd.DataFrame", scored: "pd.DataFrame") -> list[tuple[object, ...]]:
+    rows = [
+        (
+            quality,
+            f"{row.prediction:.1f}",
+            f"{row.lower:.1f} to {row.upper:.1f}",
+            "yes" if row.is_ood else "no",
+        )
+        for quality, row in zip(
+            wines[TARGET].head(len(WRONG_UNITS)), scored.itertuples(), strict=False
+        )
+    ]
+    return [("quality", "predicted", "90% interval", "flagged"), *rows]

@@ -77,7 +77,7 @@ def fit(
     _check_writable(output)
     if checkpoint is None and (resume or checkpoint_every is not None):
         raise InputError("--resume and --checkpoint-every need --checkpoint DIR.")
-    kinds = _kinds(ignore=ignore, number=number, category=category, date=date)
+    kinds = column_kinds(ignore=ignore, number=number, category=category, date=date)
     say = console.say if not quiet else lambda message: None
     X, y, chosen = _load_table(data, reading, target, task and task.value, kinds, say)
 
@@ -120,7 +120,7 @@ def _check_writable(output: Path) -> None:
         raise InputError(f"Cannot write {output}: {folder} is not a folder that you may write to.")
 
 
-def _kinds(**columns: list[str] | None) -> dict[str, str]:
+def column_kinds(**columns: list[str] | None) -> dict[str, str]:
     kinds: dict[str, str] = {}
     for kind, names in columns.items():
         for name in names or ():

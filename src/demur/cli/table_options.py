@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from demur.estimators.base import EnsembleEstimator
-    from demur.inputs.files import ReadOptions
+    from demur.inputs.files import ReadOptions, TableFile
 
 # The fields of ReadOptions: type, placeholder and help.
 _READ_OPTIONS: dict[str, tuple[Any, str, str]] = {
@@ -66,28 +66,48 @@ def load_for_model(
     reading: "ReadOptions | None" = None,
     *,
     target: bool | str = False,
+    max_rows: int | None = None,
 ) -> "tuple[pd.DataFrame, pd.Series | None]":
     """A file's inputs under the model's column names, and its targets if asked for.
 
-    `target` is True for the column that the model was fitted on, or a column's name. Targets come
-    in the model's own spelling; a missing one is NaN or None, and an unknown label stays as it is.
+    `target` is a column's name, or True for the one that the model was fitted on, if the file has
+    it. Targets come in the model's own spelling; a missing one is NaN or None, and an unknown label
+    stays as it is. Of more than `max_rows` rows, a random sample is read. Otherwise the inputs'
+    index holds their lines in the file, where it has lines.
     """
     from demur.inputs.files import open_table
     from demur.inputs.schema.target import as_classes, as_quantity
 
     name = (model.target_name_ if target is True else target) or None
-    if target and name is None:
-        raise InputError("The model does not know its target's name. Give it with --target.")
     classes = getattr(model, "classes_", None)
     kinds = {name: "number" if classes is None else "category"} if name else None
-    with open_table(path, reading, schema=model.schema_, target=name, kinds=kinds) as table:
+    with open_table(
+        path,
+        reading,
+        schema=model.schema_,
+        target=name,
+        kinds=kinds,
+        needs_target=target is not True,
+    ) as table:
         if not table.n_rows:
             raise InputError(f"{path} has a header but no rows.")
-        frame = table.load()
-    if name is None:
-        return frame.reset_index(drop=True), None
+        frame = _sample(table, max_rows) if max_rows and table.n_rows > max_rows else table.load()
+    if (name := table.target) is None:
+        return frame, None
     y = as_quantity(frame, name) if classes is None else as_classes(frame[name], classes)
-    return frame.drop(columns=name).reset_index(drop=True), y
+    return frame.drop(columns=name), y
+
+
+def _sample(table: "TableFile", count: int) -> "pd.DataFrame":
+    """Rows drawn uniformly, with only one batch of the file in memory at a time."""
+    import numpy as np
+    import pandas as pd
+
+    chosen, parts = np.sort(np.random.default_rng(0).choice(table.n_rows, count, False)), []
+    for _, values in table.stream():
+        parts.append(values.iloc[chosen[(chosen >= 0) & (chosen < len(values))]])
+        chosen -= len(values)
+    return pd.concat(parts, ignore_index=True)
 
 
 def load_for_fitting(

@@ -4,10 +4,12 @@
 that the model does not know, to which it gave probability 0. Higher scores are stranger.
 """
 
+import math
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.stats import betabinom
 from sklearn.metrics import roc_auc_score, roc_curve, root_mean_squared_error
 
 Floats = NDArray[np.float64]
@@ -81,6 +83,17 @@ def fpr_at_95_tpr(
     truth, scores = {"outliers": (is_outlier, scores), "inliers": (~is_outlier, -scores)}[positive]
     false_rates, true_rates, _ = roc_curve(truth, scores, drop_intermediate=False)
     return float(false_rates[np.searchsorted(true_rates, 0.95 - 1e-12)])
+
+
+def most_by_chance(rate: float, n_rows: int, n_calibration: int) -> float:
+    """The share of `n_rows` that a conformal promise of `rate` stays within 99 times in 100.
+
+    Both samples are finite, so the count of false alarms, or of targets missed, is beta-binomial.
+    """
+    rank = math.floor((n_calibration + 1) * rate + 1e-9)
+    if not rank:
+        return 0.0
+    return float(betabinom.ppf(0.99, n_rows, rank, n_calibration + 1 - rank)) / n_rows
 
 
 def _of_label(probabilities: ArrayLike, labels: ArrayLike) -> Floats:

@@ -23,7 +23,7 @@ from demur.inputs.files.survey import survey
 from demur.inputs.files.unpacking import first_bytes, unpacked
 from demur.inputs.schema import Schema
 from demur.inputs.schema.table import resolve_kinds
-from demur.inputs.schema.text import match_names
+from demur.inputs.schema.text import match_names, name_key
 from demur.limits import MAX_TABLE_CELLS
 
 _PARSED_AS = {"number": "number", "date": "date", "category": "text", "ignore": "text"}
@@ -74,6 +74,7 @@ def open_table(
     kinds: Mapping[str, str] | None = None,
     schema: Schema | None = None,
     target: str | None = None,
+    needs_target: bool = True,
 ) -> Iterator["TableFile"]:
     """Open and check a file. With a `schema`, only its columns and `target` are parsed."""
     options = options or ReadOptions()
@@ -85,6 +86,8 @@ def open_table(
         try:
             plain = stack.enter_context(unpacked(os.fspath(path)))
             source = _open_source(plain, options, expected, expected + words)
+            if target and not needs_target and name_key(target) not in map(name_key, source.names):
+                kinds, target = {k: v for k, v in (kinds or {}).items() if k != target}, None
             table = TableFile(source, options, kinds, schema, target)
         except InputError as error:
             raise InputError(f"{label}: {error}") from error.__cause__

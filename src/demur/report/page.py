@@ -1,0 +1,152 @@
+"""What goes on a report's page."""
+
+import math
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jinja2
+
+import demur
+from demur import plots
+from demur.atomic import replacing
+from demur.errors import InputError
+from demur.estimators.comparison import Comparison
+from demur.estimators.evaluation import Evaluation
+from demur.report.figures import image_address, plot_address
+from demur.report.verdict import number, per_cent, verdict
+
+
+class Term(NamedTuple):
+    label: str
+    meaning: str
+    is_share: bool = False
+    best: Callable[..., float] | None = None
+
+
+TERMS = {
+    "accuracy": Term("Accuracy", "Predictions that are right.", True, max),
+    "rmse": Term("RMSE", "Root mean squared error, in the target's units.", best=min),
+    "mae": Term("MAE", "Mean absolute error."),
+    "nll": Term("NLL", "Negative log-likelihood. Lower is better.", best=min),
+    "brier": Term("Brier", "Squared error of the probabilities, from 0 to 2."),
+    "ece": Term("ECE", "Gap between confidence and accuracy. Lower is better.", best=min),
+    "coverage": Term("Coverage", "Targets inside their interval or label set.", True),
+    "width": Term("Width", "Mean width of the intervals.", best=min),
+    "set_size": Term("Set size", "Mean number of labels in a set.", best=min),
+    "false_alarm_rate": Term("False alarms", "Ordinary inputs that are flagged.", True),
+    "detected": Term("Caught", "Outliers that are flagged.", True, max),
+    "auroc": Term("AUROC", "Chance that an outlier scores above an ordinary input.", best=max),
+    "epds_auroc": Term("EPDS AUROC", "The same, by the members' disagreement alone.", best=max),
+    "fpr95_outliers_positive": Term(
+        "FPR at 95% TPR, outliers positive", "False alarms when 95% of outliers are caught.", True
+    ),
+    "fpr95_inliers_positive": Term(
+        "FPR at 95% TPR, inliers positive",
+        "Outliers missed when 95% of ordinary inputs pass.",
+        True,
+    ),
+    "seconds": Term("Seconds", "Wall time of the fit.", best=min),
+}
+
+CAPTIONS = {
+    "calibration": ("Calibration", "On the diagonal, the model is as sure as it should be."),
+    "coverage": ("Coverage", "On or above the diagonal, the promise is kept."),
+    "declining": (
+        "Declining to answer",
+        "A falling line means that it knows when it may be wrong.",
+    ),
+    "scores": ("Scores", "Higher is stranger. Outliers should lie to the right."),
+    "roc": ("ROC", "Nearer the top left is better. The AUROC is in brackets."),
+    "training": ("Training", "The model keeps the weights from the marked step."),
+}
+
+
+def write_report(
+    result: Evaluation | Comparison, path: str | os.PathLike[str], title: str | None = None
+) -> None:
+    """Write what `evaluate` or `compare` gave as one HTML page, which needs no network.
+
+    An evaluation's page shows the most-flagged inputs: some of their values, or their thumbnails.
+    """
+    if isinstance(result, Evaluation):
+        name, content = "evaluation", _evaluation(result)
+    elif isinstance(result, Comparison):
+        name, content = "comparison", _comparison(result)
+    else:
+        raise InputError("write_report takes the result of demur.evaluate or demur.compare.")
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("demur.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"figure": _show, "thumbnail": image_address}
+    page = environment.get_template(f"{name}.html").render(
+        title=title or f"Model {name}", version=demur.__version__, terms=TERMS, **content
+    )
+    with replacing(path) as partial_path:
+        partial_path.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _show(value: float, key: str) -> str:
+    if math.isnan(value):
+        return "–"
+    return per_cent(value) if TERMS[key].is_share else number(value)
+
+
+def _plots(subject: Any, **wanted: object) -> list[tuple[str, str, str]]:
+    return [
+        (*CAPTIONS[name], plot_address(partial(getattr(plots, name), subject)))
+        for name, possible in wanted.items()
+        if possible
+    ]
+
+
+def _evaluation(evaluation: Evaluation) -> dict[str, Any]:
+    detection = {name: evaluation.detection(name) for name in evaluation.outliers}
+    detection_keys = list(next(iter(detection.values()), ()))
+    labelled = evaluation.rows is not None
+    sets = [("this data", evaluation.inliers), *evaluation.outliers.items()]
+    return {
+        "evaluation": evaluation,
+        "verdict": verdict(evaluation),
+        "keys": [key for key in TERMS if key in evaluation and key not in detection_keys],
+        "detection": detection,
+        "detection_keys": detection_keys,
+        "plots": _plots(
+            evaluation,
+            calibration=labelled,
+            coverage=evaluation.coverage_curve,
+            declining=labelled,
+            scores=True,
+            roc=detection,
+        ),
+        "training": _plots(evaluation, training=True),
+        "flagged": [(name, scored) for name, scored in sets if scored.examples],
+    }
+
+
+def _comparison(comparison: Comparison) -> dict[str, Any]:
+    table = comparison.table
+    best = {key: choose(table[key].dropna()) for key in table if (choose := TERMS[key].best)}
+
+    def leaders(key: str) -> str:
+        names = table.index[table[key] == best[key]].tolist()
+        who = "all methods" if len(names) == len(table) > 1 else " and ".join(names)
+        return f"{who} ({TERMS[key].label} {_show(best[key], key)})"
+
+    questions = {
+        "Most accurate": "accuracy" if "accuracy" in table else "rmse",
+        "Best uncertainty": "nll",
+        "Best at catching outliers": "auroc",
+        "Fastest": "seconds",
+    }
+    return {
+        "comparison": comparison,
+        "best": best,
+        "findings": [f"{text}: {leaders(key)}." for text, key in questions.items() if key in table],
+        "plots": _plots(comparison.evaluations, declining=True, roc="auroc" in table),
+    }
