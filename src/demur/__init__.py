@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from demur.errors import DemurError, DemurWarning, DivergenceError, InputError
 
 if TYPE_CHECKING:
-    from demur.ensemble import MLP
+    from demur.ensemble import CNN, MLP, Pretrained, WideResNet
     from demur.estimators.classifier import EnsembleClassifier
     from demur.estimators.comparison import compare
     from demur.estimators.drift import drift
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from demur.estimators.loading import load
     from demur.estimators.regressor import EnsembleRegressor
     from demur.inputs.files import read_table
+    from demur.inputs.images import read_images
     from demur.method import EBDE, DeepEnsemble, EBDEOriginal, FeatureWGD, FunctionWGD, WeightWGD
     from demur.report.page import write_report
 
@@ -22,6 +23,7 @@ __version__ = "0.1.0"
 
 # Imported on first use, because `demur --help` must not wait for torch.
 _HOMES = {
+    "CNN": "ensemble",
     "DeepEnsemble": "method",
     "EBDE": "method",
     "EBDEOriginal": "method",
@@ -30,17 +32,21 @@ _HOMES = {
     "FeatureWGD": "method",
     "FunctionWGD": "method",
     "MLP": "ensemble",
+    "Pretrained": "ensemble",
     "WeightWGD": "method",
+    "WideResNet": "ensemble",
     "compare": "estimators.comparison",
     "drift": "estimators.drift",
     "evaluate": "estimators.evaluation",
     "explain": "estimators.explanation",
     "load": "estimators.loading",
+    "read_images": "inputs.images",
     "read_table": "inputs.files",
     "write_report": "report.page",
 }
 
 __all__ = [
+    "CNN",
     "EBDE",
     "MLP",
     "DeepEnsemble",
@@ -53,12 +59,15 @@ __all__ = [
     "FeatureWGD",
     "FunctionWGD",
     "InputError",
+    "Pretrained",
     "WeightWGD",
+    "WideResNet",
     "compare",
     "drift",
     "evaluate",
     "explain",
     "load",
+    "read_images",
     "read_table",
     "write_report",
 ]

@@ -1,6 +1,7 @@
 """Members that are ordinary PyTorch modules, run one after another so that BatchNorm works."""
 
 import copy
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Generator, Tensor, nn
@@ -40,6 +41,33 @@ class ModuleBodies(Bodies):
         if not trainable[0]:
             raise InputError("The factory's module has no trainable weights to push apart.")
         return torch.stack([torch.cat([p.flatten() for p in weights]) for weights in trainable])
+
+
+class ConvolutionalBodies(ModuleBodies):
+    """Built-in image networks: channels last in memory, and mixed precision on a GPU."""
+
+    def __init__(
+        self, factory: Factory, input_shape: tuple[int, ...], n_members: int, generator: Generator
+    ) -> None:
+        if len(input_shape) != 3:
+            raise InputError("This network takes images, not a table. Use the mlp network.")
+        super().__init__(factory, input_shape, n_members, generator)
+        self.has_modes = any(isinstance(layer, nn.BatchNorm2d) for layer in self.modules())
+
+    def forward(self, x: Tensor, per_member: bool = False) -> Tensor:
+        batches = x if per_member else x[None]
+        inputs = [batch.contiguous(memory_format=torch.channels_last) for batch in batches]
+        # Scores are compared with calibrated ones, so only training may round more coarsely.
+        with mixed_precision(x.device) if self.training else nullcontext():
+            features = [member(inputs[i * per_member]) for i, member in enumerate(self.members)]
+        return torch.stack(features).to(x.dtype)
+
+
+def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
+    """bfloat16 on a GPU that has it. Its range is that of float32, so losses need no scaling."""
+    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.autocast("cuda", torch.bfloat16)
+    return nullcontext()
 
 
 def _make(factory: Factory, input_shape: tuple[int, ...]) -> nn.Module:

@@ -1,20 +1,30 @@
 """The built-in networks by name."""
 
+from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from demur.ensemble.base import Factory, Network
+from demur.ensemble.cnn import CNN
 from demur.ensemble.mlp import MLP
+from demur.ensemble.pretrained import Pretrained
+from demur.ensemble.wide_resnet import WideResNet
 from demur.errors import InputError
 from demur.settings import check_choice
 
-NETWORKS: dict[str, type[Network]] = {network.name: network for network in (MLP,)}
+NETWORKS: dict[str, type[Network]] = {
+    network.name: network for network in (MLP, CNN, WideResNet, Pretrained)
+}
 
 
 def resolve_network(network: Any) -> Network | Factory | None:
     """What the user's `network` argument stands for. None leaves the choice to demur."""
+    if isinstance(network, Path) or (isinstance(network, str) and _names_an_encoder(network)):
+        return Pretrained(str(network))
     if isinstance(network, str):
+        if wide := WideResNet.named(network):
+            return wide
         check_choice("network", network, ("auto", *NETWORKS))
         return None if network == "auto" else NETWORKS[network]()
     if isinstance(network, nn.Module):
@@ -27,6 +37,11 @@ def resolve_network(network: Any) -> Network | Factory | None:
     if not (isinstance(network, Network) or callable(network)):
         raise InputError(f"network must be a name, a settings object or a factory: {network!r}.")
     return network
+
+
+def _names_an_encoder(name: str) -> bool:
+    is_built_in = name == "auto" or name in NETWORKS
+    return not is_built_in and ("/" in name or Path(name, "config.json").is_file())
 
 
 def network_to_json(network: Network | Factory) -> dict[str, Any]:

@@ -199,7 +199,7 @@ class EnsembleEstimator(BaseEstimator):
         model, seed = self._model, as_seed(random_state)
         check_count("n_samples", n_samples)
         x = sample_inputs(model, n_samples, y, model.seed if seed is None else seed)
-        return model.encoder.decode(x)
+        return model.modality.decode(model, x)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `demur.load` opens. A failure leaves any old one."""

@@ -64,6 +64,8 @@ def fit_model(
     index, targets = torch.from_numpy(rows), task.target.encode(y)
     counts = {"training": len(training), "validation": len(validation), "calibration": 0}
 
+    for message in modality.study(encoder, encoded, index[training], targets[training], options):
+        note(message)
     plan = _plan(modality, encoder, task, Subset(encoded, index[training]), options)
     note(
         f"Training {plan.n_members} × {_describe(plan.network)} with {options.method.name} for "

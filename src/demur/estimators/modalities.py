@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from demur.estimators.images import ImageModality
 from demur.estimators.modality import Modality
 from demur.estimators.tables import Tables
 
-MODALITIES: dict[str, Modality] = {modality.name: modality for modality in (Tables(),)}
+MODALITIES: dict[str, Modality] = {kind.name: kind for kind in (ImageModality(), Tables())}
 
 
 def modality_of(X: Any) -> Modality:

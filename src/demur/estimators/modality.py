@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 class Modality(ABC):
     name: str
+    step_lengths: tuple[float, ...] = (0.2, 0.1, 0.05, 0.02)
+    """The stages of the chains that `sample` runs."""
 
     @abstractmethod
     def recognises(self, X: Any) -> bool:
@@ -42,6 +44,15 @@ class Modality(ABC):
     ) -> tuple[Encoder, Encoded]:
         """An encoder that learnt from `training_rows` only, and all of `inputs` through it."""
 
+    def study(
+        self, encoder: Any, encoded: Any, rows: Tensor, y: Tensor, options: Options
+    ) -> list[str]:
+        """Show the encoder the final training `rows` and their targets. Returns notes.
+
+        The detector stores the first of these rows, in this order.
+        """
+        return []
+
     @abstractmethod
     def encoder_from_json(self, state: dict[str, Any]) -> Encoder: ...
 
@@ -60,3 +71,7 @@ class Modality(ABC):
     @abstractmethod
     def chain_starts(self, model: "Model", count: int, generator: Generator) -> Tensor:
         """Where `sample` starts its chains: [count, ...] on the CPU."""
+
+    def decode(self, model: "Model", x: Tensor) -> Any:
+        """The ends of such chains, in the user's form."""
+        return model.encoder.decode(x)

@@ -11,7 +11,6 @@ from demur.method.sampling.energy import Energy, input_gradient
 from demur.method.sampling.langevin import Langevin
 from demur.randomness import seeded
 
-STEP_LENGTHS = (0.2, 0.1, 0.05, 0.02)
 STEPS_AT_EACH = 20
 BLOCK = 64
 
@@ -41,7 +40,7 @@ def sample_inputs(model: Model, count: int, y: Any, seed: int) -> Tensor:
     for start in range(0, count, BLOCK):
         wanted = min(BLOCK, count - start)
         x = model.modality.chain_starts(model, spare * wanted, generator).to(ensemble.head.weight)
-        for length in STEP_LENGTHS:
+        for length in model.modality.step_lengths:
             langevin = Langevin(STEPS_AT_EACH, length, length / 2, normalise=True, clamp=True)
             x = langevin.run(gradient, x, space, generator)
         x = x.float().cpu()

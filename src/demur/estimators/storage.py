@@ -47,6 +47,7 @@ def model_to_tree(model: Model) -> dict[str, Any]:
 def model_from_tree(tree: dict[str, Any], factory: Factory | None, device: torch.device) -> Model:
     modality = MODALITIES[tree["modality"]]
     encoder = modality.encoder_from_json(tree["encoder"])
+    encoder.move_to(device)
     task = TASKS[tree["task"]["name"]].from_json(tree["task"])
     recipe = Recipe(**{name: frozen(value) for name, value in tree["recipe"].items()})
     plan = Plan(_network(tree["network"], factory), tree["n_members"], recipe)

@@ -8,7 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
-from demur.ensemble import MLP
+from demur.ensemble import MLP, Pretrained
+from demur.ensemble.cnn import ImageNetwork
+from demur.errors import InputError
 from demur.estimators.modality import Modality
 from demur.estimators.options import Options
 from demur.inputs.encoder import Encoder
@@ -41,6 +43,8 @@ class Tables(Modality):
     def fit_encoder(
         self, inputs: pd.DataFrame, training_rows: NDArray[np.int64], options: Options
     ) -> tuple[TableEncoder, EncodedTable]:
+        if isinstance(options.network, ImageNetwork | Pretrained):
+            raise InputError(f"The {options.network.name} network takes images, not a table.")
         schema = Schema.infer(inputs, training_rows, options.columns, options.date_order)
         cells = schema.read(inputs)
         encoder = TableEncoder.fit(schema, cells, training_rows)

@@ -50,6 +50,9 @@ class Encoder(ABC):
     @abstractmethod
     def to_json(self) -> dict[str, Any]: ...
 
+    def move_to(self, device: torch.device) -> None:  # noqa: B027
+        """Do any heavy work of encoding on `device`."""
+
     def points(self, x: Tensor) -> Tensor:
         """Vectors [B, d] whose Euclidean distances say how alike the inputs [B, ...] are."""
         return x.flatten(1)

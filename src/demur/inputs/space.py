@@ -37,7 +37,7 @@ class InputSpace(ABC):
     """The set that encoded inputs live in. Methods work on any device."""
 
     kind: ClassVar[str]
-    """Which of a method's defaults apply: "table" or "image"."""
+    """Which of a method's defaults apply: "table", "image" or "embedding"."""
 
     shape: tuple[int, ...]
 

@@ -48,6 +48,15 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "langevin_steps": 2,
         "step_length": 0.03,
     },
+    "embedding": {
+        "bound": "margin",
+        "weight": 0.2,
+        "data_weight": 0.25,
+        "margin": 5.0,
+        "negatives": 0.25,
+        "langevin_steps": 1,
+        "step_length": 0.05,
+    },
 }
 BUFFERED_BATCHES = 16
 

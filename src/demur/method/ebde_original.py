@@ -27,6 +27,7 @@ from demur.settings import check_choice, check_count, check_range
 THESIS: dict[str, dict[str, Any]] = {
     "table": {"alpha": 1.0, "clip": 0.1, "start_scale": 5.0},
     "image": {"alpha": 0.2, "clip": math.inf, "start_scale": 1.0},
+    "embedding": {"alpha": 1.0, "clip": 0.1, "start_scale": 5.0},
 }
 
 

@@ -2,13 +2,13 @@
 
 import hashlib
 import http.client
-import os
 import sys
 import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
 from demur.atomic import replacing
+from demur.cache import cache_folder
 from demur.errors import InputError
 from demur.limits import MAX_DOWNLOAD_BYTES
 
@@ -37,12 +37,6 @@ class Download:
                 stream, lambda: hashlib.new(algorithm, usedforsecurity=False)
             )
         return digest.hexdigest() == expected
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("DEMUR_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "demur"
 
 
 class DataFiles:

@@ -1,0 +1,183 @@
+"""A frozen image encoder from transformers. Only safetensors are read, and no code is fetched."""
+
+import hashlib
+import inspect
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from demur.errors import DemurError, InputError, import_extra
+from demur.randomness import borrowed_global_state
+
+IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
+USUAL_SIDE = 224
+
+
+class EncoderUnavailableError(InputError):
+    """A pretrained encoder cannot be found or fetched."""
+
+
+@dataclass(frozen=True, eq=False)
+class Backbone:
+    """Images [B, 3, S, S] in [-1, 1] -> embeddings [B, D].
+
+    Args:
+        model: The transformers module.
+        revision: The hub's commit. A local folder has none.
+        fingerprint: A hash of all that the embeddings depend on.
+        mean, spread: [3, 1, 1] each; what the model's training subtracted and divided by.
+        side: The side of the images that it was made for.
+        patch: Other sides should be multiples of this.
+    """
+
+    model: nn.Module
+    revision: str | None
+    fingerprint: str
+    mean: Tensor
+    spread: Tensor
+    side: int
+    patch: int
+
+    @property
+    def _has_class_token(self) -> bool:
+        names = [name.rpartition(".")[2] for name, _ in self.model.named_parameters()]
+        return "cls_token" in names or "class_embedding" in names
+
+    def _last_state(self, x: Tensor) -> Tensor:
+        pixels = ((x + 1) / 2 - self.mean.to(x)) / self.spread.to(x)
+        resizes = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
+        options = {"interpolate_pos_encoding": True} if resizes and x.shape[2] != self.side else {}
+        return self.model(pixel_values=pixels, **options).last_hidden_state
+
+    def _pool(self, state: Tensor) -> Tensor:
+        # Not the model's pooler, whose weights many checkpoints leave random.
+        if state.ndim == 4:
+            return state.mean((2, 3))
+        return state[:, 0] if self._has_class_token else state.mean(1)
+
+    @torch.no_grad()
+    def embed(self, x: Tensor) -> Tensor:
+        return self._pool(self._last_state(x))
+
+    def accepts(self, side: int) -> bool:
+        try:
+            self.embed(torch.zeros(1, 3, side, side, device=next(self.model.parameters()).device))
+        except (RuntimeError, ValueError, AttributeError):
+            return False
+        return True
+
+    def trace(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The embeddings, and the last activations [B, C, h, w] that they flow through."""
+        if not self._has_class_token:
+            state = self._last_state(x)
+            if state.ndim == 3:
+                state = state.mT.unflatten(2, (math.isqrt(state.shape[1]), -1))
+            return self._pool(state), state
+        # The patches last reach the class token through the final block's attention.
+        blocks = max((m for m in self.model.modules() if isinstance(m, nn.ModuleList)), key=len)
+        norms = [(n, m) for n, m in blocks[-1].named_modules() if isinstance(m, nn.LayerNorm)]
+        norm, grid, seen = norms[0][1], x.shape[2] // self.patch, []
+
+        def detour(layer: nn.Module, inputs: object, tokens: Tensor) -> Tensor:
+            others, patches = tokens.tensor_split([tokens.shape[1] - grid**2], 1)
+            seen.append(patches.mT.unflatten(2, (grid, grid)))
+            return torch.cat([others, seen[0].flatten(2).mT], 1)
+
+        with norm.register_forward_hook(detour):
+            return self._pool(self._last_state(x)), seen[0]
+
+
+@contextmanager
+def _quiet(transformers: ModuleType) -> Iterator[None]:
+    """Without the report on unused classifier weights, which are expected."""
+    logging = transformers.utils.logging
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+def load_backbone(source: str, revision: str | None, device: torch.device) -> Backbone:
+    """`source` is a name on the Hugging Face hub, or a folder that `save_pretrained` wrote."""
+    folder = Path(source)
+    if not folder.is_dir() and (folder.is_absolute() or source.startswith((".", "~"))):
+        raise EncoderUnavailableError(f"The encoder's folder {source} does not exist.")
+    files = sorted(folder.iterdir()) if folder.is_dir() else []
+    return _load(source, revision, device, tuple(file.stat().st_mtime_ns for file in files))
+
+
+@lru_cache(maxsize=1)
+def _load(source: str, revision: str | None, device: torch.device, stamps: object) -> Backbone:
+    transformers = import_extra("transformers", "pretrained", "A pretrained encoder")
+    try:
+        with _quiet(transformers), borrowed_global_state(0), torch.inference_mode(False):
+            whole, report = transformers.AutoModel.from_pretrained(
+                source,
+                revision=revision or "main",
+                use_safetensors=True,
+                trust_remote_code=False,
+                # Named, so that the checkpoint's configuration cannot choose a kernel to fetch.
+                attn_implementation="eager",
+                dtype=torch.float32,
+                output_loading_info=True,
+            )
+            commit = getattr(whole.config, "_commit_hash", None)
+            settings = _preprocessing(transformers, source, commit or revision)
+    except DemurError:
+        raise
+    except Exception as error:
+        # Hub, network and format errors share no base class.
+        cause = str(error).strip().partition("\n")[0]
+        raise EncoderUnavailableError(
+            f"Cannot load the encoder {source}: {cause} It takes a name on the Hugging Face hub, "
+            "or a folder with config.json and model.safetensors."
+        ) from error
+    model = getattr(whole, "vision_model", whole).eval().requires_grad_(False)
+    if "pixel_values" not in inspect.signature(model.forward).parameters:
+        raise InputError(f"{source} is a {type(whole).__name__}, which does not encode images.")
+    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+        raise InputError(f"{source} lacks some of its model's weights, such as {missing[0]}.")
+    mean, spread = (torch.tensor(settings.get(key) or IMAGENET[key]) for key in IMAGENET)
+    digest = hashlib.sha256(repr((mean.tolist(), spread.tolist())).encode())
+    # Sorted by content, because the weights' names and order vary between versions of transformers.
+    weights = (w for name, w in model.state_dict().items() if "pooler" not in name)
+    digest.update(b"".join(sorted(hashlib.sha256(w.numpy().tobytes()).digest() for w in weights)))
+    patch = getattr(model.config, "patch_size", None)
+    return Backbone(
+        model.to(device),
+        commit,
+        digest.hexdigest(),
+        mean.view(-1, 1, 1),
+        spread.view(-1, 1, 1),
+        _side(settings, model.config),
+        patch if isinstance(patch, int) else 1,
+    )
+
+
+def _preprocessing(transformers: ModuleType, source: str, revision: str | None) -> dict[str, Any]:
+    """The image processor's settings. The processor itself may need torchvision."""
+    if Path(source).is_dir() and not any(Path(source).glob("*processor_config.json")):
+        return {}
+    read = transformers.ImageProcessingMixin.get_image_processor_dict
+    return read(source, revision=revision or "main")[0]
+
+
+def _side(settings: dict[str, Any], config: Any) -> int:
+    cropped = settings.get("crop_size") if settings.get("do_center_crop", True) else None
+    size = cropped or settings.get("size") or getattr(config, "image_size", USUAL_SIDE)
+    if isinstance(size, dict):
+        size = size.get("height") or size.get("shortest_edge")
+    return size if isinstance(size, int) else USUAL_SIDE

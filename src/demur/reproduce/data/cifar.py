@@ -1,0 +1,91 @@
+"""CIFAR-100 (Krizhevsky 2009), from its binary archive or from NumPy files."""
+
+import tarfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from demur.errors import InputError
+from demur.nn import Categorical, Dataset, ImageSpace
+from demur.reproduce.data.files import DataFiles, Download
+from demur.reproduce.problem import Problem, Source
+
+ARCHIVE = Download(
+    "cifar/cifar-100-binary.tar.gz",
+    "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz",
+    "md5:03b5dce01913d631647c71ecec9e9cb8",
+)
+SHAPE, N_CLASSES = (32, 32, 3), 100
+RECORD_BYTES = 2 + 32 * 32 * 3
+"""A coarse label, a fine label, and the red, green and blue planes."""
+
+MEAN, SPREAD = (0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2762)
+
+
+class Standardised:
+    """uint8 images [N, H, W, 3] as rows whose channels have the training set's mean 0, spread 1."""
+
+    def __init__(self, pixels: NDArray[np.uint8]) -> None:
+        self.pixels = pixels
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def __getitem__(self, index: Tensor, /) -> Tensor:
+        x = torch.from_numpy(self.pixels[index.numpy()]).movedim(3, 1).contiguous() / 255
+        return x.sub_(torch.tensor(MEAN).view(3, 1, 1)).div_(torch.tensor(SPREAD).view(3, 1, 1))
+
+
+def read_cifar100(files: DataFiles, part: str) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """The images [N, 32, 32, 3] and fine labels of the "train" or "test" part."""
+    path = files.get(ARCHIVE, converted=f"cifar/cifar100_{part}.npz")
+    try:
+        if path.suffix == ".npz":
+            with np.load(path) as arrays:
+                x, y = arrays["x"], arrays["y"]
+        else:
+            x, y = _read_archive(path, part)
+    except (OSError, ValueError, KeyError, EOFError, tarfile.TarError, zlib.error) as error:
+        raise InputError(f"Cannot read CIFAR-100 from {path}: {error}") from error
+    fits = x.dtype == np.uint8 and x.shape[1:] == SHAPE and y.shape == x.shape[:1] and len(y)
+    if not (fits and np.isin(y, np.arange(N_CLASSES)).all()):
+        raise InputError(f"{path} should hold uint8 images [N, 32, 32, 3] with labels 0 to 99.")
+    return x, y.astype(np.int64)
+
+
+def _read_archive(path: Path, part: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    with tarfile.open(path) as archive:
+        file = archive.extractfile(f"cifar-100-binary/{part}.bin")
+        records = np.frombuffer(file.read() if file else b"", np.uint8).reshape(-1, RECORD_BYTES)
+    return records[:, 2:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), records[:, 1]
+
+
+@dataclass(frozen=True)
+class CIFAR100(Source):
+    """All training images train, so a run keeps its last weights.
+
+    Args:
+        pad: Reflect training images by this many pixels and crop them at random. Half are mirrored.
+        limit: Use only this many images of each part.
+    """
+
+    name = "cifar-100"
+    pad: int = 4
+    limit: int | None = None
+
+    def __str__(self) -> str:
+        return self.name
+
+    def load(self, files: DataFiles, seed: int) -> Problem:
+        train, test = (
+            Dataset(Standardised(x[: self.limit]), torch.from_numpy(y[: self.limit]))
+            for x, y in (read_cifar100(files, "train"), read_cifar100(files, "test"))
+        )
+        space = ImageSpace((3, 32, 32), flip=True, pad=self.pad, fill="reflect")
+        return Problem(Categorical(N_CLASSES), space, train, None, test)
