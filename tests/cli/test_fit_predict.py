@@ -66,7 +66,8 @@ def test_predict_agrees_with_the_library_in_any_batches(model, predict, monkeypa
 
 
 def test_text_in_a_number_flags_its_row_only(predict):
-    scored, clean = predict(SAVED / "flag-text-in-number.csv")[0], predict(CLEAN)[0]
+    (scored, messages), clean = predict(SAVED / "flag-text-in-number.csv"), predict(CLEAN)[0]
+    assert "1 row(s) could not be read" in messages
     dirty = scored["body_mass_g"] == "3750 g"
     assert scored.loc[dirty, "is_ood"].tolist() == ["True"]
     assert "3750 g" in scored.loc[dirty, "reason"].item()
@@ -178,6 +179,6 @@ def test_loading_a_file_for_a_model(model, tmp_path):
         tmp_path / "t"
     )
     X, y = load_for_model(demur.load(model), tmp_path / "t", target=True)
-    pd.testing.assert_frame_equal(X, table.drop(columns="species"))
+    pd.testing.assert_frame_equal(X.reset_index(drop=True), table.drop(columns="species"))
     assert y.tolist() == table["species"].tolist()
     assert load_for_model(demur.load(model), CLEAN)[1] is None

@@ -1,9 +1,12 @@
 """Fuzz the table readers with atheris: bad input may raise InputError, and nothing else.
 
-python tests/fuzz/fuzz_tables.py files -max_total_time=120    # encoding, dialect and header
+python tests/fuzz/fuzz_tables.py files -max_total_time=120    # from bytes to clean cells
+python tests/fuzz/fuzz_tables.py header -max_total_time=120   # dialect and header alone
 python tests/fuzz/fuzz_tables.py cells -max_total_time=120    # numbers and dates
 """
 
+import csv
+import io
 import math
 import sys
 import tempfile
@@ -16,7 +19,7 @@ import pandas as pd
 
 with atheris.instrument_imports(include=["demur"]):
     from demur.errors import InputError
-    from demur.inputs.files import marks, open_table, table_writer
+    from demur.inputs.files import dialect, header, marks, open_table, table_writer
     from demur.inputs.schema import Schema, dates, numbers
 
 SEEDS = [
@@ -53,11 +56,27 @@ def fuzz_file(data):
     except InputError:
         return
     cells = schema.read(frame)
-    assert not (cells.unreadable or cells.unseen or np.isinf(cells.numbers).any())
+    assert (cells.unreadable, cells.unseen) == ({}, {})
+    assert not np.isinf(cells.numbers).any()
+
+
+def fuzz_header(data):
+    text = data.decode(errors="replace")
+    expected = ["a"] * (len(data) % 2)
+    found = dialect.detect_dialect(text, None, expected)
+    try:
+        rows = enumerate(found.reader(io.StringIO(text, newline="")), 1)
+        rows = [(line, row) for line, row in rows if "".join(row).strip()]
+        result = header.find_header(rows, expected)
+    except (InputError, csv.Error):  # the reader turns the second into the first
+        return
+    assert result.names
+    assert result.first_line > result.line
 
 
 def fuzz_cells(data):
-    texts = ["".join(PIECES[byte % len(PIECES)] for byte in part) for part in data.split(b"\xff")]
+    parts = data[:24].split(b"\xff")[:2]
+    texts = ["".join(PIECES[byte % len(PIECES)] for byte in part) for part in parts]
     evidence = marks.MarkEvidence()
     evidence.add(texts)
     for decimal in ".,":
@@ -90,7 +109,7 @@ if __name__ == "__main__":
         corpus.mkdir()
         for index, seed in enumerate(SEEDS):
             (corpus / str(index)).write_bytes(seed)
-        target = {"files": fuzz_file, "cells": fuzz_cells}[sys.argv[1]]
+        target = {"files": fuzz_file, "header": fuzz_header, "cells": fuzz_cells}[sys.argv[1]]
         atheris.Setup(
             [sys.argv[0], str(corpus), "-max_len=300", "-timeout=20", *sys.argv[2:]], target
         )

@@ -72,7 +72,7 @@ def predict(
         for passed, inputs in batches:
             write(scorer.score(passed, inputs))
             report(scorer.n_rows)
-    scorer.warn_of_empty_columns()
+    scorer.warn_of_gaps()
     if not quiet:
         console.say(
             f"Flagged {scorer.n_flagged:,} of {scorer.n_rows:,} rows "
@@ -107,11 +107,14 @@ class _Scorer:
         self._warned: set[str] = set()
         self._empty: dict[str, EmptyColumnWarning] = {}
         self._filled: set[str] = set()
-        self.n_rows = self.n_flagged = 0
+        self._first_fault = ""
+        self.n_rows = self.n_flagged = self._n_unreadable = 0
 
     def score(self, passed: "pd.DataFrame", inputs: Any) -> "pd.DataFrame":
         """The passed columns, then the results."""
         import pandas as pd
+
+        from demur.trust.detector import UNREADABLE
 
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", DemurWarning)
@@ -123,12 +126,20 @@ class _Scorer:
                 self._warn_once(str(message))
         if isinstance(inputs, pd.DataFrame):
             self._filled.update(inputs.columns[inputs.notna().any()])
+        faults = results["reason"][results["ood_score"] >= UNREADABLE]
+        self._first_fault = self._first_fault or next(iter(faults), "")
+        self._n_unreadable += len(faults)
         self.n_rows += len(results)
         self.n_flagged += int(results["is_ood"].sum())
         return pd.concat([self._make_room(passed, list(results.columns)), results], axis=1)
 
-    def warn_of_empty_columns(self) -> None:
-        """Name the columns that were empty in every batch."""
+    def warn_of_gaps(self) -> None:
+        """Count the unreadable rows, and name the columns that were empty in every batch."""
+        if self._n_unreadable:
+            warn(
+                f"{self._n_unreadable:,} row(s) could not be read in full, and are flagged. "
+                f"In the first, {self._first_fault}."
+            )
         for column, empty in self._empty.items():
             if column not in self._filled:
                 warn(empty)

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from demur import limits
 from demur.errors import DemurWarning, InputError
-from demur.inputs.files import open_table, read_table, sources, unpacking
+from demur.inputs.files import open_table, read_table, sources, survey, unpacking
 from demur.inputs.schema import Schema
 
 SAVED = Path(__file__).parents[2] / "data" / "saved"
@@ -133,6 +133,7 @@ def test_nothing_is_skipped_or_made_up_in_silence(read, content, expected, warni
         ('a,b\nx,1\n"y,2\nz,3\n"w",4\n', "Line 3 has a quote"),
         ('a,b\n"1,234",1\n', r'"a".*"1,234".*--decimal'),
         ("a;b\n1.234;1\n", r'"a".*"1.234".*--decimal'),
+        ('a,b\n1.234,0.5\n"1,5",0.25\n', r'"a".*"1.234".*--decimal'),
         ("a,b\n03/04/2024,1\n", r'"a".*--date-order'),
         ("a,b\n13/04/2024,1\n04/13/2024,1\n", "day first in .* but the month first"),
         ("a,b\né,1\nü,2\nñ,3\n".encode() + b"\xff,4\n", "Line 5 is not utf-8"),
@@ -160,6 +161,12 @@ def test_a_compression_bomb_is_refused(read, monkeypatch):
     monkeypatch.setattr(unpacking, "_ALWAYS_ALLOWED_BYTES", 1000)
     with pytest.raises(InputError, match="unpacks to over"):
         read(gzip.compress(b"0" * 2**22))
+
+
+def test_too_many_cells_are_refused(read, monkeypatch):
+    monkeypatch.setattr(survey, "MAX_TABLE_CELLS", 100)
+    with pytest.raises(InputError, match="limit is 100 cells"):
+        read(CLEAN)
 
 
 def test_options_override_guesses(read):

@@ -116,7 +116,10 @@ def _find_quoting(sample: str, usual: Dialect) -> Dialect:
     import clevercsv
 
     head = "".join(sample[:20_000].splitlines(keepends=True)[:50])
-    found = clevercsv.Detector().detect(head, delimiters=[usual.separator])
+    try:
+        found = clevercsv.Detector().detect(head, delimiters=[usual.separator])
+    except clevercsv.Error:
+        found = None
     candidates = [replace(usual, escape="\\")] if usual.separator != "\\" else []
     if found is not None and found.quotechar == "'" != usual.separator:
         single = replace(usual, quote="'", escape="\\" if "\\'" in sample else None)

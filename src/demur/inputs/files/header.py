@@ -86,12 +86,13 @@ def _locate(
     filled = [sum(map(bool, row)) + (len(row) > 1 and not row[0] and bool(row[1])) for row in rows]
     typical = sorted(filled)[min(len(rows) - 1, len(rows) * 3 // 4)]
     searched = range(min(len(rows), _SEARCHED_ROWS))
+    first = next((i for i in searched if 2 * filled[i] > typical), 0)
     if keys := {name_key(name) for name in expected}:
         named = [len(keys.intersection(map(name_key, rows[i]))) for i in searched]
         best = max(searched, key=lambda i: (named[i], filled[i] >= typical, -i))
-        if named[best] > 1 or (named[best] and filled[best] >= typical and _is_labels(rows[best])):
+        likely = filled[best] >= typical and (best == first or _is_labels(rows[best]))
+        if named[best] > 1 or (named[best] and likely):
             return best, True
-    first = next((i for i in searched if 2 * filled[i] > typical), 0)
     for index in searched[first + 1 :]:
         row = rows[index]
         if not _is_labels(row):

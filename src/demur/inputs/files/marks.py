@@ -83,12 +83,12 @@ class MarkEvidence:
                 continue
             if _PROOFS[other].search(joined):
                 self.proofs.add(other)
-        if self.proofs:
-            return
         for mark in present:
-            if mark not in self.doubts and (found := _DOUBTS[mark].search(joined)):
+            settled = mark in self.proofs or mark in self.doubts
+            if not settled and (found := _DOUBTS[mark].search(joined)):
                 self.doubts[mark] = found[0].strip()
-        self.has_codes = self.has_codes or bool(_CODE.search(joined))
+        if not (self.proofs or self.has_codes):
+            self.has_codes = bool(_CODE.search(joined))
 
 
 def comma_lead(texts: Sequence[str]) -> int:

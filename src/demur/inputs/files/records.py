@@ -23,7 +23,7 @@ class ParquetSource(Source):
         self._parquet = import_extra("pyarrow.parquet", "parquet", "Reading Parquet files")
         self._path = path
         with self._open() as file:
-            fields = file.schema_arrow.names
+            fields, self.stated_rows = file.schema_arrow.names, file.metadata.num_rows
             groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
         if sum(group.total_byte_size for group in groups) > MAX_UNPACKED_BYTES:
             raise InputError(f"It unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB, the limit.")

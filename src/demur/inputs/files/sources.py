@@ -52,6 +52,7 @@ class Source:
     only_text: bool = False  # every cell is a str
     has_lines: bool = True
     separator: str = ""
+    stated_rows: int = 0  # what the file says of itself, if anything
     understood: list[tuple[str, str, str]] = field(default_factory=list)  # what, guess, option
     warnings: dict[str, str] = field(default_factory=dict)  # by topic, so that each stands once
 

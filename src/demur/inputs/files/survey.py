@@ -26,6 +26,7 @@ from demur.inputs.files.sources import Source
 from demur.inputs.schema.dates import OrderEvidence, from_days, is_date, to_days
 from demur.inputs.schema.numbers import common_unit, split_unit
 from demur.inputs.schema.text import MISSING_TEXT, means_no_value, quoted
+from demur.limits import MAX_TABLE_CELLS
 
 _SAMPLE_CELLS = 200
 
@@ -135,7 +136,11 @@ class Survey:
 
 
 def survey(
-    source: Source, options: ReadOptions, kinds: Mapping[int, str], units: Mapping[int, str]
+    source: Source,
+    options: ReadOptions,
+    kinds: Mapping[int, str],
+    units: Mapping[int, str],
+    to_load: bool,
 ) -> Survey:
     """Read `source` through. `kinds` and `units` give, by position, what is known already."""
     missing = frozenset(options.missing)
@@ -143,6 +148,8 @@ def survey(
     n_rows = 0
     for batch in source.batches():
         n_rows += len(batch.lines)
+        if to_load:
+            check_cells(max(n_rows, source.stated_rows), len(columns))
         for seen, column in zip(columns, batch.columns, strict=True):
             if isinstance(cells := as_cells(column, missing), list):
                 seen.add(cells, source.only_text)
@@ -166,6 +173,15 @@ def survey(
     return Survey(n_rows, formats, [not seen.has_cells for seen in columns])
 
 
+def check_cells(n_rows: int, n_columns: int) -> None:
+    """Refuse a table that is too large to load whole."""
+    if n_rows * n_columns > MAX_TABLE_CELLS:
+        raise InputError(
+            f"The table has {n_rows:,} or more rows of {n_columns:,} columns, and the limit is "
+            f"{MAX_TABLE_CELLS:,} cells. Use a sample of its rows."
+        )
+
+
 def _settle_decimals(
     source: Source, options: ReadOptions, columns: list[_Seen], formats: list[ColumnFormat]
 ) -> None:
@@ -181,6 +197,10 @@ def _settle_decimals(
     for i, marks in numeric.items():
         if options.decimal or i in proven:
             formats[i].decimal = options.decimal or proven[i]
+            # One mistyped cell, against the rest of the file, must not turn 1.234 into 1234.
+            other = POINT if formats[i].decimal == COMMA else COMMA
+            if not options.decimal and other in votes - marks.proofs and other in marks.doubts:
+                formats[i].doubt = _doubt(source.names[i], marks.doubts[other])
         elif not marks.doubts:
             continue
         elif options.thousands is not None and len(marks.doubts) == 1:

@@ -19,12 +19,11 @@ from demur.inputs.files.options import ReadOptions, how
 from demur.inputs.files.passing import PassThrough
 from demur.inputs.files.records import JsonSource, ParquetSource
 from demur.inputs.files.sources import Source
-from demur.inputs.files.survey import survey
+from demur.inputs.files.survey import check_cells, survey
 from demur.inputs.files.unpacking import first_bytes, unpacked
 from demur.inputs.schema import Schema
 from demur.inputs.schema.table import resolve_kinds
 from demur.inputs.schema.text import match_names, name_key
-from demur.limits import MAX_TABLE_CELLS
 
 _PARSED_AS = {"number": "number", "date": "date", "category": "text", "ignore": "text"}
 
@@ -127,7 +126,7 @@ class TableFile:
             for column in schema.numeric:
                 given[needed[column.name]] = "date" if column.is_date else "number"
                 units[needed[column.name]] = column.unit
-        result = survey(source, options, given, units)
+        result = survey(source, options, given, units, to_load=schema is None)
         self.n_rows, self._formats = result.n_rows, result.formats
         # A separator at the end of each line makes a column with neither name nor cells.
         self._shown = {n: i for n, i in position.items() if not (nameless[i] and result.blank[i])}
@@ -155,11 +154,7 @@ class TableFile:
 
     def load(self) -> pd.DataFrame:
         """All values. The index holds each row's line in the file, where there are lines."""
-        if self.n_rows * len(self._needed) > MAX_TABLE_CELLS:
-            raise InputError(
-                f"The table has {self.n_rows:,} rows of {len(self._needed):,} columns, and the "
-                f"limit is {MAX_TABLE_CELLS:,} cells. Use a sample of its rows."
-            )
+        check_cells(self.n_rows, len(self._needed))
         columns = {name: _Column(self.n_rows) for name in self._needed}
         lines = [np.zeros(0, dtype=np.int64)]
         for batch in self._source.batches():

@@ -43,7 +43,8 @@ _HARMLESS = (
     r"(?: ?[%$€£¥]| [^\W\d]{1,8})?) *"
 )
 _FORMULA = re.compile(rf"(?! *{_HARMLESS}\Z)\s*[-=+@＝＋－＠]")
-_ANY_FORMULA = re.compile(rf"\0(?! *{_HARMLESS}\0)\s*[-=+@＝＋－＠]")
+# A quick look at a whole column, joined by NULs, which passes over plain negative numbers.
+_ANY_FORMULA = re.compile(r"\0(?:[=@＝＋－＠\s]|[-+](?![0-9.,]*+\0))")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -184,7 +185,7 @@ def _delimited(emit: Callable[[str], object], separator: str) -> Write:
                 rows
             )
             # Before Python 3.13, minimal quoting leaves a lone carriage return bare.
-            if not re.search("\r(?!\n)", text.getvalue()):
+            if "\r" not in text.getvalue().replace("\r\n", ""):
                 break
         emit(text.getvalue())
 
@@ -231,6 +232,8 @@ def _parquet(path: Path) -> Iterator[Write]:
 
     with ExitStack() as stack:
         yield write
+        if writer is None:
+            write(pd.DataFrame())
 
 
 @contextmanager

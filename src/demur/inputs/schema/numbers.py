@@ -23,15 +23,18 @@ _WITH_UNIT = re.compile(
 
 
 def normalise(text: str) -> str:
-    """Full-width digits, typographic minus signs and special spaces as their ASCII forms."""
+    """Digits of any script, typographic minus signs and special spaces in their ASCII forms."""
     if not text.isascii():
-        # NFKC would turn 10² into 102.
-        text = "".join(
-            c if c.isdigit() and not c.isdecimal() else unicodedata.normalize("NFKC", c)
-            for c in text
-        )
+        text = "".join(map(_plain_character, text))
         text = text.replace("−", "-").replace("’", "'").replace("\u200b", "")
     return text.replace("\0", "").strip()
+
+
+def _plain_character(character: str) -> str:
+    if character.isdecimal():
+        return str(unicodedata.decimal(character))
+    # NFKC would turn 10² into 102.
+    return character if character.isnumeric() else unicodedata.normalize("NFKC", character)
 
 
 def split_unit(text: str) -> tuple[str, str]:

@@ -20,7 +20,7 @@ MISSING_TEXT = frozenset(
 # Among numbers and dates, more words can only mean "no value".
 _NO_VALUE = frozenset(
     {word.lower() for word in MISSING_TEXT}
-    | {"none", "nat", "n.a.", "-nan", "-", "--", "–", "—", "."}
+    | {"none", "nat", "n.a.", "-nan", "+nan", "-", "--", "–", "—", "."}
 )
 _WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0+")
 _DECIMAL = re.compile(r"[-+]?[0-9]{1,20}(\.[0-9]{1,20})?")
@@ -48,7 +48,9 @@ def cell_text(value: object) -> str:
 def category_key(text: str) -> str:
     """What is left of a category when case, spaces and the spelling of numbers are set aside."""
     key = "".join(unicodedata.normalize("NFKC", text).casefold().split())
-    if _COMMA_FRACTION.fullmatch(key):
+    if key.endswith(".") and key[-3:-1].isalpha():
+        key = key[:-1]
+    elif _COMMA_FRACTION.fullmatch(key):
         key = key.replace(",", ".")
     elif key[:2] in ("'=", "'+", "'-", "'@"):
         key = key[1:]  # as written to CSV, to keep it from running as a formula
