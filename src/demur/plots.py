@@ -21,6 +21,7 @@ _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#
 _GUIDE: dict[str, Any] = {"color": "#8a8f98", "linestyle": "--", "linewidth": 1, "zorder": 1}
 _MAX_POINTS = 500
 _MAX_COLUMNS = 20
+_MIN_HISTOGRAM_ROWS = 10
 
 
 def calibration(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
@@ -88,7 +89,11 @@ def scores(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     edges = np.geomspace(pooled.min() / 1.05, pooled.max() * 1.05, 41)
     ax, lines = _axes(ax), []
     for colour, (name, scored) in zip(itertools.cycle(_COLOURS), sets):
-        counts = np.histogram(scored.scores.clip(edges[0], edges[-1]), edges)[0]
+        values = scored.scores.clip(edges[0], edges[-1])
+        if len(values) < _MIN_HISTOGRAM_ROWS:
+            lines.append((name, ax.plot(values, 0 * values, "^", color=colour, clip_on=False)[0]))
+            continue
+        counts = np.histogram(values, edges)[0]
         ax.stairs(counts / counts.sum(), edges, color=colour, fill=True, alpha=0.2)
         lines.append((name, ax.stairs(counts / counts.sum(), edges, color=colour, linewidth=1.3)))
     flagged = [s.scores[s.flagged] for _, s in sets if s.flagged is not None and s.flagged.any()]
@@ -96,6 +101,7 @@ def scores(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
         lowest = min(*(part.min() for part in flagged), edges[-1])
         lines.append(("flagged from here", ax.axvline(lowest, **_GUIDE)))
     ax.set(xscale="log", xlabel="OOD score", ylabel="Share of the set")
+    ax.set_ylim(0, 1.25 * ax.get_ylim()[1])
     ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_minor_formatter(NullFormatter() if edges[-1] > 10 * edges[0] else "{x:g}")
     _per_cent(ax.yaxis)

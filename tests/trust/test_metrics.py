@@ -32,6 +32,15 @@ def test_an_unknown_label_is_an_error_with_probability_zero():
     assert metrics.nll(probabilities, labels) == pytest.approx(34.54 / 2, abs=0.01)
 
 
+def test_what_chance_explains_matches_a_simulation():
+    scores = np.random.default_rng(0).random((20_000, 59 + 100))
+    threshold = np.sort(scores[:, :59])[:, -3:-2]  # p ≤ 3/60
+    flagged = (scores[:, 59:] > threshold).mean(1)
+    assert metrics.most_by_chance(0.05, 100, 59) == pytest.approx(
+        np.quantile(flagged, 0.99), abs=0.011
+    )
+
+
 def test_auroc_counts_ties_half_and_ranks_overflow_highest():
     assert metrics.auroc([0, 1], [1, np.nan]) == pytest.approx(3.5 / 4)
 

@@ -44,9 +44,10 @@ def demo(
     red, white = _wines("red").drop_duplicates(), _wines("white").drop_duplicates()
     held_out = red.sample(frac=HELD_OUT_SHARE, random_state=0).sort_index()
     training = red.drop(held_out.index)
-    held_out, white = held_out.reset_index(drop=True), white.reset_index(drop=True)
+    for rows in (held_out, white):
+        rows.index = pd.RangeIndex(2, len(rows) + 2, name="line")  # As in the files written below.
     wrong = held_out.head(len(WRONG_UNITS)).copy()
-    for row, (column, (factor, _)) in enumerate(WRONG_UNITS.items()):
+    for row, (column, (factor, _)) in zip(wrong.index, WRONG_UNITS.items(), strict=True):
         wrong.loc[row, column] = round(wrong.loc[row, column] * factor, 6)
 
     model = demur.EnsembleRegressor(max_steps=max_steps, random_state=0, verbose=True)

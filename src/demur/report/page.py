@@ -94,6 +94,8 @@ def write_report(
 def _show(value: float, key: str) -> str:
     if math.isnan(value):
         return "–"
+    if key.endswith("auroc"):
+        return f"{value:.3f}"
     return per_cent(value) if TERMS[key].is_share else number(value)
 
 
@@ -135,8 +137,9 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
 
     def leaders(key: str) -> str:
         names = table.index[table[key] == best[key]].tolist()
-        who = "all methods" if len(names) == len(table) > 1 else " and ".join(names)
-        return f"{who} ({TERMS[key].label} {_show(best[key], key)})"
+        figure = _show(best[key], key)
+        figure = {"seconds": f"{figure} s", "accuracy": figure}.get(key, f"{key.upper()} {figure}")
+        return f"{', '.join(names)} ({figure}{' each' * (len(names) > 1)})"
 
     questions = {
         "Most accurate": "accuracy" if "accuracy" in table else "rmse",

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+import demur
+from tests.samples import SMALL, mixed_table
+
+CHANGES = [("pH", 32.1), ("colour", "mauve"), ("length", None), ("version", 3), ("age", "old")]
+
+
+def fit(**settings):
+    model = demur.EnsembleRegressor("deep-ensemble", max_steps=10, **SMALL, **settings)
+    return model.fit(*mixed_table(400))
+
+
+def spoilt_rows():
+    rows = mixed_table(len(CHANGES), seed=1)[0].astype(object).set_axis(list("abcde"))
+    for row, (column, value) in zip(rows.index, CHANGES, strict=True):
+        rows.loc[row, column] = value
+    return rows
+
+
+def test_the_spoilt_cell_has_the_largest_share():
+    model, rows = fit(), spoilt_rows()
+    shares = demur.explain(model, rows)
+    assert (list(shares), list(shares.index)) == (list(rows), list("abcde"))
+    assert shares.idxmax(axis=1).tolist() == [column for column, _ in CHANGES]
+    assert shares.max(axis=1).min() > 0.6
+    np.testing.assert_allclose(shares.sum(axis=1), 1)
+    np.testing.assert_allclose(demur.explain(model, rows[1:2]), shares[1:2], atol=1e-6)
+
+    # Each value is ordinary, and only the pair is not.
+    odd_pair = demur.explain(model, rows[:1].assign(pH=3.3, length=44.0, mass=112.0))
+    assert odd_pair[["length", "mass"]].to_numpy().sum() > 0.8
+
+
+def test_without_stored_rows_cells_are_judged_alone():
+    with pytest.warns(demur.DemurWarning, match="stores no rows"):
+        shares = demur.explain(fit(max_stored_rows=0), spoilt_rows())
+    assert shares.idxmax(axis=1).tolist() == [column for column, _ in CHANGES]
