@@ -70,7 +70,7 @@ def _clean_rows(sample: str, dialect: Dialect) -> int:
 
 def _find_separator(sample: str, expected: Collection[str]) -> str:
     keys = {name_key(name) for name in expected}
-    scores = {}
+    scores: dict[str, tuple] = {}
     for separator in SEPARATORS.values():
         rows = list(_rows(sample, Dialect(separator)))
         widths = Counter(len(row) for row in rows if len(row) > 1)
@@ -101,7 +101,9 @@ def _spaced_numbers(rows: list[list[str]], width: int, count: int) -> bool:
     """Spaces separate cells only if they line up, and there are numbers between them."""
     numbers = sum(bool(re.fullmatch(r"[-+.\deE]*\d", cell)) for row in rows for cell in row)
     return (
-        count >= max(0.8 * len(rows), len(rows) - 3) and numbers > 0 and len(rows[0]) >= width - 1
+        count >= max(0.8 * len(rows), len(rows) - 3)
+        and numbers >= max(len(rows) - 1, 1)
+        and len(rows[0]) >= width - 1
     )
 
 

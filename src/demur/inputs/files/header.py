@@ -154,7 +154,7 @@ def _is_units(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     units = [i for i, cell in cells.items() if cell not in MISSING_TEXT and _UNIT.fullmatch(cell)]
     return (
         bool(measured.intersection(units))
-        and 2 * len(units) >= len(cells)
+        and 2 * len(units) > len(cells)
         and all(i in units or i in measured for i in cells)
         and not any(map(_is_value, cells.values()))
     )

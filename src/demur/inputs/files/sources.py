@@ -123,7 +123,8 @@ class GridSource(Source):
             ordinary = len(row) == width and row[0] and row[-1] and row[0] not in _TOTALS
             if not ordinary or str(row[0]).isspace():
                 if _is_blank(row):
-                    if self.only_text and len(row) == width > 1:
+                    # In a table of one column, a blank line may be a missing value.
+                    if width == 1 or (self.only_text and len(row) == width):
                         bare_line = bare_line or line
                     continue
                 after_gap = bool(held) or line > last_line + 1
@@ -137,7 +138,7 @@ class GridSource(Source):
             if bare_line:
                 self.warnings.setdefault(
                     "bare",
-                    f"Rows with only separators were skipped, the first at line {bare_line}.",
+                    f"Rows without any value were skipped, the first at line {bare_line}.",
                 )
             if held or len(row) != width or not last_line:
                 for number, cells in (*held, (line, row)):

@@ -3,6 +3,7 @@
 Deciding from all rows means that no value depends on where a batch ends.
 """
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -29,6 +30,8 @@ from demur.inputs.schema.text import MISSING_TEXT, means_no_value, quoted
 from demur.limits import MAX_TABLE_CELLS
 
 _SAMPLE_CELLS = 200
+# 192.168.100.200 is not a number with thousands points.
+_ADDRESS = re.compile(r"[12]?\d?\d(\.[12]?\d?\d){3}")
 
 
 @dataclass
@@ -115,6 +118,8 @@ class _Seen:
 
     def guess(self) -> str:
         counts = Counter(self.sample)
+        if counts and all(_ADDRESS.fullmatch(str(cell).strip()) for cell in counts):
+            return "text"
         if common_unit(list(counts)):
             return "number"
         numbers = sum(

@@ -126,6 +126,8 @@ def _plain(value: Any) -> Any:
 
 
 def _values(column: pd.Series) -> list:
+    if column.dtype.kind == "f" and not isinstance(column.dtype, np.dtype):
+        column = column.astype(column.dtype.numpy_dtype)
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub":
         array = column.to_numpy()
         if array.dtype in (np.float16, np.float32):

@@ -147,7 +147,7 @@ def usual_spellings(counts: Counter[str]) -> dict[str, str]:
     groups: dict[str, list[str]] = {}
     for text in sorted(counts, key=lambda text: (-counts[text], text)):
         groups.setdefault(category_key(text), []).append(text)
-    spellings = {}
+    spellings: dict[str, str] = {}
     for key, (usual, *others) in groups.items():
         is_word = len(key) > 2 and any(map(str.isalpha, usual))
         strays = is_word and all(4 * counts[other] <= counts[usual] for other in others)

@@ -163,7 +163,7 @@ def against_numbers(name: str, numbers: np.ndarray) -> str:
 
 def _one_way(values: np.ndarray) -> bool:
     steps = np.diff(values)
-    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    rises, falls = int(np.sum(steps > 0)), int(np.sum(steps < 0))
     # Logs often have a few entries out of order.
     return (
         len(values) >= 10 and max(rises, falls) >= 3 and 50 * min(rises, falls) <= max(rises, falls)

@@ -79,7 +79,7 @@ class Schema:
                     against = (
                         against_dates(values) if column.is_date else against_numbers(name, values)
                     )
-                (doubted if against else columns)[name] = column  # type: ignore[index]
+                (doubted if against else columns)[name] = column
             elif not against:
                 columns[name] = CategoryColumn.learn(name, cells.iloc[training_rows])
             if against:
