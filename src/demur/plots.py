@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullFormatter, PercentFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
 from demur.errors import InputError
 from demur.estimators.evaluation import Evaluation
@@ -103,7 +103,9 @@ def scores(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     ax.set(xscale="log", xlabel="OOD score", ylabel="Share of the set")
     ax.set_ylim(0, 1.25 * ax.get_ylim()[1])
     ax.xaxis.set_major_formatter("{x:g}")
-    ax.xaxis.set_minor_formatter(NullFormatter() if edges[-1] > 10 * edges[0] else "{x:g}")
+    ax.xaxis.set_minor_formatter(NullFormatter())
+    if edges[-1] < 300 * edges[0]:
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     _per_cent(ax.yaxis)
     return _legend(ax, lines)
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 from sklearn.base import clone, is_classifier
 from sklearn.utils import _safe_indexing
@@ -17,8 +16,10 @@ from sklearn.utils import _safe_indexing
 from demur.errors import DemurError, InputError, warn
 from demur.estimators.base import EnsembleEstimator
 from demur.estimators.evaluation import Evaluation, evaluate, named_sets
-from demur.estimators.modalities import modality_of
 from demur.estimators.options import as_seed
+from demur.inputs.images.collection import as_images, is_images
+from demur.inputs.images.encoder import EncodedImages, as_bytes
+from demur.inputs.images.space import ImageSpace
 from demur.inputs.schema import as_frame
 from demur.inputs.schema.text import quoted
 from demur.inputs.targets import read_targets
@@ -27,7 +28,7 @@ from demur.randomness import derive_seed, seeded
 from demur.settings import check_range
 
 MIN_WITHHELD_ROWS = 20
-MAX_CORRUPTED_IMAGES = 1000
+MAX_CORRUPTED_VALUES = 2**25
 SHOWN = (
     *("accuracy", "rmse", "nll", "ece", "coverage", "set_size", "width"),
     *("false_alarm_rate", "detected", "auroc", "epds_auroc"),
@@ -83,8 +84,7 @@ def compare(
     chosen, strange = _named_methods(methods), named_sets(outliers)
     seed = as_seed(estimator.random_state)
     seed = secrets.randbelow(2**31) if seed is None else seed
-    is_table = modality_of(X).name == "table"
-    X = as_frame(X) if is_table else X
+    X = as_images(X).items if is_images(X) else as_frame(X)
     labels, present = read_targets(y, len(X))
     if not present.all():
         warn(f"Skipped {(~present).sum():,} row(s) with no target.")
@@ -158,13 +158,14 @@ def _split(rows: Rows, test_fraction: float, seed: int) -> tuple[Rows, Rows]:
 
 def _corrupted(model: EnsembleEstimator, X: Any, seed: int) -> tuple[dict[str, Any], str]:
     """Stand-ins for outliers, and the words for them."""
-    if not isinstance(X, pd.DataFrame):
-        encoder, encoded = model._model.encoder, model._encode(X)
-        x = encoded[torch.arange(min(len(encoded), MAX_CORRUPTED_IMAGES))]
-        broken = encoder.decode(encoder.space.corrupt(x, seeded(seed)))
+    rng, broken = np.random.default_rng(seed), X
+    if isinstance(encoded := model._encode(X), EncodedImages):
+        shape = encoded.encoder.picture_shape
+        rows = rng.permutation(len(X))[: MAX_CORRUPTED_VALUES // math.prod(shape)].tolist()
+        broken = as_bytes(ImageSpace(shape).corrupt(encoded.pictures(rows), seeded(seed)))
         how = "the test images were corrupted by mixing, shuffled patches and noise"
     elif len(model.schema_.used) > 1:
-        rng, broken = np.random.default_rng(seed), X.copy()
+        broken = X.copy()
         for name in X:
             broken[name] = X[name].array[rng.permutation(len(X))]
         how = "the test rows were corrupted by shuffling each column on its own"

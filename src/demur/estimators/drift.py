@@ -17,6 +17,7 @@ from torch import Tensor
 from demur.errors import InputError, warn
 from demur.estimators.base import EnsembleEstimator
 from demur.estimators.evaluation import fitted_model
+from demur.inputs.images.collection import as_images
 from demur.inputs.schema import MISSING, UNSEEN
 from demur.inputs.schema.text import quoted
 from demur.inputs.table import EncodedTable
@@ -76,12 +77,15 @@ def drift(model: EnsembleEstimator, X: Any, level: float = 0.05, random_state: i
             "This model has no calibration rows to compare with. "
             "Call calibrate(X, y) with rows that it was not trained on."
         )
+    rng = np.random.default_rng(random_state)
+    if fitted.modality.name == "image" and len(items := as_images(X).items) > MAX_DRIFT_ROWS:
+        # Encoding decodes every image, so the sample is drawn before it.
+        X = [items[row] for row in rng.permutation(len(items))[:MAX_DRIFT_ROWS]]
     encoded, stored = model._encode(X), calibration.points
     has_rows = len(stored) >= min(MIN_STORED_ROWS, len(calibration.scores))
     if not has_rows:
         warn("This model stores too few rows (max_stored_rows), so only the score is compared.")
     limit = min(MAX_DRIFT_ROWS, max(500, MAX_DRIFT_CELLS // max(stored.shape[1], 1)))
-    rng = np.random.default_rng(random_state)
     rows, old = (
         torch.from_numpy(np.sort(rng.permutation(count)[:limit]))
         for count in (len(encoded), len(stored if has_rows else calibration.scores))

@@ -1,6 +1,5 @@
 """How well a fitted model does on data that it has not seen."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
@@ -17,6 +16,7 @@ from demur.estimators.base import EnsembleEstimator
 from demur.estimators.judging import JUDGES, Judge
 from demur.estimators.model import Model
 from demur.inputs.encoder import Encoded
+from demur.inputs.images.encoder import EncodedImages, as_bytes
 from demur.inputs.targets import read_targets
 from demur.trust import metrics
 from demur.trust.conformal import Calibration
@@ -28,9 +28,9 @@ N_EXAMPLES = 12
 class Example(NamedTuple):
     """A flagged input."""
 
-    place: str
     p_value: float
     reason: str
+    place: str
     image: NDArray[Any] | None
 
 
@@ -158,22 +158,20 @@ def _score(model: Model, X: Any, encoded: Encoded, rate: float) -> tuple[Scored,
     p_values, flagged = model.alarms(scores, rate)
     top = scores.argsort(descending=True, stable=True)[: min(N_EXAMPLES, int(flagged.sum()))]
     reasons = model.reasons(encoded, scores, torch.zeros_like(flagged).index_fill(0, top, True))
-    has_images = len(top) and model.modality.name != "table"
-    images = model.encoder.decode(encoded[top]) if has_images else [None] * len(top)
     examples = [
-        Example(_place(X, row), float(p_values[row]), reasons[row], image)
-        for row, image in zip(top.tolist(), images, strict=True)
+        Example(float(p_values[row]), reasons[row], *_identify(X, encoded, row))
+        for row in top.tolist()
     ]
     return Scored(scores.numpy(), epds.numpy(), flagged.numpy(), examples), kept
 
 
-def _place(X: Any, row: int) -> str:
-    """What the user calls an input."""
+def _identify(X: Any, encoded: Encoded, row: int) -> tuple[str, NDArray[np.uint8] | None]:
+    """What the user calls an input, and if it is an image, how the network sees it."""
+    if isinstance(encoded, EncodedImages):
+        return encoded.images.name(row), as_bytes(encoded.pictures([row]))[0]
     if isinstance(X, pd.DataFrame):
-        return f"{X.index.name or 'row'} {X.index[row]}"
-    if isinstance(X, list | tuple) and isinstance(X[row], str | os.PathLike):
-        return os.fspath(X[row])
-    return f"row {row}"
+        return f"{X.index.name or 'row'} {X.index[row]}", None
+    return f"row {row}", None
 
 
 def _coverage(judge: Judge, calibration: Calibration, level: float) -> dict[str, float]:

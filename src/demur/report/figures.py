@@ -32,8 +32,8 @@ def plot_address(draw: Draw) -> str:
 
 
 def image_address(pixels: NDArray[Any]) -> str:
-    """`pixels` are uint8, [H, W] or channels last."""
-    if pixels.ndim == 3 and pixels.shape[2] != 3:
+    """`pixels` are uint8 [H, W, C]."""
+    if pixels.shape[2] == 1:
         pixels = pixels[..., 0]
     image, file = Image.fromarray(np.ascontiguousarray(pixels)), io.BytesIO()
     image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))

@@ -31,7 +31,7 @@ def verdict(evaluation: Evaluation) -> Verdict:
     detections = [_detection(evaluation, name) for name in evaluation.outliers]
     troubles = [trouble for trouble, finding in checks.items() if finding and finding.mood == "bad"]
     if any(finding.mood == "bad" for finding in detections):
-        troubles.append("it misses most of some outliers")
+        troubles.append("it misses most outliers of some kind")
     if troubles:
         headline = f"Take care with this model: {'; '.join(troubles)}."
     elif "false_alarm_rate" not in evaluation:

@@ -1,0 +1,120 @@
+"""Contact sheets and grids of images."""
+
+import math
+import os
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from PIL import Image
+
+from demur.atomic import replacing
+from demur.errors import InputError
+
+if TYPE_CHECKING:
+    from demur.estimators.image_explanation import ImageExplanation
+
+PANEL_INCHES, CAPTION_INCHES, LABEL_INCHES, TITLE_INCHES = 1.25, 0.3, 0.2, 0.3
+DOTS_PER_INCH = 100
+CHARS_PER_PANEL = 20
+MIN_TILE_SIDE, GAP = 96, 4
+GRID_FORMATS = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp")
+
+
+def draw_image(axes: Axes, pixels: NDArray[Any]) -> None:
+    """`pixels` are uint8 [H, W, C]."""
+    shown = pixels[..., 0] if pixels.shape[2] == 1 else pixels
+    axes.imshow(shown, cmap="gray", vmin=0, vmax=255, extent=_extent(pixels))
+    axes.set(xticks=[], yticks=[])
+
+
+def draw_map(axes: Axes, pixels: NDArray[Any], heat: NDArray[Any]) -> None:
+    """`heat` [h, w], scaled to its own maximum, over a grey copy of the image."""
+    draw_image(axes, pixels.mean(2, keepdims=True))
+    look: Any = {"cmap": "inferno", "alpha": 0.6, "interpolation": "bilinear"}
+    axes.imshow(heat, vmin=0, vmax=heat.max() or 1, extent=_extent(pixels), **look)
+
+
+def _extent(pixels: NDArray[Any]) -> tuple[float, float, float, float]:
+    return 0, pixels.shape[1], pixels.shape[0], 0
+
+
+def _shortened(text: object, length: int, keep_end: bool = False) -> str:
+    shown = "".join(c if c.isprintable() else " " for c in str(text))
+    if len(shown) <= length:
+        return shown
+    return "…" + shown[1 - length :] if keep_end else shown[: length - 1] + "…"
+
+
+def contact_sheet(explanation: "ImageExplanation", captions: list[str] | None = None) -> Figure:
+    """A row for each image: itself, the members' maps, their disagreement, and its neighbours."""
+    n_members, n_near = explanation.maps.shape[1], explanation.neighbours.shape[1]
+    titles = ["image", *(f"member {i + 1}" for i in range(n_members)), "disagreement"]
+    titles += [f"nearest {i + 1}" for i in range(n_near)]
+    row_inches = CAPTION_INCHES + PANEL_INCHES + LABEL_INCHES
+    width, height = len(titles) * PANEL_INCHES, TITLE_INCHES + len(explanation.names) * row_inches
+    figure = Figure(figsize=(width, height), dpi=DOTS_PER_INCH)
+
+    def write(x: float, depth: float, text: str, **style: Any) -> None:
+        figure.text(x / width, 1 - depth / height, text, va="center", parse_math=False, **style)
+
+    for column, title in enumerate(titles):
+        write((column + 0.5) * PANEL_INCHES, 0.2, title, ha="center", size=9, weight="bold")
+    for row, pixels in enumerate(explanation.images):
+        top = TITLE_INCHES + row * row_inches + CAPTION_INCHES
+        caption = (captions or explanation.names)[row]
+        write(0.04, top - 0.1, _shortened(caption, int(14 * width)), size=9)
+        labels = [explanation.predictions[row], *explanation.votes[row]]
+        labels += [f"EPDS {explanation.epds[row]:.2g}", *explanation.neighbour_names[row]]
+        for column, label in enumerate(labels):
+            left, side = column * PANEL_INCHES + 0.04, PANEL_INCHES - 0.08
+            axes = figure.add_axes(
+                (left / width, 1 - (top + side) / height, side / width, side / height)
+            )
+            if column == 0:
+                draw_image(axes, pixels)
+            elif column <= n_members:
+                draw_map(axes, pixels, explanation.maps[row, column - 1])
+            elif column == n_members + 1:
+                draw_map(axes, pixels, explanation.disagreement[row])
+            else:
+                draw_image(axes, explanation.neighbours[row, column - n_members - 2])
+            text = _shortened(label, CHARS_PER_PANEL, keep_end=column > n_members + 1)
+            write(left + side / 2, top + side + 0.11, text, ha="center", size=7.5)
+    return figure
+
+
+def save_sheet(figure: Figure, path: str | os.PathLike[str]) -> None:
+    with replacing(path) as partial, warnings.catch_warnings():
+        # A letter that the font lacks is drawn as a box, which is all that can be done.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(partial, format="png")
+
+
+def check_grid_path(path: Path | None) -> Path:
+    if path is None or path.suffix.lower() not in (*GRID_FORMATS, ".npy"):
+        raise InputError("This model samples images: give -o a .png file, or .npy for the array.")
+    return path
+
+
+def write_grid(images: NDArray[np.uint8], path: Path) -> None:
+    """`images` [N, H, W] or [N, H, W, C] side by side, small ones enlarged without smoothing."""
+    with replacing(check_grid_path(path)) as partial:
+        if path.suffix.lower() == ".npy":
+            with partial.open("wb") as file:
+                np.save(file, images)
+            return
+        zoom = math.ceil(MIN_TILE_SIDE / max(images.shape[1:3]))
+        height, width = (zoom * side for side in images.shape[1:3])
+        across = math.ceil(math.sqrt(len(images)))
+        size = across * (width + GAP) + GAP, math.ceil(len(images) / across) * (height + GAP) + GAP
+        grid = Image.new("RGB", size, "white")
+        for number, pixels in enumerate(images):
+            tile = Image.fromarray(pixels).resize((width, height), Image.Resampling.NEAREST)
+            row, column = divmod(number, across)
+            grid.paste(tile, (GAP + column * (width + GAP), GAP + row * (height + GAP)))
+        grid.save(partial, Image.registered_extensions()[path.suffix.lower()])
