@@ -91,6 +91,9 @@ def compare(
     target = pd.Series(labels, np.flatnonzero(present), name=getattr(y, "name", None))
 
     notes: list[str] = []
+    if is_images(X) and methods is None and estimator.max_steps is None:
+        del chosen["ebde-original"]
+        notes.append("ebde-original takes days on pixels, so it runs only when asked for by name.")
     if not strange and is_classifier(estimator) and (rare := _to_withhold(target)) is not None:
         withheld, target = target[target == rare], target[target != rare]
         strange = {f"class {rare}": _safe_indexing(X, withheld.index)}
@@ -104,7 +107,8 @@ def compare(
     )
     X_fit, X_test = _safe_indexing(X, training), _safe_indexing(X, test)
 
-    evaluations, seconds, errors = {}, {}, {}
+    evaluations: dict[str, Evaluation] = {}
+    seconds, errors = {}, {}
     for name, method in chosen.items():
         model = clone(estimator).set_params(method=method, random_state=seed)
         started = time.perf_counter()

@@ -179,7 +179,7 @@ class _Columns:
                 _Aspect(name, partial(thresholds, self.points[:, i]), partial(self._of_number, i))
             )
         for mark, i in enumerate(encoder.marked.tolist(), n_numbers):
-            marks = partial(self.points.take, [mark], 1)
+            marks = self.points[:, mark : mark + 1].copy
             found.append(_Aspect(encoder.names[i], marks, partial(self._of_blanks, i)))
         for i, name in enumerate(encoder.names[n_numbers:]):
             found.append(_Aspect(name, partial(self._slots, i), partial(self._of_category, i)))

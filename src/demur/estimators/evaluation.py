@@ -108,7 +108,7 @@ def evaluate(
         y, present = targets
         if not present.all():
             warn(f"{(~present).sum():,} row(s) have no target, and count only for the alarms.")
-        judge = JUDGES[type(fitted.task)](fitted.task, kept[present], y)
+        judge = JUDGES[type(fitted.task)](fitted.task, kept[torch.from_numpy(present)], y)
         figures |= {"labelled_rows": len(y), **judge.figures()}
         figures["temperature"] = fitted.task.temperature
         rows = judge.rows.assign(ood_score=inliers.scores[present])
