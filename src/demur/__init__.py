@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from demur.ensemble import CNN, MLP, Pretrained, WideResNet
     from demur.estimators.classifier import EnsembleClassifier
     from demur.estimators.comparison import compare
+    from demur.estimators.corrupted import evaluate_corrupted
     from demur.estimators.drift import drift
     from demur.estimators.evaluation import evaluate
     from demur.estimators.explanation import explain
@@ -38,6 +39,7 @@ _HOMES = {
     "compare": "estimators.comparison",
     "drift": "estimators.drift",
     "evaluate": "estimators.evaluation",
+    "evaluate_corrupted": "estimators.corrupted",
     "explain": "estimators.explanation",
     "load": "estimators.loading",
     "read_images": "inputs.images",
@@ -65,6 +67,7 @@ __all__ = [
     "compare",
     "drift",
     "evaluate",
+    "evaluate_corrupted",
     "explain",
     "load",
     "read_images",

@@ -11,10 +11,20 @@ from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
 from demur.errors import InputError
 from demur.estimators.evaluation import Evaluation
+from demur.report.sheets import contact_sheet
 from demur.trust import metrics
 from demur.trust.detector import UNREADABLE
 
-__all__ = ["calibration", "coverage", "declining", "roc", "scores", "shares", "training"]
+__all__ = [
+    "calibration",
+    "contact_sheet",
+    "coverage",
+    "declining",
+    "roc",
+    "scores",
+    "shares",
+    "training",
+]
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -87,7 +97,8 @@ def scores(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     readable = [s.scores[s.scores < UNREADABLE] for _, s in sets]
     pooled = np.concatenate(readable).clip(1e-3) if any(map(len, readable)) else np.ones(1)
     edges = np.geomspace(pooled.min() / 1.05, pooled.max() * 1.05, 41)
-    ax, lines = _axes(ax), []
+    ax = _axes(ax)
+    lines: list[tuple[str, Any]] = []
     for colour, (name, scored) in zip(itertools.cycle(_COLOURS), sets):
         values = scored.scores.clip(edges[0], edges[-1])
         if len(values) < _MIN_HISTOGRAM_ROWS:

@@ -63,8 +63,6 @@ def compare(
     protect(report, data, *outliers or ())
     kinds = column_kinds(ignore=ignore, number=number, category=category, date=date)
     say = console.say if not quiet else lambda message: None
-    if target is None:
-        raise InputError("Say which column to predict, with --target COL.")
     X, y, chosen = load_for_fitting(data, reading, target, task and task.value, kinds, say)
     strange = _load_outliers(by_short_name(outliers), X, kinds, reading)
     kind = demur.EnsembleClassifier if chosen == Task.classification else demur.EnsembleRegressor
@@ -99,10 +97,14 @@ def _load_outliers(
 ) -> dict[str, Any]:
     """Read as the models will want them, so that a missing column is found before training."""
     import numpy as np
+    import pandas as pd
 
+    from demur.cli.images import read_for_model
     from demur.inputs.files import open_table
     from demur.inputs.schema import Schema
 
+    if not isinstance(X, pd.DataFrame):
+        return {name: read_for_model(None, path, reading)[0] for name, path in paths.items()}
     schema, loaded = Schema.infer(X, np.arange(len(X)), kinds, reading.date_order), {}
     for name, path in paths.items():
         with open_table(path, reading, schema=schema) as table:

@@ -1,6 +1,7 @@
 """`demur evaluate`."""
 
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -31,6 +32,13 @@ def evaluate(
     target: Annotated[
         str | None, typer.Option(metavar="COL", help="The true targets, if not named as in `fit`.")
     ] = None,
+    corrupted: Annotated[
+        bool, typer.Option("--corrupted", help="Also measure on corrupted copies of the images.")
+    ] = False,
+    cifar_c: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Also measure on the official CIFAR-C arrays."),
+    ] = None,
     false_alarm_rate: FalseAlarmRate = 0.05,
     coverage: Coverage = 0.9,
     device: Device = "auto",
@@ -58,9 +66,16 @@ def evaluate(
     result = demur.evaluate(
         estimator, X, y, outliers=strange, false_alarm_rate=false_alarm_rate, coverage=coverage
     )
+    figures = dict(result)
+    if corrupted or cifar_c:
+        from demur.cli.images import corrupted_figures
+
+        levels: Any = {"false_alarm_rate": false_alarm_rate, "coverage": coverage}
+        table = demur.evaluate_corrupted(estimator, X, y, cifar_c=cifar_c, **levels)
+        figures |= corrupted_figures(table)
     if report is not None:
         demur.write_report(result, report, title=f"{model.name} on {data.name}")
         console.say(f"Wrote {report}.")
     if not as_json:
         console.show("\n".join(finding.text for finding in verdict(result).findings) + "\n")
-    console.show_facts(result, as_json)
+    console.show_facts(figures, as_json)

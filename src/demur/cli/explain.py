@@ -28,15 +28,18 @@ def explain(
     *,
     reading: "ReadOptions",
 ) -> None:
-    """Show what makes inputs strange: for a table, each column's share."""
+    """Show what makes inputs strange: each column's share, or contact sheets of images."""
     import demur
+    from demur.cli import images
 
     if output.exists() and not output.is_dir():
         raise InputError(f"-o takes a folder, but {output} is a file.")
-    protect(output / "shares.csv", data, model)
+    for name in ("shares.csv", "alarms.csv"):
+        protect(output / name, data, model)
     estimator = demur.load(model, device=device)
     X, _ = load_for_model(estimator, data, reading)
-    written = _explain_table(estimator, X, output, top, false_alarm_rate)
+    write = images.write_explanation if images.takes_images(estimator, data) else _explain_table
+    written = write(estimator, X, output, top, false_alarm_rate)
     console.say(f"Wrote {' and '.join(map(str, written))}.")
 
 

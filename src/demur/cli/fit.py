@@ -30,7 +30,10 @@ def _option(text: str, metavar: str | None = None) -> Any:
 
 @reads_tables
 def fit(
-    data: Annotated[Path, typer.Argument(help="A table file, or - for standard input.")],
+    data: Annotated[
+        Path,
+        typer.Argument(help="A table file (- for standard input), or a folder or array of images."),
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
     target: Annotated[str | None, _option("The column to predict.", "COL")] = None,
     task: Annotated[Task | None, _option("Guessed from the target unless given.")] = None,
@@ -41,7 +44,9 @@ def fit(
         ),
     ] = "ebde",
     members: Annotated[int | None, _option("The size of the ensemble.", "N")] = None,
-    network: Annotated[str, _option("A built-in network.", "NAME")] = "auto",
+    network: Annotated[
+        str, _option("mlp, cnn, wrn-16-4, or a pretrained encoder's hub name or folder.", "NAME")
+    ] = "auto",
     max_steps: Annotated[int | None, _option("Training steps.", "N")] = None,
     batch_size: Annotated[int | None, _option("Rows in a step.", "N")] = None,
     learning_rate: Annotated[float | None, _option("The optimiser's step size.", "RATE")] = None,
@@ -79,7 +84,7 @@ def fit(
         raise InputError("--resume and --checkpoint-every need --checkpoint DIR.")
     kinds = column_kinds(ignore=ignore, number=number, category=category, date=date)
     say = console.say if not quiet else lambda message: None
-    X, y, chosen = _load_table(data, reading, target, task and task.value, kinds, say)
+    X, y, chosen = _load(data, reading, target, task and task.value, kinds, say)
 
     import demur
 
@@ -129,7 +134,7 @@ def column_kinds(**columns: list[str] | None) -> dict[str, str]:
     return kinds
 
 
-def _load_table(
+def _load(
     data: Path,
     reading: "ReadOptions",
     target: str | None,
@@ -139,12 +144,13 @@ def _load_table(
 ) -> tuple[Any, Any, str]:
     """Inputs, targets and task. The columns are described now, while it is cheap to start again."""
     import numpy as np
+    import pandas as pd
 
     from demur.inputs.schema import Schema
 
-    if target is None:
-        raise InputError("Say which column to predict, with --target COL.")
     X, y, task = load_for_fitting(data, reading, target, task, kinds, say)
+    if not isinstance(X, pd.DataFrame):
+        return X, y, task
     rows = Schema.infer(X, np.arange(len(X)), kinds, reading.date_order).describe()
     shown = [row for i, row in enumerate(rows) if i < _LISTED_COLUMNS or row[1] != "number"]
     say("Columns (change with --number, --category, --date or --ignore COL):")

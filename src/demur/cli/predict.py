@@ -26,7 +26,10 @@ Batches = Iterator[tuple["pd.DataFrame", Any]]
 @reads_tables
 def predict(
     model: Annotated[Path, typer.Argument(help="A model file.")],
-    data: Annotated[Path, typer.Argument(help="A table file, or - for standard input.")],
+    data: Annotated[
+        Path,
+        typer.Argument(help="A table file (- for standard input), or a folder or array of images."),
+    ],
     output: Annotated[
         Path | None,
         typer.Option(
@@ -54,6 +57,7 @@ def predict(
     The output has the input's columns, then the results.
     """
     import demur
+    from demur.cli.images import image_batches, takes_images
     from demur.inputs.files import keeps_types, table_writer
     from demur.progress import progress_bar
 
@@ -61,12 +65,16 @@ def predict(
     typed = keeps_types(output)
     estimator = demur.load(model, device=device)
     scorer = _Scorer(estimator, false_alarm_rate, coverage)
+    if takes_images(estimator, data):
+        source, many = image_batches(data, reading, typed), 500
+    else:
+        source, many = _table_batches(estimator, data, reading, typed), 5000
     with (
-        _table_batches(estimator, data, reading, typed) as (n_rows, batches),
+        source as (n_rows, batches),
         table_writer(output, n_rows) as write,
         # A bar would garble rows that are printed to the same terminal.
         progress_bar(
-            "Scoring", n_rows, shown=not quiet and n_rows > 5000 and not _prints(output)
+            "Scoring", n_rows, shown=not quiet and n_rows > many and not _prints(output)
         ) as report,
     ):
         for passed, inputs in batches:

@@ -16,7 +16,9 @@ def sample(
     model: ModelFile,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="A table file. By default, CSV is printed."),
+        typer.Option(
+            "--output", "-o", help="A table file, or .png for images. CSV is printed by default."
+        ),
     ] = None,
     count: Annotated[
         int, typer.Option("--count", "-n", min=1, max=MAX_SAMPLES, metavar="N", help="How many.")
@@ -34,8 +36,13 @@ def sample(
 
     protect(output, model)
     estimator = demur.load(model, device=device)
-    samples = estimator.sample(count, _as_target(estimator, label), random_state=seed)
-    write_table(samples, output)
+    if estimator.model_.modality.name == "image":
+        from demur.report.sheets import check_grid_path, write_grid
+
+        path = check_grid_path(output, count)
+        write_grid(estimator.sample(count, _as_target(estimator, label), random_state=seed), path)
+    else:
+        write_table(estimator.sample(count, _as_target(estimator, label), seed), output)
     if output is not None:
         console.say(f"Wrote {count:,} samples to {output}.")
 

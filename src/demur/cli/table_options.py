@@ -67,7 +67,7 @@ def load_for_model(
     *,
     target: bool | str = False,
     max_rows: int | None = None,
-) -> "tuple[pd.DataFrame, pd.Series | None]":
+) -> tuple[Any, Any]:
     """A file's inputs under the model's column names, and its targets if asked for.
 
     `target` is a column's name, or True for the one that the model was fitted on, if the file has
@@ -75,9 +75,12 @@ def load_for_model(
     stays as it is. Of more than `max_rows` rows, a random sample is read. Otherwise the inputs'
     index holds their lines in the file, where it has lines.
     """
+    from demur.cli import images
     from demur.inputs.files import open_table
     from demur.inputs.schema.target import as_classes, as_quantity
 
+    if images.takes_images(model, path):
+        return images.read_for_model(model, path, reading, target, max_rows)
     name = (model.target_name_ if target is True else target) or None
     classes = getattr(model, "classes_", None)
     kinds = {name: "number" if classes is None else "category"} if name else None
@@ -113,16 +116,21 @@ def _sample(table: "TableFile", count: int) -> "pd.DataFrame":
 def load_for_fitting(
     path: Path | str,
     reading: "ReadOptions",
-    target: str,
+    target: str | None,
     task: str | None,
     kinds: dict[str, str],
     say: Callable[[str], None] = console.say,
-) -> "tuple[pd.DataFrame, pd.Series, str]":
-    """A file's inputs, targets and task. Says on the way how it understood each."""
+) -> tuple[Any, Any, str]:
+    """The inputs (a frame, or images), targets and task. Says on the way how it understood each."""
+    from demur.cli import images
     from demur.inputs.files import open_table
     from demur.inputs.schema.target import read_target
     from demur.inputs.schema.text import name_key, quoted
 
+    if images.holds_images(path):
+        return images.read_for_fitting(path, target, task, say)
+    if target is None:
+        raise InputError("Say which column to predict, with --target COL.")
     if name_key(target) in map(name_key, kinds):
         raise InputError(f"{quoted(target)} is the target. Say what it is with --task.")
     as_target = {target: "number"} if task == "regression" else {}
@@ -139,7 +147,11 @@ def load_for_fitting(
     guess = f", as it {why} (change with --task classification or regression)" if not task else ""
     say(f"Target {quoted(name)}: {chosen}{guess}.")
     del frame[name]
-    return frame, y, chosen
+    listed = images.listed_images(frame, path, kinds, say)
+    if listed is None:
+        return frame, y, chosen
+    kinds.clear()
+    return listed, y, chosen
 
 
 def protect(output: Path | None, *sources: Path) -> None:

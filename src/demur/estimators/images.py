@@ -94,7 +94,7 @@ class ImageModality(Modality):
             why = "" if options.network else ' For a network trained from scratch, ask for "cnn".'
             return [f"Images are embedded by {origin.source}{revision}, at {seen}.{why}"]
         space = encoder.space = _augmented_space(encoder, encoded, rows, y, options)
-        changes = ["mirrored"] * space.flip + [f"shifted by up to {space.pad}"] * (space.pad > 0)
+        changes = ["mirrored"] * space.flip + [f"shifted by up to {space.pad} px"] * (space.pad > 0)
         varied = f", and in training {' and '.join(changes)}" if changes else ""
         return [f"Images are read as {seen}{varied}."]
 
@@ -211,7 +211,8 @@ def _in_words(model: "Model", view: View, position: int, signal: str) -> str:
             return f"the members differ in how sure they are of {last}"
         return f"the members disagree between {', '.join(others)} and {last}"
     if signal == "entropy" and isinstance(task, Classification):
-        return f"no class stands out: the likeliest has {task.probabilities(outputs[:, None]).max():.0%}"
+        best = task.probabilities(outputs[:, None]).max()
+        return f"no class stands out: the likeliest has {best:.0%}"
     assert isinstance(model.encoder, ImageEncoder)
     closest = int(nearest_images(model, view, 1, slice(position, position + 1)))
     return f"unlike the training images; the nearest is {model.encoder.gallery.names[closest]}"

@@ -14,6 +14,7 @@ from PIL import Image
 
 from demur.atomic import replacing
 from demur.errors import InputError
+from demur.limits import MAX_GRID_IMAGES
 
 if TYPE_CHECKING:
     from demur.estimators.image_explanation import ImageExplanation
@@ -95,15 +96,17 @@ def save_sheet(figure: Figure, path: str | os.PathLike[str]) -> None:
         figure.savefig(partial, format="png")
 
 
-def check_grid_path(path: Path | None) -> Path:
+def check_grid_path(path: Path | None, count: int) -> Path:
     if path is None or path.suffix.lower() not in (*GRID_FORMATS, ".npy"):
         raise InputError("This model samples images: give -o a .png file, or .npy for the array.")
+    if count > MAX_GRID_IMAGES and path.suffix.lower() != ".npy":
+        raise InputError(f"A grid holds up to {MAX_GRID_IMAGES:,} images. Write more to .npy.")
     return path
 
 
 def write_grid(images: NDArray[np.uint8], path: Path) -> None:
     """`images` [N, H, W] or [N, H, W, C] side by side, small ones enlarged without smoothing."""
-    with replacing(check_grid_path(path)) as partial:
+    with replacing(check_grid_path(path, len(images))) as partial:
         if path.suffix.lower() == ".npy":
             with partial.open("wb") as file:
                 np.save(file, images)

@@ -54,7 +54,7 @@ def trace_members(ensemble: Ensemble) -> Trace:
     """A member without convolutions gives its input, so its map is input times gradient."""
 
     def trace(x: Tensor) -> tuple[Tensor, list[Tensor]]:
-        bodies = ensemble.bodies
+        bodies, x = ensemble.bodies, x.to(ensemble.head.weight)
         # Measured from black, so that an empty background is evidence of nothing.
         light = (x + 1).expand(ensemble.n_members, *x.shape).unbind()
         members = bodies.members if isinstance(bodies, ModuleBodies) else nn.ModuleList()
@@ -72,9 +72,10 @@ def grad_cam(
     chosen: Tensor,
     trace: Trace | None = None,
 ) -> Maps:
-    """Maps for the images `x` [B, C, H, W] and the output numbers `chosen` [B], on the CPU.
+    """Maps for the images `x` [B, C, H, W] and the output numbers `chosen`, [B] or [M, B].
 
-    The map of disagreement explains the EPDS in the same way. It works in any gradient mode.
+    The map of disagreement explains the EPDS in the same way. This works in any gradient mode, and
+    the maps are on the CPU.
     """
     trace = trace or trace_members(ensemble)
     with torch.inference_mode(False), torch.enable_grad(), ensemble.evaluating():
@@ -84,7 +85,8 @@ def grad_cam(
             gradients = torch.autograd.grad(value, layers, retain_graph=True)
             return torch.stack([(a * g).sum(1) for a, g in zip(layers, gradients, strict=True)])
 
-        picked = outputs[:, torch.arange(len(x)), chosen.clone()].sum(1)
+        index = chosen.to(outputs.device).expand(outputs.shape[:2]).clone()
+        picked = outputs.gather(2, index[..., None]).sum((1, 2))
         members = torch.cat([evidence(z, [a]) for z, a in zip(picked, activations, strict=True)])
         distinct = list({id(layer): layer for layer in activations}.values())
         disagreement = evidence(likelihood.epds(outputs.double()).sum(), distinct).sum(0)

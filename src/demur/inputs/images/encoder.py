@@ -14,19 +14,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from demur.inputs.encoder import Encoded, Encoder
-from demur.inputs.images.collection import COLOUR, Images, as_images
+from demur.inputs.images.collection import Images, as_images
 from demur.inputs.images.pictures import WHITE, UnreadableError, resized, with_channels, within
 from demur.inputs.images.space import ImageSpace
-from demur.inputs.images.traits import COLOUR_TRAIT, TRAITS, traits_of, unusual_traits
+from demur.inputs.images.traits import TRAITS, trait_surprise, traits_of, unusual_traits
 from demur.progress import progress_bar
 
 IN_MEMORY_BYTES = 2**28
 """Resized images beyond this go to a temporary file."""
 
+MANY_FILES = 500
 MAX_POINT_VALUES = 800
 GALLERY_BYTES, MAX_THUMBNAIL_SIDE = 2**24, 96
-COLOUR_SURPRISE = 3.0
-"""The evidence, in nats, of a colour image for a model that sees only grey."""
 
 
 def as_tensor(levels: NDArray[np.uint16]) -> Tensor:
@@ -108,10 +107,8 @@ class EncodedImages(Encoded):
         return as_tensor(np.stack([resized(picture, height, width) for picture in levels]))
 
     def surprise(self, index: Tensor) -> Tensor:
-        colour = self.traits[index.numpy(), COLOUR_TRAIT]
-        usual = max(self.encoder.gallery.ranges[COLOUR_TRAIT][1], COLOUR)
-        unseen = (colour > usual) & (self.encoder.picture_shape[0] == 1)
-        return torch.from_numpy(COLOUR_SURPRISE * unseen)
+        each = trait_surprise(self.traits[index.numpy()], self.encoder.gallery.ranges)
+        return torch.from_numpy(each.sum(1))
 
     def oddities(self, row: int) -> list[str]:
         return unusual_traits(self.traits[row], self.encoder.gallery.ranges)
@@ -154,7 +151,8 @@ class EncodedPixels(EncodedImages):
     def __init__(self, encoder: PixelEncoder, images: Images, verbose: bool) -> None:
         super().__init__(encoder, images)
         shape = (len(images), *encoder.picture_shape)
-        with progress_bar("Reading images", len(images), verbose) as report:
+        is_slow = len(images) >= MANY_FILES and not isinstance(images.items, np.ndarray)
+        with progress_bar("Reading images", len(images), verbose and is_slow) as report:
             if 2 * math.prod(shape) <= IN_MEMORY_BYTES:
                 self.levels = np.empty(shape, np.uint16)
                 for row in range(len(images)):

@@ -40,16 +40,18 @@ def decode_file(path: Path, rough: bool = False) -> tuple[Picture, tuple[int, in
         if not path.is_file():
             raise UnreadableError("is not a file" if path.exists() else "does not exist")
         Image.init()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            with Image.open(
-                path, formats=[name for name in FORMATS if name in Image.OPEN]
-            ) as image:
-                _check_size(*image.size)
-                full_width = image.width
-                if rough:
-                    image.draft(None, (64, 64))
-                scale, picture = full_width / image.width, from_pillow(image)
+        formats = [name for name in FORMATS if name in Image.OPEN]
+        # Given a name instead of an open file, Pillow garbles an uncompressed, rotated TIFF.
+        with (
+            warnings.catch_warnings(action="ignore"),
+            path.open("rb") as file,
+            Image.open(file, formats=formats) as image,
+        ):
+            _check_size(*image.size)
+            full_width = image.width
+            if rough:
+                image.draft(None, (64, 64))
+            scale, picture = full_width / image.width, from_pillow(image)
     except UnreadableError:
         raise
     except Image.DecompressionBombError as error:

@@ -6,7 +6,9 @@ from numpy.typing import NDArray
 from demur.inputs.images.pictures import WHITE, colourfulness
 
 TRAITS = ("brightness", "contrast", "fine detail", "colour")
-COLOUR_TRAIT = TRAITS.index("colour")
+SLACK = 0.005
+"""A trait may leave its range by this much, as compression alone can make it do."""
+
 N_TOLD = 2
 
 
@@ -17,13 +19,21 @@ def traits_of(planes: NDArray[np.uint16]) -> tuple[float, ...]:
     return float(grey.mean()), float(grey.std()), steps / (2 * grey.size), colourfulness(planes)
 
 
+def trait_surprise(traits: NDArray[np.float32], ranges: list[list[float]]) -> NDArray[np.float64]:
+    """The evidence in each of `traits` [..., 4]: none within the training images' `ranges`.
+
+    It is what tells a model that sees only grey of a colour image.
+    """
+    low, high = np.array(ranges).T
+    beyond = (np.maximum(low - traits, traits - high) - SLACK).clip(0)
+    return np.log1p(2 * beyond / (high - low + 2 * SLACK))
+
+
 def unusual_traits(traits: NDArray[np.float32], ranges: list[list[float]]) -> list[str]:
-    """The `traits` that lie beyond the training images' `ranges`, furthest first."""
-    found = []
-    for name, value, (low, high) in zip(TRAITS, traits.tolist(), ranges, strict=True):
-        beyond = max(low - value, value - high)
-        # Any less would not show in the figures.
-        if beyond > 0.001:
-            text = f"{name} = {value:.1%} (training images: {low:.1%} to {high:.1%})"
-            found.append((beyond / (high - low + 0.01), text))
-    return [text for _, text in sorted(found, reverse=True)[:N_TOLD]]
+    """One image's most surprising `traits`, in words."""
+    surprise = trait_surprise(traits, ranges)
+    return [
+        f"{TRAITS[i]} = {traits[i]:.1%} (training images: {ranges[i][0]:.1%} to {ranges[i][1]:.1%})"
+        for i in np.argsort(-surprise)[:N_TOLD]
+        if surprise[i]
+    ]

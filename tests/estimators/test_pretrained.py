@@ -1,0 +1,150 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import demur
+from demur import DemurWarning, EnsembleClassifier, InputError, Pretrained
+from demur.inputs.images import backbone, embedding_cache
+from demur.inputs.images.backbone import Backbone, load_backbone
+from demur.method import METHODS
+from demur.randomness import borrowed_global_state
+from tests.pictures import noise, shapes
+
+transformers = pytest.importorskip("transformers")
+X, Y = shapes(200)
+TINY = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8}
+PROCESSOR = {"image_mean": [0.1, 0.2, 0.3], "image_std": [0.5, 0.6, 0.7], "size": 32}
+
+
+def write_encoder(folder, kind="resnet", seed=0):
+    with borrowed_global_state(seed):
+        if kind == "resnet":
+            config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[32], depths=[1])
+            made = transformers.ResNetModel(config)
+        elif kind == "dinov2":
+            made = transformers.Dinov2Model(transformers.Dinov2Config(image_size=32, **TINY))
+        else:
+            config = transformers.ViTConfig(image_size=32, intermediate_size=16, **TINY)
+            made = transformers.ViTForImageClassification(config)
+    made.save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(json.dumps(PROCESSOR))
+    return made.eval()
+
+
+@pytest.fixture(autouse=True)
+def own_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("DEMUR_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("encoder")
+    write_encoder(folder)
+    return folder
+
+
+@pytest.fixture
+def embedded(monkeypatch):
+    """The size of each batch that has gone through an encoder, probes aside."""
+    sizes, embed = [], Backbone.embed
+
+    def counting(self, x):
+        sizes.extend([len(x)] if x.any() else [])
+        return embed(self, x)
+
+    monkeypatch.setattr(Backbone, "embed", counting)
+    return sizes
+
+
+def fit(network, count=60, **settings):
+    settings = {"max_steps": 2, "n_members": 2, "random_state": 0} | settings
+    return EnsembleClassifier(network=network, **settings).fit(X[:count], Y[:count])
+
+
+@pytest.mark.parametrize("kind", ["resnet", "dinov2", "vit"])
+def test_embeddings_are_the_encoders_own_and_maps_flow_through_it(tmp_path, kind):
+    made = write_encoder(tmp_path / "encoder", kind)
+    x = torch.from_numpy(noise(3, 32))[:, None].repeat(1, 3, 1, 1) / 255
+    mean, spread = (torch.tensor(PROCESSOR[k]).view(3, 1, 1) for k in ("image_mean", "image_std"))
+    with torch.no_grad():
+        output = made.base_model((x - mean) / spread)
+    expected = output.last_hidden_state[:, 0] if kind == "vit" else output.pooler_output.flatten(1)
+    loaded = load_backbone(str(tmp_path / "encoder"), None, torch.device("cpu"))
+    torch.testing.assert_close(loaded.embed(2 * x - 1), expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(loaded.trace(2 * x - 1)[0], expected, atol=1e-4, rtol=1e-4)
+
+    model = fit(Pretrained(tmp_path / "encoder", size=24), count=20)
+    with torch.inference_mode():
+        explanation = demur.explain(model, X[:3])
+    assert explanation.maps.shape[2:] == ((6, 6) if kind == "resnet" else (3, 3))
+    assert explanation.maps.any()
+    assert not any(layer._forward_hooks for layer in loaded.model.modules())
+
+
+def test_it_learns_and_embeds_each_image_once(folder, embedded):
+    model = fit(str(folder), count=200, max_steps=100)
+    assert sum(embedded) == 200
+    np.testing.assert_array_equal(
+        fit(str(folder), count=200, max_steps=100).ood_score(X), model.ood_score(X)
+    )
+    assert sum(embedded) == 200
+    assert model.score(*shapes(100, seed=1)) > 0.85
+    assert model.assess(noise(10))["is_ood"].all()
+    with pytest.warns(DemurWarning, match="nearest to the samples"):
+        assert model.sample(4).shape == (4, 16, 16, 3)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_trains_on_embeddings(folder, method):
+    if method == "ebde-original":
+        method = demur.EBDEOriginal(langevin_steps=1, buffer_size=16)
+    assert np.isfinite(fit(folder, count=20, method=method).ood_score(X[:3])).all()
+
+
+def test_the_cache_can_be_off_is_bounded_and_may_fail(folder, tmp_path, embedded, monkeypatch):
+    fit(Pretrained(folder, cache=False), count=20)
+    assert not (tmp_path / "cache").exists()
+    monkeypatch.setattr(embedding_cache, "MAX_ENTRIES", 15)
+    for _ in range(2):
+        fit(folder, count=20)
+    assert embedded == [20, 20, 5]
+    (tmp_path / "cache/embeddings.sqlite").write_text("damaged " * 100)
+    with pytest.warns(DemurWarning, match="not cached"):
+        fit(folder, count=20)
+
+
+def test_a_model_file_pins_its_encoder_and_can_follow_it(folder, tmp_path):
+    first, second, path = tmp_path / "first", tmp_path / "second", tmp_path / "m.demur"
+    shutil.copytree(folder, first)
+    model = fit(Pretrained(first, cache=False))
+    model.save(path)
+    expected = model.ood_score(X[:5])
+    np.testing.assert_array_equal(demur.load(path).ood_score(X[:5]), expected)
+
+    first.rename(second)
+    with pytest.raises(InputError, match=r"does not exist.*has moved"):
+        demur.load(path).ood_score(X[:5])
+    moved = demur.load(path, network=Pretrained(second))
+    np.testing.assert_array_equal(moved.ood_score(X[:5]), expected)
+    write_encoder(first, seed=1)
+    with pytest.raises(InputError, match="other weights"):
+        demur.load(path).ood_score(X[:5])
+
+
+def test_loading_leaves_the_global_random_state_alone(tmp_path):
+    write_encoder(tmp_path, "vit")
+    backbone._load.cache_clear()
+    state = torch.get_rng_state()
+    load_backbone(str(tmp_path), None, torch.device("cpu"))
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_pickled_weights_are_refused(tmp_path):
+    made = write_encoder(tmp_path)
+    (tmp_path / "model.safetensors").unlink()
+    torch.save(made.state_dict(), tmp_path / "pytorch_model.bin")
+    with pytest.raises(InputError, match="safetensors"):
+        fit(tmp_path)
