@@ -31,7 +31,7 @@ from demur.method import Plan
 from demur.randomness import derive_seed
 from demur.training import Checkpoints, Dataset, History, Ranks, Trainer
 from demur.trust.detector import Detector
-from demur.trust.signals import Reference
+from demur.trust.reference import Reference
 
 IN_MEMORY_BYTES = 2**29
 """Encoded training rows larger than this are encoded batch by batch instead."""
@@ -92,12 +92,11 @@ def fit_model(
     held_out = validation if len(validation) else training
     if len(validation):
         outputs = [view.outputs for view in views(ensemble, encoder, encoded, index[validation])]
-        task.temperature = task.likelihood.fit_temperature(
-            torch.cat(outputs, 1), targets[validation]
-        )
-    remembered = index[training[: max(options.max_stored_rows, MIN_REFERENCE_ROWS)]]
+        task.tune(torch.cat(outputs, 1), targets[validation])
+    remembered = training[: max(options.max_stored_rows, MIN_REFERENCE_ROWS)]
+    chunks = ((v.points, v.features) for v in views(ensemble, encoder, encoded, index[remembered]))
     detector = Detector.fit(
-        Reference.fit(views(ensemble, encoder, encoded, remembered), options.max_stored_rows),
+        Reference.fit(chunks, task.groups(targets[remembered]), options.max_stored_rows),
         task.likelihood,
         modality.signals(encoder, task.likelihood),
         views(ensemble, encoder, encoded, index[held_out]),

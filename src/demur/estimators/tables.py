@@ -16,6 +16,7 @@ from demur.estimators.options import Options
 from demur.inputs.encoder import Encoder
 from demur.inputs.schema import Cells, Schema, as_frame
 from demur.inputs.table import EncodedTable, TableEncoder
+from demur.inputs.table_space import TableSpace
 from demur.likelihood import Categorical, Likelihood
 from demur.method import Plan, Recipe
 from demur.randomness import integers, normal
@@ -23,6 +24,9 @@ from demur.trust.reasons import TableReasons
 
 if TYPE_CHECKING:
     from demur.estimators.model import Model
+
+BIN_BUDGET = 256
+LARGE = 20_000
 
 
 class Tables(Modality):
@@ -54,14 +58,17 @@ class Tables(Modality):
         return TableEncoder.from_json(state)
 
     def plan(self, encoder: Encoder, likelihood: Likelihood, n_rows: int, options: Options) -> Plan:
-        network = options.network or MLP((64, 64, 64), "silu", bins=8)
+        n_numbers = encoder.space.n_numbers if isinstance(encoder.space, TableSpace) else 0
+        # The bins share a budget, so that wide tables neither overfit nor slow down.
+        bins = min(BIN_BUDGET // max(n_numbers, 1), 32)
+        width = 128 if n_rows < LARGE else 256
+        network = options.network or MLP((width, width), bins=bins if bins >= 3 else 0)
         recipe = Recipe(
-            max_steps=600,
-            batch_size=128,
-            learning_rate=1e-2 if isinstance(network, MLP) else 2e-3,
-            optimiser="soap",
+            max_steps=int(np.clip(50 * round(0.33 * n_rows**0.5), 400, 10_000)),
+            batch_size=128 if n_rows < LARGE else 256,
+            learning_rate=5e-3 if isinstance(network, MLP) else 2e-3,
             betas=(0.9, 0.99),
-            weight_decay=0.1,
+            weight_decay=0.3 * min(1, 5000 / n_rows),
             schedule="cosine",
             warmup=0.03,
             clip=10.0,
@@ -71,8 +78,9 @@ class Tables(Modality):
         return Plan(network, 5, recipe)
 
     def signals(self, encoder: Encoder, likelihood: Likelihood) -> dict[str, float]:
-        weights = {"epds": 1.0, "distance": 1.0, "features": 1.0, "mahalanobis": 1.0}
-        return weights | {"entropy": 1.0} if isinstance(likelihood, Categorical) else weights
+        if isinstance(likelihood, Categorical):
+            return {"features": 3.0, "evs": 1.5, "whitened": 0.75, "isolation": 0.75}
+        return {"epds": 1.0, "whitened": 3.0, "isolation": 0.5}
 
     def reasons(self, model: "Model", encoded: EncodedTable, rows: Tensor) -> list[str]:
         explainer = TableReasons(encoded, model.detector.reference.bank)

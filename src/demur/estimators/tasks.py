@@ -36,6 +36,14 @@ class Task(ABC):
         """Which targets are fit to train on."""
         return np.ones(len(y), bool)
 
+    def groups(self, y: Tensor) -> Tensor:
+        """Which rows belong together, judging by their encoded targets: whole numbers [N]."""
+        return y.new_zeros(len(y)).long()
+
+    def tune(self, outputs: Tensor, y: Tensor) -> None:
+        """Correct the ensemble's confidence on validation rows."""
+        self.temperature = self.likelihood.fit_temperature(outputs, y)
+
     @abstractmethod
     def summarise(self, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The prediction [B, ...] and the two uncertainties [B], from outputs [M, B, O]."""
@@ -69,6 +77,9 @@ class Classification(Task):
     def from_json(cls, state: dict[str, Any]) -> Self:
         return cls(Labels.from_json(state["target"]), state["temperature"])
 
+    def groups(self, y: Tensor) -> Tensor:
+        return y
+
     def probabilities(self, outputs: Tensor) -> Tensor:
         return self.likelihood.log_probabilities(outputs, self.temperature).exp()
 
@@ -100,6 +111,8 @@ class Regression(Task):
     name = "regression"
     target: Quantity
     temperature: float = 1.0
+    spread_floor: float = 0.0
+    """Added to each predicted spread. Noisy small ones would otherwise widen every interval."""
 
     def __post_init__(self) -> None:
         self.likelihood: Gaussian = Gaussian()
@@ -110,7 +123,19 @@ class Regression(Task):
 
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> Self:
-        return cls(Quantity.from_json(state["target"]), state["temperature"])
+        return cls(Quantity.from_json(state["target"]), state["temperature"], state["spread_floor"])
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"spread_floor": self.spread_floor}
+
+    def tune(self, outputs: Tensor, y: Tensor) -> None:
+        super().tune(outputs, y)
+        _, aleatoric, epistemic = self.summarise(outputs)
+        self.spread_floor = float((aleatoric + epistemic).sqrt().median()) / 2
+
+    def spread(self, aleatoric: Tensor, epistemic: Tensor) -> Tensor:
+        """What an interval's width is proportional to."""
+        return (aleatoric + epistemic).sqrt() + self.spread_floor
 
     def learnable(self, y: NDArray[Any]) -> NDArray[np.bool_]:
         return plausible(as_quantities(y))
@@ -120,12 +145,12 @@ class Regression(Task):
 
     def conformity(self, outputs: Tensor, y: Tensor) -> Tensor:
         mean, aleatoric, epistemic = self.summarise(outputs)
-        return (y - mean).abs() / (aleatoric + epistemic).sqrt()
+        return (y - mean).abs() / self.spread(aleatoric, epistemic)
 
     def columns(
         self, prediction: Tensor, aleatoric: Tensor, epistemic: Tensor, threshold: float
     ) -> dict[str, Any]:
-        reach = threshold * (aleatoric + epistemic).sqrt()
+        reach = threshold * self.spread(aleatoric, epistemic)
         return {
             "prediction": self.target.decode(prediction),
             "lower": self.target.decode(prediction - reach),

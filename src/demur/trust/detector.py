@@ -1,7 +1,7 @@
 """Several signals fused into one score, with no outliers to learn from."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from demur.likelihood import Likelihood
-from demur.trust.signals import NEEDS_ROWS, Reference, View, measure
+from demur.trust.reference import Reference
+from demur.trust.signals import NEEDS_ROWS, View, measure
 
 UNREADABLE = 1e6
 """The score of a row that cannot be read, or on which the network overflows."""
@@ -44,8 +45,11 @@ class Detector:
         held_out: Iterable[View],
     ) -> "Detector":
         """`weights` names the signals. `held_out` are ordinary rows, but not calibration rows."""
-        names = tuple(name for name in weights if len(reference.bank) or name not in NEEDS_ROWS)
-        signals = torch.cat([_measure_all(names, view, likelihood, reference) for view in held_out])
+        if not len(reference.bank):
+            weights = {name: weights[name] for name in weights if name not in NEEDS_ROWS}
+            weights["mahalanobis"] = sum(weights.values()) or 1.0
+        names = tuple(weights)
+        signals = torch.cat([measure(names, view, likelihood, reference) for view in held_out])
         signals = signals.nan_to_num(0, 0, 0)
         # Where rows repeat, most distances are exactly zero. A thousandth is beneath any notice.
         floors = 0.1 * signals.quantile(0.9, dim=0) + 1e-3 * signals.mean(0) + 1e-6
@@ -59,7 +63,7 @@ class Detector:
 
     def evidence(self, view: View, likelihood: Likelihood) -> Tensor:
         """Each signal's part of the score: [B, len(names)]."""
-        signals = _measure_all(self.names, view, likelihood, self.reference)
+        signals = measure(self.names, view, likelihood, self.reference)
         return self.weights * softplus(
             ((signals + self.floors).log() - self.centres) / self.spreads
         )
@@ -69,16 +73,9 @@ class Detector:
         return fused.nan_to_num(UNREADABLE, UNREADABLE).clamp_max(UNREADABLE)
 
     def to_tree(self) -> dict[str, Any]:
-        tree = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {**tree, "reference": vars(self.reference)}
+        return asdict(self)
 
     @classmethod
     def from_tree(cls, tree: dict[str, Any]) -> "Detector":
         parts = {"reference": Reference(**tree["reference"]), "names": tuple(tree["names"])}
         return cls(**{**tree, **parts})
-
-
-def _measure_all(
-    names: tuple[str, ...], view: View, likelihood: Likelihood, reference: Reference
-) -> Tensor:
-    return torch.stack([measure(name, view, likelihood, reference) for name in names], 1)

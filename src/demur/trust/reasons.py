@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from demur.inputs.scaling import unsquash
 from demur.inputs.schema import MISSING
 from demur.inputs.schema.text import quoted
 from demur.inputs.table import EncodedTable
@@ -65,9 +66,14 @@ class TableReasons:
         if column >= self.n_numbers:
             shared = (similar[:, :, own] == x[:, None, own]).all(2).float().mean(1)
             return CATEGORY_DEVIATION * (1 - shared) ** 4
-        values = similar[:, :, column]
-        spread = (values.var(1, correction=0) + self._usual_gaps[column] ** 2).div(2).sqrt()
-        return (x[:, column] - values.quantile(0.5, dim=1)).abs() / spread
+        # The squashed tensor would understate how far out a wild value is.
+        own_values, values = (
+            torch.from_numpy(unsquash(rows[..., column].double().numpy())).float()
+            for rows in (x, similar)
+        )
+        local = similar[..., column].var(1, correction=0)
+        spread = ((local + self._usual_gaps[column] ** 2) / 2).sqrt()
+        return (own_values - values.quantile(0.5, dim=1)).abs() / spread
 
     def reasons(self, rows: Tensor) -> list[str]:
         if not len(self.bank):

@@ -1,0 +1,131 @@
+"""What a model remembers of its training rows, to compare new ones with."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from demur.randomness import normal, seeded
+from demur.trust.neighbours import nearest
+
+FEATURE_DIMENSIONS = 32
+INPUT_DIMENSIONS = 128
+N_CLOSEST = 3
+
+# Each is the share of the mean variance that is added to every direction's before dividing by it.
+GAUSSIAN_RIDGE = 1e-3
+INPUT_RIDGE = 0.05
+FEATURE_RIDGE = 0.02
+
+
+def _principal_axes(centred: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The leading axes [d, r] of rows [N, d], and the variances [r + 1] along each of them and,
+    last, along each direction that they leave out."""
+    n_rows, width = centred.shape
+    if width <= 2 * count:
+        variances, axes = torch.linalg.eigh(centred.T @ centred / n_rows)
+    else:
+        span = normal(seeded(0), width, 2 * count).to(centred)
+        for _ in range(3):
+            span = torch.linalg.qr(centred.T @ (centred @ span)).Q
+        variances, within = torch.linalg.eigh((centred @ span).T @ (centred @ span) / n_rows)
+        axes = span @ within
+    variances = variances.flip(0)[:count].clamp_min(0)
+    rest = (centred.square().sum() / n_rows - variances.sum()).clamp_min(0)
+    rest = rest / max(width - len(variances), 1)
+    return axes.flip(1)[:, :count].contiguous(), torch.cat([variances, rest[None]])
+
+
+def _scatter(rows: Tensor, groups: Tensor, count: int, ridge: float) -> tuple[Tensor, Tensor]:
+    """`_principal_axes` of how rows differ from their group's mean, with a ridge."""
+    sums = rows.new_zeros(int(groups.max()) + 1, rows.shape[1]).index_add_(0, groups, rows)
+    centred = rows - sums[groups] / groups.bincount()[groups, None]
+    axes, variances = _principal_axes(centred, count)
+    # The second term covers groups whose rows are all the same.
+    floor = ridge * centred.square().mean() + 1e-6 * rows.var(0, correction=0).mean() + 1e-12
+    return axes, variances + floor
+
+
+def _joined(features: Tensor) -> Tensor:
+    """The members' features side by side, each of unit length: [M, B, H] -> [B, M·H]."""
+    return torch.nn.functional.normalize(features, dim=2).transpose(0, 1).flatten(1)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Stored rows, and the metrics to compare with. The banks are empty if none may be stored."""
+
+    bank: Tensor
+    whitening_axes: Tensor
+    whitening_variances: Tensor
+    feature_bank: Tensor
+    feature_centre: Tensor
+    feature_axes: Tensor
+    centre: Tensor
+    axes: Tensor
+    variances: Tensor
+
+    @classmethod
+    def fit(
+        cls, chunks: Iterable[tuple[Tensor, Tensor]], groups: Tensor, max_rows: int
+    ) -> "Reference":
+        """`chunks` are the training rows' points [B, d] and features [M, B, H]. `groups` [N] are
+        their classes, or zeros: distances count in units of the spread within a group."""
+        parts = [(points, _joined(features).float().nan_to_num()) for points, features in chunks]
+        points, features = (torch.cat(part) for part in zip(*parts, strict=True))
+
+        feature_centre = features.mean(0)
+        features = features - feature_centre
+        span = _principal_axes(features, FEATURE_DIMENSIONS)[0]
+        turn, spreads = _scatter(features @ span, groups, FEATURE_DIMENSIONS, FEATURE_RIDGE)
+        feature_axes = span @ turn / spreads[:-1].sqrt()
+
+        # One absurd row would otherwise make its whole direction look ordinary.
+        lengths = (points - points.median(0).values).square().sum(1)
+        typical = lengths <= 4 * lengths.quantile(0.99, interpolation="lower")
+        rows, groups = points[typical].double(), groups[typical]
+        count = min(INPUT_DIMENSIONS, len(rows) // 2 + 1)
+        return cls(
+            points[:max_rows].float(),
+            *_scatter(rows, groups, count, INPUT_RIDGE),
+            features[:max_rows] @ feature_axes,
+            feature_centre,
+            feature_axes,
+            rows.mean(0),
+            *_scatter(rows, torch.zeros_like(groups), count, GAUSSIAN_RIDGE),
+        )
+
+    def distance(self, points: Tensor) -> Tensor:
+        """The mean Euclidean distance to the nearest stored rows: [B]."""
+        return nearest(points, self.bank)[0].mean(1)
+
+    def whiten(self, points: Tensor) -> Tensor:
+        """`points` [B, d] stretched so that rows of one group vary alike in every direction."""
+        axes, gains = self.whitening_axes, self.whitening_variances.rsqrt()
+        along = points.double() @ axes
+        if axes.shape[0] == axes.shape[1]:
+            return along * gains[:-1]
+        return points.double() * gains[-1] + (along * (gains[:-1] - gains[-1])) @ axes.T
+
+    @cached_property
+    def whitened_bank(self) -> Tensor:
+        return self.whiten(self.bank).float()
+
+    @cached_property
+    def radii(self) -> Tensor:
+        """How far each stored row is from its own neighbours, with a floor: [n]."""
+        bank = self.whitened_bank
+        radii = nearest(bank, bank, N_CLOSEST + 1)[0].sum(1) / N_CLOSEST
+        return radii + 0.1 * radii.mean() + 1e-3
+
+    def project(self, features: Tensor) -> Tensor:
+        """Features [M, B, H] in the coordinates of `feature_bank`."""
+        return (_joined(features).double() - self.feature_centre) @ self.feature_axes.double()
+
+    def mahalanobis(self, points: Tensor) -> Tensor:
+        centred = points.double() - self.centre
+        along = centred @ self.axes
+        beside = (centred - along @ self.axes.T).square().sum(1, keepdim=True)
+        return (torch.cat([along.square(), beside], 1) / self.variances).sum(1).sqrt()
