@@ -1,0 +1,67 @@
+import pytest
+import torch
+from torch import nn as layers
+
+import demur
+from demur import nn
+from demur.randomness import normal, seeded
+from tests.samples import batch_norm_network
+
+X = normal(seeded(0), 10, 4)
+
+
+def test_a_batched_mlp_equals_its_members_run_alone():
+    ensemble = nn.Ensemble(demur.MLP((6, 5)), (4,), 2, 3)
+    own_inputs = torch.stack([X, 2 * X, -X])
+    for member in range(3):
+        hidden = own_inputs[member]
+        for layer in ensemble.bodies.layers:
+            hidden = torch.relu(hidden @ layer.weight[member] + layer.bias[member])
+        expected = hidden @ ensemble.head.weight[member] + ensemble.head.bias[member]
+        torch.testing.assert_close(ensemble(own_inputs, per_member=True)[member], expected)
+        torch.testing.assert_close(ensemble(own_inputs[member])[member], expected)
+
+
+def test_bins_skip_two_valued_columns_and_keep_the_raw_value():
+    x = torch.stack([torch.arange(101.0), torch.arange(101.0) % 2], 1)
+    network = demur.MLP(bins=4).adapted(x)
+    assert network.edges == ((0, 25, 50, 75, 100), ())
+    ensemble = nn.Ensemble(network, (2,), 2, 2)
+    assert not torch.allclose(*ensemble(torch.tensor([[200.0, 0], [300, 0]])).unbind(1))
+
+
+def test_a_factory_that_returns_one_module_still_gives_distinct_members():
+    module = layers.Sequential(layers.Linear(4, 5), layers.Linear(5, 5))
+    module[0].requires_grad_(False)
+    before = module[1].weight.clone()
+    with pytest.warns(demur.DemurWarning, match="same weights"):
+        first, second = nn.Ensemble(lambda shape: module, (4,), 2, 2).bodies.members
+    assert not torch.equal(first[1].weight, second[1].weight)
+    assert torch.equal(first[0].weight, second[0].weight)
+    assert first[1].weight is not module[1].weight
+    assert torch.equal(module[1].weight, before)
+
+
+@pytest.mark.parametrize(
+    ("factory", "message"),
+    [
+        (lambda shape: "a network", "must return a torch.nn.Module"),
+        (lambda shape: layers.Linear(9, 2), "fails on float32 inputs of shape"),
+        (lambda shape: layers.Unflatten(1, (2, 2)), r"must return features \[B, H\]"),
+    ],
+)
+def test_a_bad_factory_is_refused(factory, message):
+    with pytest.raises(demur.InputError, match=message):
+        nn.Ensemble(factory, (4,), 2, 2)
+
+
+@pytest.mark.parametrize("method", [demur.EBDE(), demur.FunctionWGD(noise=3.0)])
+def test_made_up_inputs_leave_running_statistics_and_modes_alone(method):
+    ours, plain = (nn.Ensemble(batch_norm_network, (4,), 2, 2) for _ in range(2))
+    for ensemble in (ours, plain):
+        ensemble.bodies.members[0][3].eval()
+    setup = nn.Setup(ours, nn.Gaussian(), nn.TableSpace.around(X), 10, seeded(0))
+    method.bind(setup)(nn.Batch(X, X[:, 0])).backward()
+    plain(X)
+    torch.testing.assert_close(list(ours.buffers()), list(plain.buffers()))
+    assert [m.training for m in ours.modules()] == [m.training for m in plain.modules()]

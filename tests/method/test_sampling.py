@@ -1,0 +1,77 @@
+import pytest
+import torch
+
+import demur
+from demur import nn
+from demur.method.sampling.energy import input_gradient
+from demur.method.sampling.sampler import can_compile
+from demur.randomness import normal, seeded
+
+both = pytest.mark.parametrize(
+    "likelihood", [nn.Categorical(3), nn.Gaussian()], ids=lambda x: x.name
+)
+LINE = nn.TableSpace(torch.tensor([-1.0]), torch.tensor([1.0]))
+
+
+def energy_of(network, likelihood, x, **options):
+    ensemble = nn.Ensemble(network.adapted(x), x.shape[1:], likelihood.n_outputs, 4, **options)
+    return nn.Energy(ensemble.to(x.dtype), likelihood, temperature=0.05)
+
+
+def autograd_of(energy):
+    return lambda x: input_gradient(energy.ensemble, energy.of_outputs, x)
+
+
+@both
+@pytest.mark.parametrize("activation", ["relu", "leaky-relu", "silu"])
+@pytest.mark.parametrize(("bins", "shared_head"), [(0, False), (4, False), (0, True)])
+def test_the_gradient_by_hand_equals_autograd(likelihood, activation, bins, shared_head):
+    x = normal(seeded(0), 30, 2, 3).double()
+    network = demur.MLP((9, 7), activation, bins)
+    energy = energy_of(network, likelihood, x, shared_head=shared_head)
+    elsewhere = x * 1.01
+    expected = autograd_of(energy)(elsewhere)
+    torch.testing.assert_close(energy.gradient(elsewhere), expected, rtol=1e-10, atol=1e-12)
+
+
+@both
+@pytest.mark.parametrize(
+    ("hidden", "activation", "n_rows", "clip"),
+    [((50, 50, 50), "relu", 50, 0.02), ((17, 3), "leaky-relu", 7, None), ((8,), "relu", 1, None)],
+)
+def test_the_compiled_chain_equals_autograd(likelihood, hidden, activation, n_rows, clip):
+    x = normal(seeded(0), n_rows, 6)
+    space = nn.TableSpace(-torch.ones(4), torch.ones(4), torch.tensor([0, 1, 2, 3, 4, 4]))
+    energy = energy_of(demur.MLP(hidden, activation), likelihood, x)
+    langevin = nn.Langevin(6, 0.1, 0.001, clip)
+    assert can_compile(energy, langevin, x)
+    before = x.clone()
+    ends = nn.run_chains(energy, langevin, x, space, seeded(1))
+    expected = langevin.run(autograd_of(energy), x, space, seeded(1))
+    torch.testing.assert_close(ends - x, expected - x, rtol=1e-3, atol=2e-6)
+    assert torch.equal(x, before)
+    assert torch.equal(ends[:, 4:], x[:, 4:])
+
+
+def test_large_networks_are_left_to_pytorch():
+    x = torch.zeros(1000, 2)
+    energy = energy_of(demur.MLP((256, 256)), nn.Gaussian(), x)
+    assert not can_compile(energy, nn.Langevin(10, 1, 0.01), x)
+
+
+def test_langevin_recovers_a_gaussians_mean_and_variance():
+    step = 0.02
+    langevin = nn.Langevin(600, step, (2 * step) ** 0.5)
+    ends = langevin.run(lambda x: (x - 3) / 1.5, torch.zeros(8000, 1), LINE, seeded(0))
+    assert float(ends.mean()) == pytest.approx(3, abs=0.05)
+    assert float(ends.var()) == pytest.approx(1.5, rel=0.05)
+
+
+def test_clipping_comes_before_the_step_size_and_normalising_fixes_the_length():
+    def steep(x):
+        return torch.tensor([[1e3], [-1e-3]])
+
+    clipped = nn.Langevin(1, 5, 0, clip=0.01).run(steep, torch.zeros(2, 1), LINE, seeded(0))
+    fixed = nn.Langevin(1, 0.03, 0, normalise=True).run(steep, torch.zeros(2, 1), LINE, seeded(0))
+    assert clipped[:, 0].tolist() == pytest.approx([-0.05, 0.005])
+    assert fixed[:, 0].tolist() == pytest.approx([-0.03, 0.03])

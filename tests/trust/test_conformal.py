@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import torch
+
+import demur
+from demur.trust.conformal import Calibration, label_conformity
+from demur.trust.neighbours import nearest
+from demur.trust.reference import Reference
+
+
+def calibration(values):
+    values = torch.tensor(values, dtype=torch.float64)
+    return Calibration(values, values, torch.empty(0, 0), tolerance=1e-9)
+
+
+def test_p_values_count_ties_and_rounding_errors_as_at_least_as_large():
+    scores = torch.tensor([0, 2, 2 + 1e-12, 2.5, 9], dtype=torch.float64)
+    assert calibration([3, 2, 1, 2]).p_values(scores).tolist() == [1, 0.8, 0.8, 0.4, 0.2]
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "coverage", "rank"), [(9, 0.9, 9), (19, 0.9, 18), (20, 0.9, 19)]
+)
+def test_the_threshold_is_the_conformal_order_statistic(n_rows, coverage, rank):
+    assert calibration(range(n_rows, 0, -1)).threshold(coverage) == pytest.approx(rank)
+
+
+def test_too_few_rows_name_what_is_possible():
+    with pytest.warns(demur.DemurWarning, match=r"0\.01316 \(1/76\).*needs 99 rows"):
+        calibration(range(75)).check_rate(0.01)
+    with pytest.raises(demur.InputError, match=r"0\.8571 \(6/7\).*needs 19 rows"):
+        calibration(range(6)).threshold(0.95)
+
+
+def test_the_likeliest_label_is_always_in_the_set():
+    assert label_conformity(torch.tensor([[0.25, 0.5, 0.25]])).tolist() == [[0.75, 0, 0.75]]
+
+
+def test_neighbours_equal_a_full_search():
+    rng = np.random.default_rng(0)
+    bank, queries = (torch.tensor(rng.normal(size=(n, 7))).float() for n in (400, 300))
+    queries[:10] = bank[:10]
+    expected = (queries.double()[:, None] - bank.double()).norm(dim=2).topk(5, largest=False)
+    distances, positions = nearest(queries, bank)
+    torch.testing.assert_close(distances, expected.values)
+    assert torch.equal(positions, expected.indices)
+    assert not distances[:10, 0].any()
+
+
+def test_mahalanobis_equals_the_textbook_formula():
+    rng = np.random.default_rng(0)
+    points = torch.tensor(rng.normal(size=(500, 4)) @ (np.eye(4) + 0.3)).float()
+    reference = Reference.fit([(points, points[None])], torch.zeros(500).long(), 0)
+    centred = (points - points.mean(0)).double().numpy()
+    precision = np.linalg.inv(np.cov(centred.T, bias=True))
+    expected = np.sqrt(np.einsum("bi,ij,bj->b", centred, precision, centred))
+    np.testing.assert_allclose(reference.mahalanobis(points), expected, rtol=0.02)
+
+
+@pytest.mark.parametrize("width", [4, 300])
+def test_whitening_evens_out_the_spread_within_groups_but_not_between_them(width):
+    rng = np.random.default_rng(0)
+    groups = np.arange(3000) % 2
+    points = rng.normal(size=(3000, width))
+    points[:, 0] *= 3
+    points[:, 1] += 20 * groups
+    points = torch.tensor(points).float()
+    reference = Reference.fit([(points, points[None])], torch.tensor(groups), 0)
+    steps = reference.whiten(torch.eye(width)[:2]).norm(dim=1)
+    assert steps.tolist() == pytest.approx([1 / 3, 1], rel=0.12)
