@@ -23,7 +23,7 @@ PHOTO_SIDE = {"colour": 32, "grey": 96}
 
 N_MIRROR_PROBES = 1000
 EPOCHS = 60
-PIXELS_SEEN, MIN_IMAGES_SEEN = 550_000_000, 100_000
+PIXELS_SEEN, MIN_IMAGES_SEEN = 430_000_000, 100_000
 """Training ends after this many pixels, which take a CPU some minutes, or this many images."""
 
 
@@ -82,7 +82,8 @@ def pixel_plan(network: Network | Factory | None, shape: tuple[int, ...], n_rows
     recipe = Recipe(
         max_steps=max(int(round(seen / batch_size, -2)), 200),
         batch_size=batch_size,
-        learning_rate=4e-3,
+        learning_rate=5e-3,
+        optimiser="soap",
         betas=(0.9, 0.99),
         weight_decay=0.1,
         schedule="cosine",
@@ -92,7 +93,7 @@ def pixel_plan(network: Network | Factory | None, shape: tuple[int, ...], n_rows
         keep="error",
     )
     if not isinstance(network, ImageNetwork | None):
-        recipe = replace(recipe, learning_rate=1.5e-3)
+        recipe = replace(recipe, learning_rate=1.5e-3, optimiser="adam")
     return Plan(network or CNN(), 3, recipe)
 
 

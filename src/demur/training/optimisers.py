@@ -6,6 +6,7 @@ import torch
 
 from demur.ensemble import Ensemble
 from demur.ensemble.base import BatchedLinear
+from demur.ensemble.modules import ConvolutionalBodies
 from demur.method import Recipe
 from demur.training.soap import SOAP
 
@@ -18,6 +19,8 @@ def make_optimiser(ensemble: Ensemble, recipe: Recipe) -> torch.optim.Optimizer:
         return torch.optim.SGD(weights, rate, momentum, weight_decay=decay, nesterov=momentum > 0)
     if recipe.optimiser == "soap":
         matrices = [m.weight for m in ensemble.modules() if isinstance(m, BatchedLinear)]
+        if isinstance(ensemble.bodies, ConvolutionalBodies):
+            matrices += [weight for weight in ensemble.bodies.parameters() if weight.ndim > 1]
         return SOAP(weights, matrices, rate, recipe.betas, decay)
     return torch.optim.AdamW(weights, rate, recipe.betas, weight_decay=decay, fused=True)
 

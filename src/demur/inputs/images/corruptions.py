@@ -112,7 +112,7 @@ def _elastic(x: Tensor, level: float, generator: Generator) -> Tensor:
 def _pixelate(x: Tensor, level: float, generator: Generator) -> Tensor:
     coarse = [max(1, round(side * (1 - 0.65 * level))) for side in x.shape[2:]]
     small = functional.interpolate(x, coarse, mode="bilinear", antialias=True)
-    return functional.interpolate(small, x.shape[2:], mode="nearest-exact")
+    return functional.interpolate(small, x.shape[2:], mode="area")
 
 
 def _jpeg(x: Tensor, level: float, generator: Generator) -> Tensor:
