@@ -55,7 +55,7 @@ def reproduce(name: str, scale: str, lab: Lab) -> tuple[Results, list[Path]]:
     for title, figure in results.figures.items():
         paths.append(lab.output / f"{stem}-{title}.png")
         with replacing(paths[-1]) as partial:
-            figure.savefig(partial, dpi=DOTS_PER_INCH)
+            figure.savefig(partial, dpi=DOTS_PER_INCH, bbox_inches="tight")
     return results, paths
 
 

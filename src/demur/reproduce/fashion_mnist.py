@@ -150,11 +150,13 @@ def _table(
 
 SCALES = {
     "paper": Fashion(),
+    # In about one epoch, flips and crops only slow learning down.
     "laptop": Fashion(
         seeds=(337, 1337),
+        source=FashionMNIST(flip=False, pad=0),
         network=MLP((128, 128, 64)),
-        recipe=Recipe(1200, 64, 1e-3, n_checks=12, rollback=False),
-        practical=Recipe(1200, 64, 2e-3, schedule="cosine", warmup=0.02, n_checks=12),
+        recipe=Recipe(1000, 64, 1e-3, n_checks=10, rollback=False),
+        practical=Recipe(1000, 64, 2e-3, schedule="cosine", warmup=0.02, n_checks=10),
     ),
     "smoke": Fashion(
         seeds=(337,),
