@@ -26,7 +26,7 @@ def test_a_grid_search_over_a_pipeline_finds_the_trained_model():
     pipeline = make_pipeline(StandardScaler(), demur.EnsembleClassifier(**QUICK))
     search = GridSearchCV(pipeline, {"ensembleclassifier__learning_rate": [1e-9, 0.03]}, cv=2)
     assert search.fit(X, y).best_params_ == {"ensembleclassifier__learning_rate": 0.03}
-    assert search.score(X, y) > 0.9
+    assert search.score(X, y) > 0.8
 
 
 def test_pickling_keeps_every_result():

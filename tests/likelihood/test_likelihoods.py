@@ -78,7 +78,8 @@ def test_gaussian_scores_equal_numerical_integration():
         return integrate.quad(function, -9, 9)[0]
 
     evs = area(lambda y: sum(f(y) * np.log(f(y) / mixture(y)) for f in (p, q)))
-    entropy = area(lambda y: -mixture(y) * np.log(mixture(y)))
+    variance = area(lambda y: (y - 0.75) ** 2 * mixture(y))
+    entropy = stats.norm(scale=variance**0.5).entropy()
     overlap = area(lambda y: np.sqrt(p(y) * q(y)))
     assert float(Gaussian().evs(outputs)) == pytest.approx(evs, rel=1e-4)
     assert float(Gaussian().entropy(outputs)) == pytest.approx(entropy, rel=1e-4)

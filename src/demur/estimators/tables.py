@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from demur.estimators.model import Model
 
 BIN_BUDGET = 256
-LARGE = 20_000
+SMALL, LARGE = 2000, 20_000
 
 
 class Tables(Modality):
@@ -61,12 +61,13 @@ class Tables(Modality):
         n_numbers = encoder.space.n_numbers if isinstance(encoder.space, TableSpace) else 0
         # The bins share a budget, so that wide tables neither overfit nor slow down.
         bins = min(BIN_BUDGET // max(n_numbers, 1), 32)
-        width = 128 if n_rows < LARGE else 256
-        network = options.network or MLP((width, width), bins=bins if bins >= 3 else 0)
+        hidden = (128 if n_rows < LARGE else 256,) * (2 if n_rows < SMALL else 3)
+        network = options.network or MLP(hidden, bins=bins if bins >= 3 else 0)
+        rate = 5e-3 if n_rows < SMALL or n_rows >= LARGE else 1e-2
         recipe = Recipe(
-            max_steps=int(np.clip(50 * round(0.33 * n_rows**0.5), 400, 10_000)),
+            max_steps=int(np.clip(50 * round(0.3 * n_rows**0.5), 400, 10_000)),
             batch_size=128 if n_rows < LARGE else 256,
-            learning_rate=5e-3 if isinstance(network, MLP) else 2e-3,
+            learning_rate=rate if isinstance(network, MLP) else 2e-3,
             betas=(0.9, 0.99),
             weight_decay=0.3 * min(1, 5000 / n_rows),
             schedule="cosine",

@@ -72,22 +72,21 @@ class Gaussian(Likelihood):
         by_output = torch.stack([by_mean, by_variance * outputs[..., 1].sigmoid()], -1)
         return by_output / max(len(outputs) - 1, 1)
 
-    def _cross_entropies(self, outputs: Tensor) -> Tensor:
-        """-E[ln mixture] under each member, by Gauss-Hermite quadrature: [M, B]."""
+    def evs(self, outputs: Tensor) -> Tensor:
+        """Each KL by Gauss-Hermite quadrature under its member."""
         mean, variance = (moment[..., None] for moment in self.moments(outputs))
         nodes, weights = outputs.new_tensor(_NODES), outputs.new_tensor(_WEIGHTS / _WEIGHTS.sum())
-        log_sums = [
-            _log_density(points, mean, variance).logsumexp(0) @ weights
-            for points in mean + variance.sqrt() * nodes
-        ]
-        return math.log(len(outputs)) - torch.stack(log_sums)
-
-    def evs(self, outputs: Tensor) -> Tensor:
-        own_entropies = (2 * math.pi * math.e * self.moments(outputs)[1]).log() / 2
-        return (self._cross_entropies(outputs) - own_entropies).sum(0)
+        total = outputs.new_zeros(outputs.shape[1])
+        for member, points in enumerate(mean + variance.sqrt() * nodes):
+            densities = _log_density(points, mean, variance)
+            log_mixture = densities.logsumexp(0) - math.log(len(outputs))
+            total = total + (densities[member] - log_mixture) @ weights
+        return total
 
     def entropy(self, outputs: Tensor) -> Tensor:
-        return self._cross_entropies(outputs).mean(0)
+        """That of a Gaussian with the mixture's variance. The mixture's own would stop growing
+        once its members no longer overlap."""
+        return (2 * math.pi * math.e * torch.add(*self.uncertainty(outputs))).log() / 2
 
     def uncertainty(self, outputs: Tensor, temperature: float = 1.0) -> tuple[Tensor, Tensor]:
         """The mean of the variances and the variance of the means, which sum to the mixture's."""

@@ -32,10 +32,10 @@ from demur.settings import check_choice, check_count, check_range
 DEFAULTS: dict[str, dict[str, Any]] = {
     "table": {
         "bound": "logistic",
-        "weight": 0.5,
-        "data_weight": 1.0,
+        "weight": 1.0,
+        "data_weight": 0.3,
         "margin": 1.0,
-        "negatives": 0.25,
+        "negatives": 0.375,
         "langevin_steps": 1,
         "step_length": 0.05,
     },
