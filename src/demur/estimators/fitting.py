@@ -53,7 +53,9 @@ def fit_model(
     modality = modality_of(X)
     inputs = modality.read(X)
     rows, y = _usable_rows(modality, inputs, y, options.drop_duplicates, note)
-    split = split_rows(len(rows), options.calibration_fraction, derive_seed(seed, 0))
+    split = split_rows(
+        len(rows), options.calibration_fraction, derive_seed(seed, 0), modality.held_out_shares
+    )
     task = task_type.fit(y, split.training)
     encoder, encoded = modality.fit_encoder(inputs, rows[split.training], options)
 

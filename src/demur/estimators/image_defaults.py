@@ -101,9 +101,9 @@ def embedding_plan(network: Network | Factory, n_rows: int) -> Plan:
     recipe = Recipe(
         max_steps=int(np.clip(round(EPOCHS * n_rows / 128, -2), 300, 6000)),
         batch_size=128,
-        learning_rate=2e-3,
+        learning_rate=4e-3,
         betas=(0.9, 0.99),
-        weight_decay=0.1,
+        weight_decay=min(1.0, 2000 / n_rows),
         schedule="cosine",
         warmup=0.05,
         clip=10.0,

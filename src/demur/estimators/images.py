@@ -37,12 +37,14 @@ if TYPE_CHECKING:
 
 SIGNALS = {
     "pixels": {"epds": 3.0, "features": 1.0, "distance": 1.0, "mahalanobis": 1.0, "entropy": 0.5},
-    "embeddings": {"epds": 1.0, "distance": 1.0, "entropy": 1.0},
+    "embeddings": {"epds": 1.0, "entropy": 1.0, "whitened": 1.5, "distance": 0.5},
 }
 
 
 class ImageModality(Modality):
     name = "image"
+    # Labelled images are dear, and each one that trains counts for more than a table's row does.
+    held_out_shares = (0.1, 0.05)
     step_lengths = (0.02, 0.01)
 
     def recognises(self, X: Any) -> bool:
@@ -89,6 +91,7 @@ class ImageModality(Modality):
         channels, height, width = encoder.picture_shape
         seen = f"{width}×{height} pixels in {'colour' if channels == 3 else 'grey'}"
         if isinstance(encoder, EmbeddingEncoder):
+            encoder.space.shape_noise(encoded[rows], y)
             origin = encoder.origin
             revision = f" (revision {origin.revision[:7]})" if origin.revision else ""
             why = "" if options.network else ' For a network trained from scratch, ask for "cnn".'

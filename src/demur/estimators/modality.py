@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 from demur.estimators.options import Options
+from demur.estimators.split import CALIBRATION_SHARE, VALIDATION_SHARE
 from demur.inputs.encoder import Encoded, Encoder
 from demur.likelihood import Likelihood
 from demur.method import Plan
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 class Modality(ABC):
     name: str
+    held_out_shares = (CALIBRATION_SHARE, VALIDATION_SHARE)
     step_lengths: tuple[float, ...] = (0.2, 0.1, 0.05, 0.02)
     """The stages of the chains that `sample` runs."""
 

@@ -23,12 +23,17 @@ class Split(NamedTuple):
     calibration: NDArray[np.int64]
 
 
-def split_rows(n_rows: int, calibration_fraction: float | None, seed: int) -> Split:
+def split_rows(
+    n_rows: int,
+    calibration_fraction: float | None,
+    seed: int,
+    shares: tuple[float, float] = (CALIBRATION_SHARE, VALIDATION_SHARE),
+) -> Split:
     """A uniformly random split. Stratifying would make calibration rows unlike new ones."""
     if calibration_fraction is not None:
         n_calibration = round(calibration_fraction * n_rows)
     elif n_rows >= MIN_ROWS_TO_CALIBRATE:
-        n_calibration = int(np.clip(round(CALIBRATION_SHARE * n_rows), *CALIBRATION_ROWS))
+        n_calibration = int(np.clip(round(shares[0] * n_rows), *CALIBRATION_ROWS))
     else:
         n_calibration = 0
     n_rest = n_rows - n_calibration
@@ -37,7 +42,7 @@ def split_rows(n_rows: int, calibration_fraction: float | None, seed: int) -> Sp
             f"Training needs at least 2 rows, but has n_samples={n_rest}"
             + (f" after {n_calibration} are set aside for calibration." if n_calibration else ".")
         )
-    n_validation = int(np.clip(round(VALIDATION_SHARE * n_rest), *VALIDATION_ROWS))
+    n_validation = int(np.clip(round(shares[1] * n_rest), *VALIDATION_ROWS))
     n_validation *= n_rest >= MIN_ROWS_TO_VALIDATE
     order = np.random.default_rng(seed).permutation(n_rows)
     calibration, validation, training = np.split(order, np.cumsum([n_calibration, n_validation]))

@@ -124,9 +124,10 @@ def _load(source: str, revision: str | None, device: torch.device, stamps: objec
     transformers = import_extra("transformers", "pretrained", "A pretrained encoder")
     try:
         with _quiet(transformers), borrowed_global_state(0), torch.inference_mode(False):
+            commit = _commit(transformers, source, revision)
             whole, report = transformers.AutoModel.from_pretrained(
                 source,
-                revision=revision or "main",
+                revision=commit or "main",
                 use_safetensors=True,
                 trust_remote_code=False,
                 # Named, so that the checkpoint's configuration cannot choose a kernel to fetch.
@@ -134,8 +135,7 @@ def _load(source: str, revision: str | None, device: torch.device, stamps: objec
                 dtype=torch.float32,
                 output_loading_info=True,
             )
-            commit = getattr(whole.config, "_commit_hash", None)
-            settings = _preprocessing(transformers, source, commit or revision)
+            settings = _preprocessing(transformers, source, commit)
     except DemurError:
         raise
     except Exception as error:
@@ -165,6 +165,14 @@ def _load(source: str, revision: str | None, device: torch.device, stamps: objec
         _side(settings, model.config),
         patch if isinstance(patch, int) else 1,
     )
+
+
+def _commit(transformers: ModuleType, source: str, revision: str | None) -> str | None:
+    """What a branch or tag stands for now. The hub's cache names each snapshot after its commit."""
+    if Path(source).is_dir():
+        return None
+    config = transformers.utils.cached_file(source, "config.json", revision=revision or "main")
+    return Path(config).parent.name
 
 
 def _preprocessing(transformers: ModuleType, source: str, revision: str | None) -> dict[str, Any]:

@@ -22,7 +22,11 @@ from demur.randomness import normal, uniform
 
 BATCH_PIXELS = 2**18
 BOX = 10.0
-JITTER = 1.0
+JITTER, CLASS_JITTER, QUANTITY_JITTER = 1.0, 1.5, 0.5
+NOISY_UP_TO = 2000
+"""With more training images than this, the noise in training fades."""
+
+N_DEVIATIONS = 1024
 
 
 class EmbeddingSpace(InputSpace):
@@ -31,13 +35,30 @@ class EmbeddingSpace(InputSpace):
     kind = "embedding"
 
     def __init__(self, width: int) -> None:
-        self.shape = (width,)
+        self.shape, self.jitter, self.deviations = (width,), 0.0, torch.zeros(1, width)
+
+    def shape_noise(self, x: Tensor, y: Tensor) -> None:
+        """Fit `augment` to the training embeddings `x` [N, D] and their targets.
+
+        Noise like the variation within a class teaches the members to ignore that variation, which
+        few images cannot do alone.
+        """
+        strength = min(1.0, (NOISY_UP_TO / len(x)) ** 0.5)
+        if y.is_floating_point():
+            self.jitter = strength * QUANTITY_JITTER
+            return
+        sums = x.new_zeros(int(y.max()) + 1, x.shape[1]).index_add_(0, y, x)
+        counts, x, y = y.bincount(), x[:N_DEVIATIONS], y[:N_DEVIATIONS]
+        deviations = x - sums[y] / counts[y, None]
+        self.jitter = strength * JITTER
+        self.deviations = strength * CLASS_JITTER * deviations / len(x) ** 0.5
 
     def clamp(self, x: Tensor) -> Tensor:
         return x.clamp(-BOX, BOX)
 
     def augment(self, x: Tensor, generator: Generator) -> Tensor:
-        return x + JITTER * normal(generator, *x.shape).to(x)
+        within_class = normal(generator, len(x), len(self.deviations)).to(x) @ self.deviations.to(x)
+        return x + within_class + self.jitter * normal(generator, *x.shape).to(x)
 
     def corrupt(self, x: Tensor, generator: Generator) -> Tensor:
         """Random blends of a few embeddings, as the embedding of a new kind of thing often is."""
