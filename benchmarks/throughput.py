@@ -27,13 +27,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder with shuttle.csv")
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--max-steps", type=int, help="shortens demur's fit, not its scoring")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     print("| table | demur, rows/s | stack, rows/s | ratio |\n|---|---|---|---|")
     for name, is_regression, X, y in tables(args.data):
         ours = demur.EnsembleRegressor if is_regression else demur.EnsembleClassifier
         rows, rates = X[N_TRAINING:].sample(N_SCORED, replace=True, random_state=0), []
-        for model in (ours(random_state=0), Stack(is_regression, 0, args.threads)):
+        for model in (
+            ours(max_steps=args.max_steps, random_state=0),
+            Stack(is_regression, 0, args.threads),
+        ):
             with threadpool_limits(args.threads):
                 model.fit(X[:N_TRAINING], y[:N_TRAINING]).assess(rows[:100])
                 start = time.perf_counter()

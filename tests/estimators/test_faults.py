@@ -89,7 +89,7 @@ def test_every_score_separates_an_easy_case_on_degenerate_columns(shape):
     mixing = rng.normal(size=(3, 150)) if shape == "wide" else np.eye(3)[:, [0, 0, 1, 2, 2]]
     latent = rng.normal(size=(200, 3))
     x, y = np.c_[latent @ mixing, np.ones(200)], latent[:, 0] + rng.normal(0, 0.1, 200)
-    model = regressor(150).fit(x[:120], y[:120])
+    model = regressor(150, network="auto").fit(x[:120], y[:120])
     rows = np.r_[x[120:], x[120:] + rng.normal(0, 8, x[120:].shape)]
     for kind in KINDS:
         assert roc_auc_score([0] * 80 + [1] * 80, model.ood_score(rows, kind)) > 0.8, kind

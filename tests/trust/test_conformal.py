@@ -38,8 +38,8 @@ def test_the_likeliest_label_is_always_in_the_set():
 
 def test_neighbours_equal_a_full_search():
     rng = np.random.default_rng(0)
-    bank, queries = (torch.tensor(rng.normal(size=(n, 7))).float() for n in (400, 300))
-    queries[:10] = bank[:10]
+    bank, queries = (torch.tensor(rng.normal(size=(n, 7))).float() for n in (1009, 300))
+    queries[:10] = bank[-10:]
     expected = (queries.double()[:, None] - bank.double()).norm(dim=2).topk(5, largest=False)
     distances, positions = nearest(queries, bank)
     torch.testing.assert_close(distances, expected.values)

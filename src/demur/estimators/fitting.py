@@ -1,11 +1,9 @@
 """From the user's data to a calibrated model."""
 
-import hashlib
-import json
 import math
 import secrets
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,8 +14,8 @@ from torch import Tensor
 
 from demur.ensemble import Ensemble
 from demur.ensemble.base import Network
-from demur.ensemble.names import network_to_json
 from demur.errors import InputError, warn
+from demur.estimators.identity import agree_on_plan, run_identity
 from demur.estimators.modalities import modality_of
 from demur.estimators.modality import Modality
 from demur.estimators.model import Model, ready_to_score, views
@@ -69,17 +67,14 @@ def fit_model(
     for message in modality.study(encoder, encoded, index[training], targets[training], options):
         note(message)
     plan = _plan(modality, encoder, task, Subset(encoded, index[training]), options)
+    if checkpoints is not None or ranks.size > 1:
+        identity = run_identity(encoded, index, targets, options, seed, ranks)
+        plan = agree_on_plan(plan, identity, ranks, checkpoints)
     note(
         f"Training {plan.n_members} × {_describe(plan.network)} with {options.method.name} for "
         f"{plan.recipe.max_steps:,} steps on {len(training):,} rows; {len(validation):,} more "
         f"validate and {len(split.calibration):,} calibrate."
     )
-    if checkpoints is not None or ranks.size > 1:
-        identity = _identity(encoded, index, targets, plan, options, seed, ranks)
-        if any(other != identity for other in ranks.gather(identity)):
-            raise InputError("Every process of a run must be given the same data and settings.")
-        if checkpoints is not None:
-            checkpoints.claim(identity)
     datasets = [
         _dataset(encoder, encoded, index[part], targets[part]) if len(part) else None
         for part in (training, validation)
@@ -214,30 +209,3 @@ def _train(
     )
     history = trainer.run(checkpoints, options.verbose)
     return ready_to_score(ensemble), history
-
-
-def _identity(
-    encoded: Encoded,
-    index: Tensor,
-    targets: Tensor,
-    plan: Plan,
-    options: Options,
-    seed: int,
-    ranks: Ranks,
-) -> dict[str, Any]:
-    """All that must be the same for two runs to be one run."""
-    digest = hashlib.sha256(targets.numpy().tobytes())
-    for rows in index.split(256):
-        digest.update(encoded[rows].numpy().tobytes())
-    identity = {
-        "data": digest.hexdigest(),
-        "seed": seed,
-        "calibration_fraction": options.calibration_fraction,
-        "method": options.method.to_json(),
-        "network": network_to_json(plan.network),
-        "n_members": plan.n_members,
-        **asdict(plan.recipe),
-        "device": options.device.type,
-        "number of processes": ranks.size,
-    }
-    return json.loads(json.dumps(identity, default=lambda number: number.item()))

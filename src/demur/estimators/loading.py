@@ -33,6 +33,7 @@ def load(
         kind = EnsembleRegressor if isinstance(model.task, Regression) else EnsembleClassifier
         estimator = kind(**params_from_json(tree["params"], network), device=device)
         estimator.model_, estimator.target_name_ = model, tree["target_name"]
+        model.check_whole()
     except DemurError:
         raise
     except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as e:

@@ -84,6 +84,15 @@ class Model:
             done += len(view.index)
         return results
 
+    def check_whole(self) -> None:
+        """Score one made-up input, which fails if the parts do not fit together."""
+        x = torch.zeros(1, *self.encoder.space.shape)
+        view = look(self.ensemble, self.encoder, x, torch.arange(1), torch.zeros(1))
+        self.task.columns(*self.task.summarise(view.outputs), threshold=1.0)
+        scores = self.detector.score(view, self.task.likelihood)
+        if self.calibration is not None:
+            self.calibration.p_values(scores)
+
     def fused_score(self, encoded: Encoded, view: View) -> Tensor:
         scores = self.detector.score(view, self.task.likelihood)
         if encoded.faults:

@@ -28,15 +28,13 @@ def model_to_tree(model: Model) -> dict[str, Any]:
         "modality": model.modality.name,
         "encoder": model.encoder.to_json(),
         "task": model.task.to_json(),
-        "network": network_to_json(model.plan.network),
-        "n_members": model.plan.n_members,
+        **plan_to_json(model.plan),
         "shared_head": model.ensemble.shared_head,
         "weights": weights,
         "detector": model.detector.to_tree(),
         "calibration": None if model.calibration is None else vars(model.calibration),
         "max_stored_rows": model.max_stored_rows,
         "method": model.method.to_json(),
-        "recipe": asdict(model.plan.recipe),
         "seed": model.seed,
         "history": asdict(model.history),
         "row_counts": model.row_counts,
@@ -49,8 +47,7 @@ def model_from_tree(tree: dict[str, Any], factory: Factory | None, device: torch
     encoder = modality.encoder_from_json(tree["encoder"])
     encoder.move_to(device)
     task = TASKS[tree["task"]["name"]].from_json(tree["task"])
-    recipe = Recipe(**{name: frozen(value) for name, value in tree["recipe"].items()})
-    plan = Plan(_network(tree["network"], factory), tree["n_members"], recipe)
+    plan = plan_from_json(tree, factory)
     ensemble = Ensemble(
         plan.network,
         encoder.space.shape,
@@ -77,6 +74,16 @@ def model_from_tree(tree: dict[str, Any], factory: Factory | None, device: torch
         row_counts=tree["row_counts"],
         notes=tree["notes"],
     )
+
+
+def plan_to_json(plan: Plan) -> dict[str, Any]:
+    network = network_to_json(plan.network)
+    return {"network": network, "n_members": plan.n_members, "recipe": asdict(plan.recipe)}
+
+
+def plan_from_json(state: dict[str, Any], factory: Factory | None) -> Plan:
+    recipe = Recipe(**{name: frozen(value) for name, value in state["recipe"].items()})
+    return Plan(_network(state["network"], factory), state["n_members"], recipe)
 
 
 def _network(state: dict[str, Any], factory: Factory | None) -> Any:

@@ -61,7 +61,7 @@ class Tables(Modality):
         n_numbers = encoder.space.n_numbers if isinstance(encoder.space, TableSpace) else 0
         # The bins share a budget, so that wide tables neither overfit nor slow down.
         bins = min(BIN_BUDGET // max(n_numbers, 1), 32)
-        hidden = (128 if n_rows < LARGE else 256,) * (2 if n_rows < SMALL else 3)
+        hidden = (128 if n_rows < LARGE else 192,) * (2 if n_rows < SMALL else 3)
         network = options.network or MLP(hidden, bins=bins if bins >= 3 else 0)
         rate = 5e-3 if n_rows < SMALL or n_rows >= LARGE else 1e-2
         recipe = Recipe(

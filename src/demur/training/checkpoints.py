@@ -16,8 +16,7 @@ DEFAULT_SECONDS = 60
 class Checkpoints:
     """One checkpoint in `folder`, replaced every `every` steps, or by default once a minute.
 
-    With `resume`, `saved` is what the folder holds, if anything. `identity` describes the data and
-    the settings: a run goes on only from a checkpoint whose identity equals its own.
+    With `resume`, `saved` is what the folder holds, if anything.
     """
 
     def __init__(
@@ -32,19 +31,20 @@ class Checkpoints:
                 f"{folder} already holds a checkpoint. Resume from it, or delete it to start anew."
             )
         self.saved = read_tree(self.path, "checkpoint") if self.path.exists() else None
-        self.identity: dict[str, Any] = {}
+        self._label: dict[str, Any] = {}
         self._last_written = time.monotonic()
 
-    def claim(self, identity: dict[str, Any]) -> None:
-        """Say which run this is, and refuse a checkpoint of another."""
-        self.identity = identity
-        theirs = identity if self.saved is None else self.saved["identity"]
+    def claim(self, identity: dict[str, Any], plan: dict[str, Any]) -> dict[str, Any]:
+        """Refuse a checkpoint of another run than `identity`, and return the run's first plan."""
+        self._label = {"identity": identity, "plan": (self.saved or {}).get("plan", plan)}
+        theirs = identity if self.saved is None else self.saved.get("identity", {})
         differing = [name for name in identity if identity[name] != theirs.get(name)]
         if differing:
             raise InputError(
                 f"Cannot resume from {self.path}: it was made with different "
                 f"{', '.join(differing)}. Repeat the original call, or use another folder."
             )
+        return self._label["plan"]
 
     def is_due(self, step: int) -> bool:
         if self.every is not None:
@@ -52,5 +52,5 @@ class Checkpoints:
         return time.monotonic() - self._last_written > DEFAULT_SECONDS
 
     def write(self, state: dict[str, Any]) -> None:
-        write_tree(self.path, "checkpoint", {"identity": self.identity, "state": state})
+        write_tree(self.path, "checkpoint", {**self._label, "state": state})
         self._last_written = time.monotonic()

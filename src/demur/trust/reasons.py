@@ -80,14 +80,15 @@ class TableReasons:
             return [self._without_neighbours(row) for row in rows.tolist()]
         deviations, suspects, similar = self.compare(rows)
         # A surprising cell has its own phrase, and what stands in for it in the tensor is no clue.
-        deviations[torch.from_numpy(self.table.column_surprise(rows.numpy()) > 0)] = 0
+        surprising = self.table.column_surprise(rows.numpy()) > 0
+        deviations[torch.from_numpy(surprising)] = 0
         ranked = deviations.gather(1, suspects).sort(descending=True, stable=True)
         stored = self.encoder.cells_of(self.bank)
         reasons = []
         for i, (row, sizes, order) in enumerate(
             zip(rows.tolist(), ranked.values.tolist(), ranked.indices.tolist(), strict=True)
         ):
-            phrases = self.table.oddities(row)[:3]
+            phrases = self.table.oddities(row)[:3] if surprising[i].any() else []
             bar = max(3 * NOTABLE if phrases else NOTABLE, sizes[0] / 2)
             for size, rank in zip(sizes[:2], order, strict=False):
                 if size >= bar:

@@ -122,7 +122,11 @@ class Reference:
 
     def project(self, features: Tensor) -> Tensor:
         """Features [M, B, H] in the coordinates of `feature_bank`."""
-        return (_joined(features).double() - self.feature_centre) @ self.feature_axes.double()
+        # The same as projecting `_joined(features)`, without making that large copy.
+        axes, features = self.feature_axes.double(), features.double()
+        lengths = torch.linalg.vector_norm(features, dim=2, keepdim=True).clamp_min(1e-12)
+        parts = features @ axes.unflatten(0, (features.shape[0], -1)) / lengths
+        return parts.sum(0) - self.feature_centre.double() @ axes
 
     def mahalanobis(self, points: Tensor) -> Tensor:
         centred = points.double() - self.centre
