@@ -200,10 +200,11 @@ def _train(
         plan.n_members,
         shared_head=method.shared_head,
         seed=derive_seed(seed, 1),
-    ).to(options.device)
+    )
     if ranks.size > 1:
         # A factory may draw from sources that no seed of ours reaches.
         ensemble.load_state_dict(ranks.gather(ensemble.state_dict())[0])
+    ensemble.to(options.device)
     trainer = Trainer(
         ensemble, task.likelihood, method, plan.recipe, space, *datasets, seed=seed, ranks=ranks
     )
