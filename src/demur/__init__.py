@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from demur.estimators.explanation import explain
     from demur.estimators.loading import load
     from demur.estimators.regressor import EnsembleRegressor
+    from demur.export.graph import export_onnx
     from demur.inputs.files import read_table
     from demur.inputs.images import read_images
     from demur.method import EBDE, DeepEnsemble, EBDEOriginal, FeatureWGD, FunctionWGD, WeightWGD
@@ -41,6 +42,7 @@ _HOMES = {
     "evaluate": "estimators.evaluation",
     "evaluate_corrupted": "estimators.corrupted",
     "explain": "estimators.explanation",
+    "export_onnx": "export.graph",
     "load": "estimators.loading",
     "read_images": "inputs.images",
     "read_table": "inputs.files",
@@ -69,6 +71,7 @@ __all__ = [
     "evaluate",
     "evaluate_corrupted",
     "explain",
+    "export_onnx",
     "load",
     "read_images",
     "read_table",

@@ -149,11 +149,16 @@ def roc(evaluation: Evaluation | Mapping[str, Evaluation], ax: Axes | None = Non
 
 def training(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     """The NLL on training and validation rows during the fit, and the step that was kept."""
-    history, ax, lines = evaluation.history, _axes(ax), {}
+    history, ax = evaluation.history, _axes(ax)
+    lines: dict[str, Any] = {}
     for colour, part in zip(_COLOURS, ("training", "validation"), strict=False):
         values = np.array(history[f"{part}_nll"], float)
         if np.isfinite(values).any():
             lines[part] = ax.plot(history["steps"], values, ".-", color=colour, markersize=3)[0]
+    # A late rise in the validation NLL can be vast, and would flatten all that matters.
+    bottom, top = ax.dataLim.intervaly
+    if lines and top > (ceiling := max(line.get_ydata()[0] for line in lines.values()) + 2):
+        ax.set_ylim(bottom - 0.1, ceiling)
     lines["step kept"] = ax.axvline(history["kept_step"], **_GUIDE)
     for step in history["rollbacks"]:
         lines["rolled back"] = ax.axvline(step, color=_COLOURS[3], linewidth=1)

@@ -15,6 +15,7 @@ from demur.cli.demo import demo
 from demur.cli.drift import drift
 from demur.cli.evaluate import evaluate
 from demur.cli.explain import explain
+from demur.cli.export import export
 from demur.cli.fit import fit
 from demur.cli.info import info
 from demur.cli.predict import predict
@@ -42,6 +43,7 @@ for command in (
     explain,
     sample,
     info,
+    export,
     reproduce,
 ):
     app.command()(command)

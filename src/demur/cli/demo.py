@@ -42,7 +42,7 @@ def demo(
 
     # The table lists some wines twice, and a copy in training would flatter its held-out twin.
     red, white = _wines("red").drop_duplicates(), _wines("white").drop_duplicates()
-    held_out = red.sample(frac=HELD_OUT_SHARE, random_state=0).sort_index()
+    held_out = red.sample(frac=HELD_OUT_SHARE, random_state=1).sort_index()
     training = red.drop(held_out.index)
     for rows in (held_out, white):
         rows.index = pd.RangeIndex(2, len(rows) + 2, name="line")  # As in the files written below.

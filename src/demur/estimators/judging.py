@@ -96,14 +96,14 @@ class QuantityJudge(Judge):
         self.y, self.standardised = as_quantities(y), task.target.encode(y)
         mean, aleatoric, epistemic = task.summarise(self.outputs)
         self.prediction = task.target.decode(mean)
-        self.spread = (aleatoric + epistemic).sqrt().numpy() * task.target.scale
+        self.spread = task.spread(aleatoric, epistemic).numpy() * task.target.scale
         self.conformity = task.conformity(self.outputs, self.standardised)
         self.rows = pd.DataFrame(
             {
                 "target": self.y,
                 "prediction": self.prediction,
                 "loss": (self.y - self.prediction) ** 2,
-                "doubt": self.spread,
+                "doubt": (aleatoric + epistemic).sqrt().numpy() * task.target.scale,
             }
         )
 

@@ -35,7 +35,8 @@ def nearest(queries: Tensor, bank: Tensor, k: int = N_NEIGHBOURS) -> tuple[Tenso
     k, n_candidates = min(k, len(bank)), min(k + _SPARE, len(bank))
     half_norms = bank.square().sum(1) / 2
     distances, positions = [], []
-    for block in queries.split(_BLOCK):
+    # An exported graph takes any number of rows, so it cannot hold a loop over them.
+    for block in [queries] if torch.compiler.is_exporting() else queries.split(_BLOCK):
         closeness = torch.addmm(half_norms, block.float(), bank.T, beta=-1)
         candidates = _largest(closeness, n_candidates)
         exact = (bank[candidates].double() - block.double()[:, None]).square().sum(2).sqrt()

@@ -1,0 +1,35 @@
+"""`demur export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from demur.cli import console
+from demur.cli.arguments import Coverage, FalseAlarmRate, ModelFile
+from demur.cli.table_options import protect
+
+_TYPES = {
+    "number": "float64; NaN if missing",
+    "date": "float64, days since 1970; NaN if missing",
+    "category": 'string, spelled exactly as in training; "" if missing',
+}
+_LISTED_INPUTS = 60
+
+
+def export(
+    model: ModelFile,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The .onnx file to write.")],
+    false_alarm_rate: FalseAlarmRate = 0.05,
+    coverage: Coverage = 0.9,
+) -> None:
+    """Write a table model as an ONNX graph, which needs only onnxruntime to run."""
+    import demur
+
+    protect(output, model)
+    kinds = demur.export_onnx(demur.load(model, device="cpu"), output, false_alarm_rate, coverage)
+    rows = [(name, _TYPES[kind]) for name, kind in kinds.items()]
+    console.say(f"Wrote {output}. It takes a one-dimensional array for each column:")
+    console.say(console.aligned(rows[:_LISTED_INPUTS], "  "))
+    if len(rows) > _LISTED_INPUTS:
+        console.say(f"  and {len(rows) - _LISTED_INPUTS:,} more, listed in the file's metadata")

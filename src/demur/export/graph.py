@@ -1,0 +1,181 @@
+"""Trace a model, and give the graph the user's columns as inputs and labels as outputs."""
+
+import contextlib
+import io
+import json
+import logging
+import os
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+import demur
+from demur.atomic import replacing
+from demur.errors import InputError, import_extra
+from demur.estimators.base import EnsembleEstimator
+from demur.estimators.evaluation import fitted_model
+from demur.export.assessment import Assessment
+from demur.inputs.schema import MISSING, UNSEEN, CategoryColumn
+from demur.inputs.schema.text import MISSING_TEXT
+from demur.inputs.table import TableEncoder
+
+OPSET, ML_OPSET = 18, 2
+
+
+def export_onnx(
+    model: EnsembleEstimator,
+    path: str | os.PathLike[str],
+    false_alarm_rate: float = 0.05,
+    coverage: float = 0.9,
+) -> dict[str, str]:
+    """Write a table model as one ONNX file, whose outputs are those of `assess` but `reason`.
+
+    The graph has an input [N] for each column: float64 for numbers, and for dates as days since
+    1970; strings for categories. Returns each input's kind, by name.
+    """
+    fitted = fitted_model(model)
+    if not isinstance(encoder := fitted.encoder, TableEncoder):
+        raise InputError("A model of images cannot be exported to ONNX; only table models can.")
+    if fitted.calibration is None:
+        raise InputError(
+            "A model without calibration rows cannot be exported. "
+            "Call calibrate(X, y) with rows that it was not trained on."
+        )
+    fitted.calibration.check_rate(false_alarm_rate)
+    assessment = Assessment(fitted, false_alarm_rate, coverage).eval()
+    onnx = import_extra("onnx", "export", "Export to ONNX")
+    import_extra("onnxscript", "export", "Export to ONNX")
+
+    traced = _trace(assessment, len(encoder.names))
+    outputs = [output.name for output in traced.graph.output]
+    inputs = _input_names(encoder.schema.used, outputs)
+    # No column's name may be mistaken for one of the graph's own values.
+    prefix = "demur/"
+    while any(name.startswith(prefix) for name in inputs.values()):
+        prefix += "/"
+    proto = onnx.compose.add_prefix(traced, prefix)
+    classes = getattr(model, "classes_", None)
+    _attach_inputs(onnx, proto.graph, encoder, inputs, prefix)
+    _attach_outputs(onnx, proto.graph, outputs, classes, prefix)
+    proto.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", ML_OPSET))
+
+    kinds = {inputs[name]: kind for name, kind, _ in encoder.schema.describe() if name in inputs}
+    facts = {
+        "inputs": kinds,
+        "categories": {inputs[c.name]: c.categories for c in encoder.schema.categorical},
+        "classes": None if classes is None else classes.tolist(),
+        "false_alarm_rate": float(false_alarm_rate),
+        "coverage": float(coverage),
+    }
+    proto.producer_name, proto.producer_version = "demur", demur.__version__
+    onnx.helper.set_model_props(proto, {key: json.dumps(fact) for key, fact in facts.items()})
+    onnx.checker.check_model(proto)
+    with replacing(path) as partial:
+        partial.write_bytes(proto.SerializeToString())
+    return kinds
+
+
+def _trace(assessment: Assessment, n_columns: int) -> Any:
+    cells = torch.zeros(7, n_columns, dtype=torch.float64)
+    names, logger = list(assessment(cells)), logging.getLogger("torch.onnx")
+    level = logger.level
+    # The exporter has much to say of its own affairs, and on a failure prints the whole graph.
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            program = torch.export.export(
+                assessment, (cells,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), strict=False
+            )
+            # The full optimiser takes a term under 1e-8 for zero, such as a tiny target's mean.
+            exported = torch.onnx.export(
+                program, output_names=names, opset_version=OPSET, optimize=False, verbose=False
+            )
+    except Exception as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise InputError(f"This model's network cannot be exported to ONNX: {cause}") from error
+    finally:
+        logger.setLevel(level)
+    assert exported is not None
+    optimiser = import_extra("onnxscript.optimizer", "export", "Export to ONNX")
+    optimiser.fold_constants(exported.model)
+    optimiser.remove_unused_nodes(exported.model)
+    proto = exported.model_proto
+    graph = proto.graph
+    # These hold stack traces, with paths on this machine.
+    for part in (
+        graph,
+        *graph.node,
+        *graph.value_info,
+        *graph.input,
+        *graph.output,
+        *graph.initializer,
+    ):
+        del part.metadata_props[:]
+    del graph.value_info[:]
+    return proto
+
+
+def _input_names(columns: tuple[str, ...], outputs: list[str]) -> dict[str, str]:
+    """Outputs keep their names; a column that clashes with one is renamed, as by `predict`."""
+    names = {}
+    for column in columns:
+        name = column
+        while not name or name in outputs or (name != column and name in columns):
+            name = f"input_{name}"
+        names[column] = name
+    return names
+
+
+def _attach_inputs(
+    onnx: Any, graph: Any, encoder: TableEncoder, inputs: dict[str, str], prefix: str
+) -> None:
+    """Replace the graph's one input by the columns that it is made of."""
+    node, types, axis = onnx.helper.make_node, onnx.TensorProto, f"{prefix}axis"
+    categorical = {column.name: column for column in encoder.schema.categorical}
+    graph.initializer.append(onnx.numpy_helper.from_array(np.array([1], np.int64), axis))
+    nodes, cells = [], [f"{prefix}cells/{i}" for i in range(len(encoder.names))]
+    for name, cell in zip(encoder.names, cells, strict=True):
+        source = inputs[name]
+        if name in categorical:
+            lookup = _lookup(categorical[name])
+            nodes.append(node("LabelEncoder", [source], [f"{cell}/code"], **lookup))
+            nodes.append(
+                node("Cast", [f"{cell}/code"], [source := f"{cell}/cast"], to=types.DOUBLE)
+            )
+        nodes.append(node("Unsqueeze", [source, axis], [cell]))
+    nodes += [node("Concat", cells, [graph.input[0].name], axis=1), *graph.node]
+    del graph.node[:], graph.input[:]
+    graph.node.extend(nodes)
+    for column, name in inputs.items():
+        kind = types.STRING if column in categorical else types.DOUBLE
+        graph.input.append(onnx.helper.make_tensor_value_info(name, kind, ["N"]))
+
+
+def _lookup(column: CategoryColumn) -> dict[str, Any]:
+    codes = {text: code for code, text in enumerate(column.categories)}
+    codes |= dict.fromkeys(sorted(MISSING_TEXT), MISSING)
+    return {
+        "domain": "ai.onnx.ml",
+        "keys_strings": list(codes),
+        "values_int64s": list(codes.values()),
+        "default_int64": UNSEEN,
+    }
+
+
+def _attach_outputs(
+    onnx: Any, graph: Any, names: list[str], classes: NDArray[Any] | None, prefix: str
+) -> None:
+    for output, name in zip(graph.output, names, strict=True):
+        operation, sources = "Identity", [output.name]
+        if name == "prediction" and classes is not None:
+            wide = {"b": bool, "i": np.int64, "u": np.int64, "f": float}.get(classes.dtype.kind)
+            labels = onnx.numpy_helper.from_array(classes.astype(wide or object), f"{prefix}labels")
+            graph.initializer.append(labels)
+            operation, sources = "Gather", [labels.name, output.name]
+            output.type.tensor_type.elem_type = labels.data_type
+        graph.node.append(onnx.helper.make_node(operation, sources, [name]))
+        output.name, output.type.tensor_type.shape.dim[0].dim_param = name, "N"

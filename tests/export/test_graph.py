@@ -1,0 +1,124 @@
+import copy
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from torch import nn
+
+import demur
+from demur.cli import main
+from tests.samples import SMALL, batch_norm_network, mixed_table
+
+onnxruntime = pytest.importorskip("onnxruntime")
+
+
+def table(n_rows, seed):
+    """Every kind of column, and names that the graph uses itself."""
+    (X, y), rng = mixed_table(n_rows, seed), np.random.default_rng(seed)
+    shops = np.array([f"shop{number}" for number in range(140)], object)
+    return X.assign(
+        lower=rng.choice(np.array(["größer", "kleiner", None]), n_rows),
+        cells=shops[rng.permutation(n_rows) % 140],
+        day=pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(300, size=n_rows), "D"),
+    ), y
+
+
+def new_rows():
+    X = table(300, seed=1)[0]
+    spoilt = [
+        *(("colour", text) for text in ("mauve", "", "n/a")),
+        *(("pH", number) for number in (np.nan, 32.1, -1e30, 1e300, np.inf)),
+        ("version", 3.0),
+        ("version", 2 + 1e-9),
+        ("lower", "gleich"),
+        ("cells", "shop999"),
+    ]
+    for row, (column, value) in enumerate(spoilt):
+        X.loc[row, column] = value
+    return X
+
+
+def serve(path, X):
+    """What a service would do."""
+    session, feeds = onnxruntime.InferenceSession(path), {}
+    for name, kind in json.loads(session.get_modelmeta().custom_metadata_map["inputs"]).items():
+        column = X[name.removeprefix("input_")]
+        if kind == "date":
+            column = (column - pd.Timestamp("1970-01-01")) / pd.Timedelta(days=1)
+        is_text = kind == "category"
+        feeds[name] = column.fillna("").to_numpy(object) if is_text else column.to_numpy(float)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, feeds), strict=True))
+
+
+def assert_matches(served, expected, atol=0.0):
+    for name in expected.columns.drop(["reason", "label_set"], errors="ignore"):
+        if expected[name].dtype == float:
+            np.testing.assert_allclose(served[name], expected[name], 1e-4, atol, err_msg=name)
+        else:
+            assert served[name].tolist() == expected[name].tolist(), name
+
+
+@pytest.fixture(scope="module")
+def regressor():
+    X, y = table(900, seed=0)
+    return demur.EnsembleRegressor("deep-ensemble", max_steps=20, random_state=0).fit(X, 1e-10 * y)
+
+
+def test_a_regressor_matches_assess(regressor, tmp_path):
+    model, path = tmp_path / "m.demur", tmp_path / "m.onnx"
+    regressor.save(model)
+    levels = ["--false-alarm-rate", "0.1", "--coverage", "0.8"]
+    assert main(["export", str(model), "-o", str(path), *levels]) == 0
+    # Training and calibration rows tie with the stored ones.
+    for X in (new_rows(), new_rows()[:1], table(900, seed=0)[0]):
+        assert_matches(serve(path, X), regressor.assess(X, 0.1, 0.8))
+    assert b"site-packages" not in path.read_bytes()
+
+
+def test_a_classifier_matches_assess(tmp_path):
+    X, y = table(900, seed=0)
+    labels = np.select([y < 10, y < 11.3], ["low", "mid"], "très haut")
+    model = demur.EnsembleClassifier("feature-wgd", max_steps=30, random_state=0).fit(X, labels)
+    demur.export_onnx(model, tmp_path / "m.onnx")
+    served, expected = serve(tmp_path / "m.onnx", new_rows()), model.assess(new_rows())
+    assert_matches(served, expected, atol=1e-12)
+    sets = [set(model.classes_[mask]) for mask in served["label_set"]]
+    assert sets == expected["label_set"].map(set).tolist()
+    np.testing.assert_allclose(served["probabilities"][8:], model.predict_proba(new_rows()[8:]))
+
+
+def test_a_users_network_on_categories_alone_without_stored_rows(tmp_path):
+    X, y = table(400, seed=0)
+    settings = SMALL | {"network": batch_norm_network, "max_stored_rows": 0, "n_members": 2}
+    model = demur.EnsembleClassifier("deep-ensemble", max_steps=20, **settings)
+    model.fit(X[["colour", "lower"]], np.where(y > 10.5, 42, -1))
+    assert demur.export_onnx(model, tmp_path / "m.onnx") == dict.fromkeys(
+        ["colour", "lower"], "category"
+    )
+    assert_matches(serve(tmp_path / "m.onnx", new_rows()), model.assess(new_rows()), atol=1e-6)
+
+
+class Branching(nn.Linear):
+    def forward(self, x):
+        return super().forward(x if x.sum() > 0 else -x)
+
+
+def test_what_cannot_be_exported_is_refused_by_name(regressor, tmp_path):
+    path, quick = tmp_path / "m.onnx", {"method": "deep-ensemble", "max_steps": 1}
+    X, y = mixed_table(60)
+    branching = demur.EnsembleRegressor(network=lambda shape: Branching(shape[0], 4), **quick)
+    images = np.random.default_rng(0).integers(256, size=(60, 8, 8), dtype=np.uint8)
+    uncalibrated = copy.deepcopy(regressor)
+    uncalibrated.model_.calibration = None
+    for model, words in [
+        (branching.fit(X, y), "network cannot be exported"),
+        (demur.EnsembleRegressor(**quick, **SMALL).fit(images, y), "model of images"),
+        (uncalibrated, "without calibration rows"),
+    ]:
+        with pytest.raises(demur.InputError, match=words):
+            demur.export_onnx(model, path)
+    with pytest.raises(demur.InputError, match="largest coverage possible"):
+        demur.export_onnx(regressor, path, coverage=0.9999)
+    assert not path.exists()
