@@ -15,7 +15,7 @@ class Recipe:
         batch_size: Rows in each update, over all processes together.
         learning_rate: The peak rate.
         optimiser: "adam" (decoupled decay), "sgd" (Nesterov momentum `betas[0]`, with the decay
-            added to the gradient) or "soap" (Adam in the eigenbasis of each MLP layer's gradients).
+            added to the gradient) or "soap" (Adam in the eigenbasis of each layer's gradients).
         betas: The decay rates of the optimiser's running moments.
         weight_decay: See `optimiser`.
         schedule: "constant", or "cosine" down to zero.

@@ -1,9 +1,8 @@
-"""SOAP (Vyas et al. 2024) for batched linear layers.
+"""SOAP (Vyas et al. 2024).
 
-Adam, run in the eigenbases of the running GGᵀ and GᵀG of each member's weight gradient G. The
-small, badly conditioned networks used on tables need several times fewer steps with it.
+Adam, run in the eigenbases of the running GGᵀ and GᵀG of each member's weight gradient G. It pays
+where a step's forward and backward pass cost much more than the rotations, as in a CNN.
 """
-# NOTE for "images" from the lead: see /tmp/w/images/NOTE-FROM-LEAD.txt, then delete this line.
 
 from typing import Any
 
@@ -18,7 +17,7 @@ REFRESH_EVERY = 40
 
 
 class SOAP(torch.optim.Optimizer):
-    """`matrices` [M, I, O] are rotated. All other `parameters` get plain Adam, without decay."""
+    """`matrices` are rotated. All other `parameters` get plain Adam, and biases get no decay."""
 
     def __init__(
         self,
