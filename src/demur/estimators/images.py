@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from demur.estimators.model import Model
 
 SIGNALS = {
-    "pixels": {"epds": 3.0, "features": 1.0, "distance": 1.0, "mahalanobis": 1.0, "entropy": 0.5},
+    "pixels": {"epds": 2.0, "features": 3.0, "distance": 1.0, "entropy": 0.5},
     "embeddings": {"epds": 1.0, "entropy": 1.0, "whitened": 1.5, "distance": 0.5},
 }
 
