@@ -68,7 +68,7 @@ def test_a_table_of_paths_trains_a_regressor_and_passes_its_columns_through(home
 def test_an_npz_file_trains_and_is_scored(run, tmp_path):
     np.savez(tmp_path / "a.npz", x=X, y=np.arange(260) % 5)
     _, err = run("fit", tmp_path / "a.npz", "-o", tmp_path / "m", *QUICK)
-    assert "260 images of 5 classes" in err
+    assert "labelled with 5 classes" in err
     assert "CNN" in err
     table = pd.read_csv(io.StringIO(run("predict", tmp_path / "m", tmp_path / "a.npz")[0]))
     assert table["image"].tolist() == list(range(260))

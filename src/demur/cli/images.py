@@ -48,7 +48,7 @@ def read_for_fitting(
         labels = y.to_numpy()
     task = task or "classification"
     kinds = f"{pd.Series(labels).nunique():,} classes" if task == "classification" else "quantities"
-    say(f"Found {len(images):,} images of {kinds} in {path} (change with --task).")
+    say(f"Found {len(images):,} images in {path}, labelled with {kinds} (see --task).")
     return images, labels, task
 
 
@@ -107,6 +107,7 @@ def read_for_model(
 ) -> tuple[Any, Any]:
     """Images in any form, and their targets if asked for, as `load_for_model` gives for tables."""
     classes = getattr(model, "classes_", None)
+    images: Any
     if holds_images(path):
         images, y = read_images(path, target if isinstance(target, str) else None)
         is_unasked = not target or (classes is None and Path(path).is_dir() and not _numeric(y))

@@ -103,4 +103,4 @@ def _prediction(model: Model, outputs: Tensor) -> str:
     if isinstance(task, Regression):
         return f"{task.target.decode(outputs[:, 0].mean(0, keepdim=True))[0]:.4g}"
     confidence, best = task.probabilities(outputs[:, None])[0].max(0)
-    return f"{confidence:.0%} {task.target.classes[int(best)]}"
+    return f"{task.target.classes[int(best)]} ({confidence:.0%})"

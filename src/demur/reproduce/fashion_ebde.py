@@ -62,8 +62,10 @@ class FashionEBDE(Experiment):
             Table(f"Ablation: {_length(self.short)}", ablation),
         ]
         first = lab.measure(main[0])
-        scores = {"ebde": first and {name: kinds["epds"] for name, kinds in first.scores.items()}}
-        figures = {"densities": plots.densities(scores, "ln EPDS, scaled to run from 0 to 1")}
+        scores = {name: kinds["epds"] for name, kinds in first.scores.items()} if first else None
+        figures = {
+            "densities": plots.densities({"ebde": scores}, "ln EPDS, scaled to run from 0 to 1")
+        }
         note = (
             f"{len(self.seeds)} seed(s). The AUROCs are by EPDS alone, and the NLL has no "
             "temperature scaling. Each run keeps its weights of lowest validation NLL."

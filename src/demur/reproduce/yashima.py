@@ -55,10 +55,10 @@ LIKELIHOOD = Categorical(N_CLASSES)
 
 
 class Members(NamedTuple):
-    """The first `count` members of a run."""
+    """The first `size` members of a run."""
 
     run: Run
-    count: int
+    size: int
 
 
 @dataclass(frozen=True)
@@ -98,11 +98,11 @@ class Yashima(Experiment):
             for label in PUBLISHED:
                 kept = self._measure(lab, self.members(label, seed), shifted=True)
                 for part in ("halves", "plain", "corrupted", "corrupted, clean τ", "maps"):
-                    found[part][label].append(kept and kept[part])
+                    found[part][label].append(kept[part] if kept else None)
             for label in CURVES:
                 for size in self.sizes:
                     kept = self._measure(lab, self.members(label, seed, size), shifted=False)
-                    found["curve"][f"{label}, {size}"].append(kept and kept["halves"])
+                    found["curve"][f"{label}, {size}"].append(kept["halves"] if kept else None)
         shift = "CIFAR-100-C" if _official(lab) else f"Corrupted ({corruptions.NOT_COMPARABLE})"
         halves = "temperature fitted on halves of the test set"
         del found["maps"]["single"]
@@ -131,7 +131,7 @@ class Yashima(Experiment):
         problem = lab.problem(self.source, members.run.seed)
 
         def log_probs(x: Any) -> Tensor:
-            return LIKELIHOOD.log_probabilities(outputs_of(ensemble, x)[: members.count].double())
+            return LIKELIHOOD.log_probabilities(outputs_of(ensemble, x)[: members.size].double())
 
         def compute() -> dict[str, Figures]:
             clean, y = log_probs(problem.test.x), problem.test.y
@@ -147,14 +147,14 @@ class Yashima(Experiment):
                 "plain": scoring.figures_at(clean, y),
                 "corrupted": scoring.mean_figures(refitted),
                 "corrupted, clean τ": scoring.mean_figures(unchanged),
-                "maps": self._similarity(ensemble, problem.test) if members.count > 1 else {},
+                "maps": self._similarity(ensemble, problem.test) if members.size > 1 else {},
             }
 
         official = _official(lab)
         files = sorted(file.name for file in official.glob("*.npy")) if official else None
         settings = {
             "run": lab.identity(members.run),
-            "count": members.count,
+            "count": members.size,
             "test": [problem.test_fingerprint, fingerprint(problem.test.y)],
             "shift": [files, self.n_corrupted, self.n_explained] if shifted else None,
         }

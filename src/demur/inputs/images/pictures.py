@@ -126,7 +126,8 @@ def resized(picture: Picture, height: int, width: int) -> NDArray[np.uint16]:
         return planes.astype(np.uint16) * np.uint16(gain)
     scaled = (Image.fromarray(np.multiply(plane, gain, dtype=np.float32)) for plane in planes)
     bicubic = Image.Resampling.BICUBIC
-    return as_levels(np.stack([p.resize((width, height), bicubic, reducing_gap=3) for p in scaled]))
+    small = [np.asarray(plane.resize((width, height), bicubic, reducing_gap=3)) for plane in scaled]
+    return as_levels(np.stack(small))
 
 
 def with_channels(planes: NDArray[np.uint16], channels: int) -> NDArray[np.uint16]:
