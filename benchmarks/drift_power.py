@@ -23,7 +23,9 @@ UNCHANGED = "(no change)"
 NULL_TRIALS_PER_TRIAL = 8
 
 
-def simulate(table: pd.DataFrame, fits: int, trials: int, max_steps: int | None) -> pd.DataFrame:
+def simulate(
+    table: pd.DataFrame, fits: int, trials: int, max_steps: int | None, null_only: bool
+) -> pd.DataFrame:
     """A row for each trial. The table's last column is the target."""
     X, y, rng = table.iloc[:, :-1], table.iloc[:, -1], np.random.default_rng(0)
     n_calibration = round(CALIBRATION_SHARE * (len(table) - BATCH_ROWS))
@@ -33,7 +35,7 @@ def simulate(table: pd.DataFrame, fits: int, trials: int, max_steps: int | None)
         model = demur.EnsembleRegressor(
             calibration_fraction=0, max_steps=max_steps, random_state=seed
         ).fit(X.iloc[training], y.iloc[training])
-        for changed in trials * [*NULL_TRIALS_PER_TRIAL * [UNCHANGED], *X]:
+        for changed in trials * [*NULL_TRIALS_PER_TRIAL * [UNCHANGED], *([] if null_only else X)]:
             calibration, rows = np.split(rng.permutation(pool), [n_calibration])
             model.calibrate(X.iloc[calibration], y.iloc[calibration])
             batch = X.iloc[rows].copy()
@@ -58,11 +60,14 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--fits", type=int, default=4)
     parser.add_argument("--trials", type=int, default=25, help="for each fit and column")
     parser.add_argument("--max-steps", type=int)
+    parser.add_argument("--null-only", action="store_true", help="count only false alarms")
     options = parser.parse_args(arguments)
     places = [options.data / "concrete.csv", options.data / "tables" / "concrete.csv"]
     if (path := next(filter(Path.is_file, places), None)) is None:
         parser.error(f"There is no concrete.csv in {options.data}.")
-    results = simulate(demur.read_table(path), options.fits, options.trials, options.max_steps)
+    results = simulate(
+        demur.read_table(path), options.fits, options.trials, options.max_steps, options.null_only
+    )
     groups = results.groupby("changed", sort=False)
     summary = groups.mean().map("{:.1%}".format).assign(trials=groups.size())
     print(summary.to_string(), f"{time.process_time():.0f} s of CPU time", sep="\n")
