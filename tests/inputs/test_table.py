@@ -75,3 +75,10 @@ def test_corruption_breaks_the_link_between_columns_but_keeps_rows_well_formed()
     assert (broken != x).any(1).float().mean() > 0.9
     assert broken[:, :2].T.corrcoef()[0, 1] < 0.6 < 0.95 < x[:, :2].T.corrcoef()[0, 1]
     assert (broken[:, -3:].sum(1) == 1).all()
+
+
+def test_zeros_decode_as_zeros():
+    frame = pd.DataFrame({"loss": [0.0] * 90 + [1579.0, 2001.0, 33.3], "age": np.arange(93) % 7})
+    encoder = encoder_of(frame)
+    numbers, _ = encoder.cells_of(tensor_of(encoder, frame))
+    assert not numbers[:90, 0].any()

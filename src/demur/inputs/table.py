@@ -145,6 +145,8 @@ class TableEncoder(Encoder):
         """The numbers [B, n_numeric] and category codes [B, n_categorical] that `x` stands for."""
         values, n_numbers = x.double().cpu().numpy(), len(self.numbers)
         numbers = unsquash(values[:, :n_numbers]) * self.scale + self.centre
+        # A zero that passed through float32 comes back as a speck.
+        numbers[np.abs(numbers) < 1e-6 * np.minimum(self.scale, np.abs(self.centre))] = 0
         blank = values[:, n_numbers : n_numbers + len(self.marked)] > 0.5
         numbers[:, self.marked] = np.where(blank, np.nan, numbers[:, self.marked])
         codes = np.empty((len(x), len(self.categories)), np.int64)
