@@ -50,6 +50,16 @@ def test_code_blocks_run(page):
     assert n_run
 
 
+@pytest.mark.usefixtures("workplace")
+@pytest.mark.parametrize("page", ["evaluation.md", "production.md"])
+def test_python_blocks_run_on_the_demos_files(page):
+    assert main(["demo"]) == 0
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
+        exec(code, names)
+    assert "model" in names
+
+
 def test_the_own_loop_example_finds_its_outliers():
     from examples.own_loop import main as example
 

@@ -107,12 +107,18 @@ class Trainer:
                     self._roll_back()
                 elif checkpoints is not None:
                     self._checkpoint_if_due(checkpoints)
-                nll = self.history.validation_nll[-1] if self.history.steps else None
-                report(self.step, "" if nll is None else f"validation NLL {nll:.3f}")
+                report(self.step, self._best_so_far())
         self.ensemble.load_state_dict(self._best["weights"])
         self.ensemble.eval().zero_grad()
         self.history.kept_step = self._best["step"]
         return self.history
+
+    def _best_so_far(self) -> str:
+        if self.validation is None or not self.history.steps:
+            return ""
+        step = self._best["step"]
+        nll = self.history.validation_nll[self.history.steps.index(step)]
+        return f"(keeping step {step:,}, validation NLL {nll:.3f})"
 
     def take_step(self) -> bool:
         """One update. If the gradient is not finite, the weights stay and the result is False."""
