@@ -81,7 +81,7 @@ class Fashion(Experiment):
             columns = {kind.upper(): f"{name}/{kind}" for kind in SCORES}
             tables.append(_table(f"AUROC against {name} (tables 4.3, A.1-A.3)", measured, columns))
         scores = {
-            label: first and {name: kinds["evs"] for name, kinds in first.scores.items()}
+            label: None if first is None else {name: s["evs"] for name, s in first.scores.items()}
             for label, (first, *_) in measured.items()
         }
         figures = {

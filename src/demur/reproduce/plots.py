@@ -56,6 +56,7 @@ def trade_off(curves: Mapping[str, Mapping[str, tuple[Cell, Cell]]]) -> Figure:
         for setting, x, y in zip(points, 100 - auroc, nll, strict=True):
             axes.annotate(setting, (x, y), xytext=(4, 4), textcoords="offset points", fontsize=8)
     axes.set(xlabel="100 − AUROC by EVS", ylabel="Test NLL", title="Lower and further left is best")
+    axes.set_xscale("symlog", linthresh=0.1)
     axes.legend(fontsize=8)
     return figure
 

@@ -22,7 +22,14 @@ NOISES = (0.0, 1.0, 5.0, 10.0)
 ALPHAS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0)
 
 # The thesis does not say which noise it chose. These had the lowest validation NLL on split 0.
-CHOSEN_NOISE = dict.fromkeys(TABLES, 10.0)
+CHOSEN_NOISE = {
+    "concrete": 10.0,
+    "energy": 5.0,
+    "housing": 10.0,
+    "power": 1.0,
+    "wine": 5.0,
+    "yacht": 10.0,
+}
 CHOSEN_ALPHA = {"wine": 0.1}
 
 
