@@ -99,12 +99,13 @@ class TableEncoder(Encoder):
     ) -> None:
         self.schema, self.numbers, self.categories = schema, numbers, categories
         self.n_rows = n_rows
-        self.names = [column.name for column in (*schema.numeric, *schema.categorical)]
+        self.names = [c.name for c in schema.numeric] + [c.name for c in schema.categorical]
         self.centre = np.array([coding.centre for coding in numbers])
         self.scale = np.array([coding.scale for coding in numbers])
         self.constant = np.array([coding.constant for coding in numbers], bool)
         self.marked = np.flatnonzero([coding.blank_share > 0 for coding in numbers])
-        self.blank_shares = np.array([c.blank_share for c in (*numbers, *categories)])  # type: ignore[attr-defined]
+        codings: list[NumberCoding | CategoryCoding] = [*numbers, *categories]
+        self.blank_shares = np.array([c.blank_share for c in codings])
 
         widths = np.array([coding.n_slots for coding in categories], np.int64)
         self.offsets = len(numbers) + len(self.marked) + np.cumsum(widths) - widths
@@ -227,7 +228,7 @@ class EncodedTable(Encoded):
                 often = "rarely" if encoder.blank_shares[column] else "never"
                 found.append(f"{name} is missing, which it {often} was in training")
             elif position >= 0:
-                text = quoted(self.cells.unseen[row, position])
+                text = quoted(self.cells.unseen[row, int(position)])
                 found.append(f"{name} = {text} was not seen in training")
             else:
                 show = encoder.schema.numeric[column].show

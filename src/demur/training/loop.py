@@ -149,7 +149,7 @@ class Trainer:
     def _update_average(self) -> None:
         # The window grows with the run at first, so the initial weights are soon forgotten.
         window = max(min(self.recipe.average * self.recipe.max_steps, self.step / 4), 1)
-        averaged = [weight for weight in self._judged.parameters() if weight.requires_grad]
+        averaged: list[Tensor] = [w for w in self._judged.parameters() if w.requires_grad]
         torch._foreach_lerp_(averaged, self._weights, 1 / window)
 
     @torch.no_grad()
