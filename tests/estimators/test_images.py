@@ -30,7 +30,7 @@ def test_it_learns_keeps_its_promises_and_flags_noise(model):
     assert result["accuracy"] > 0.97
     assert result["false_alarm_rate"] < 0.12
     assert result["detected"] == 1
-    assert result["epds_auroc"] > 0.99
+    assert result["auroc"] > 0.99
 
 
 def test_a_picture_scores_the_same_in_any_form_and_any_company(model, tmp_path):
@@ -78,7 +78,7 @@ def test_no_image_is_stored_when_the_user_says_so():
     private = quick(max_stored_rows=0).fit(X[:150], Y[:150])
     gallery = private.model_.encoder.gallery
     assert (gallery.thumbnails.numel(), gallery.names) == (0, [])
-    assert private.assess(noise(2))["is_ood"].all()
+    assert all("unlike the training images" in why for why in private.assess(noise(2)).reason)
     with pytest.warns(DemurWarning, match="stores no training images"):
         assert demur.plots.contact_sheet(demur.explain(private, X[:1])).axes
 

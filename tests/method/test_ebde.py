@@ -99,7 +99,7 @@ def test_ebde_makes_members_disagree_off_the_data_where_a_plain_ensemble_agrees(
     inside = 0.4 * x[:200]
     wins = {}
     for method in (demur.EBDE(), demur.DeepEnsemble()):
-        ensemble, likelihood = nn.Ensemble(demur.MLP((32, 32)), (2,), 2, 2), nn.Categorical(2)
+        ensemble, likelihood = nn.Ensemble(demur.MLP((32, 32)), (2,), 2, 5), nn.Categorical(2)
         recipe = nn.Recipe(300, learning_rate=1e-2)
         space = nn.TableSpace.around(x)
         nn.Trainer(ensemble, likelihood, method, recipe, space, nn.Dataset(x, y)).run()

@@ -46,6 +46,13 @@ def test_the_weights_kept_are_those_with_the_best_validation_nll():
     assert history.kept_step < 100
 
 
+def test_later_weights_win_a_tie_in_error_but_ties_do_not_add_up():
+    run = trainer(nn.Recipe(40, n_checks=4, keep="error"), validation=nn.Dataset(X, Y))
+    losses = iter([0.5, 0.5015, 0.503, 0.6])
+    run._validate = lambda: (0.0, next(losses))
+    assert run.run().kept_step == 20
+
+
 def test_rollback_restores_weights_optimiser_and_buffer_together():
     run = trainer(nn.Recipe(30, n_checks=3), demur.EBDE())
     real, seen = run.take_step, {}

@@ -217,6 +217,8 @@ def _in_words(model: "Model", view: View, position: int, signal: str) -> str:
         best = task.probabilities(outputs[:, None]).max()
         return f"no class stands out: the likeliest has {best:.0%}"
     assert isinstance(model.encoder, ImageEncoder)
+    if not model.encoder.gallery.names:
+        return "unlike the training images"
     closest = int(nearest_images(model, view, 1, slice(position, position + 1)))
     return f"unlike the training images; the nearest is {model.encoder.gallery.names[closest]}"
 

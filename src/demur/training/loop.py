@@ -27,6 +27,10 @@ GENTLER = 0.3
 BLOW_UP = 1.0
 """A run has diverged when its training NLL is this far above where it began."""
 
+TIE = 0.002
+"""Validation errors this close, in nats, are a tie. The later weights win it: on an easy task
+the error settles long before the members have learnt where to disagree."""
+
 PROBE_ROWS = 256
 MIN_STEPS_BETWEEN_CHECKS = 10
 
@@ -188,9 +192,10 @@ class Trainer:
         self.history.steps.append(self.step)
         self.history.training_nll.append(training_nll)
         self.history.validation_nll.append(nll)
-        if loss <= self._best["loss"]:
+        if loss <= self._best["loss"] + TIE * (self.recipe.keep == "error"):
             weights = copy.deepcopy(dict(self._judged.state_dict()))
-            self._best = {"loss": loss, "step": self.step, "weights": weights}
+            lowest = min(loss, self._best["loss"])
+            self._best = {"loss": lowest, "step": self.step, "weights": weights}
         if self.recipe.rollback:
             self._last_good = self._snapshot()
         return True

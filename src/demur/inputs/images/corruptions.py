@@ -110,9 +110,9 @@ def _elastic(x: Tensor, level: float, generator: Generator) -> Tensor:
 
 
 def _pixelate(x: Tensor, level: float, generator: Generator) -> Tensor:
-    coarse = [max(1, round(side * (1 - 0.65 * level))) for side in x.shape[2:]]
+    coarse = [max(1, round(side * (0.8 - 0.5 * level))) for side in x.shape[2:]]
     small = functional.interpolate(x, coarse, mode="bilinear", antialias=True)
-    return functional.interpolate(small, x.shape[2:], mode="area")
+    return functional.interpolate(small, x.shape[2:], mode="nearest-exact")
 
 
 def _jpeg(x: Tensor, level: float, generator: Generator) -> Tensor:
