@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from torch import nn as layers
@@ -28,6 +29,30 @@ def test_bins_skip_two_valued_columns_and_keep_the_raw_value():
     assert network.edges == ((0, 25, 50, 75, 100), ())
     ensemble = nn.Ensemble(network, (2,), 2, 2)
     assert not torch.allclose(*ensemble(torch.tensor([[200.0, 0], [300, 0]])).unbind(1))
+
+
+@pytest.mark.parametrize("as_classes", [False, True])
+def test_contrasts_are_the_faint_directions_that_predict_the_target(as_classes):
+    load, wear, jitter, other, noise = torch.randn(5, 500, generator=seeded(0))
+    x = 3 + torch.stack(
+        [load, load + 0.01 * wear, other, other + 0.01 * jitter, 1.0 * (noise > 0)], 1
+    )
+    y = wear + load + 0.1 * noise
+    y = torch.bucketize(y, torch.tensor([-1.0, 1.0])) if as_classes else y
+    # Unequal faint variances keep the two pairs' directions apart.
+    x[:, 3] += 0.05 * jitter
+    ((constant, *weights),) = demur.MLP(contrasts=True).adapted(x, y).axes
+    contrast = constant + x[:, :4] @ torch.tensor(weights)
+    assert abs(torch.corrcoef(torch.stack([contrast, wear]))[0, 1]) > 0.98
+    assert [contrast.mean(), contrast.std()] == pytest.approx([0, 1], abs=0.02)
+    assert demur.MLP(contrasts=True).adapted(x, y.flip(0)).axes == ()
+
+
+def test_the_default_finds_a_target_hidden_between_near_copies():
+    load, wear = torch.randn(2, 400, generator=seeded(0)).numpy()
+    X = np.stack([load, load + 0.005 * wear], 1)
+    model = demur.EnsembleRegressor(max_steps=100, random_state=0).fit(X[:300], wear[:300])
+    assert model.score(X[300:], wear[300:]) > 0.95
 
 
 def test_a_factory_that_returns_one_module_still_gives_distinct_members():

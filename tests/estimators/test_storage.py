@@ -21,7 +21,7 @@ from tests.samples import mixed_table
 DATA = Path(__file__).parents[1] / "data"
 VERSIONS = [DATA / "formats" / str(version) for version in range(1, FORMAT_VERSION + 1)]
 TINY = {"n_members": 2, "max_steps": 30, "max_stored_rows": 30, "random_state": 0}
-TABLE = {"network": demur.MLP((6,), bins=3), **TINY}
+TABLE = {"network": demur.MLP((6,), bins=3, axes=((0.5, 1.0, -2.0),)), **TINY}
 
 
 def cases():

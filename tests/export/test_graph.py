@@ -19,6 +19,7 @@ def table(n_rows, seed):
     shops = np.array([f"shop{number}" for number in range(140)], object)
     return X.assign(
         lower=rng.choice(np.array(["größer", "kleiner", None]), n_rows),
+        twin=X["pH"] + 1e-3 * y / y.std(),
         cells=shops[rng.permutation(n_rows) % 140],
         day=pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(300, size=n_rows), "D"),
     ), y

@@ -10,6 +10,7 @@ from demur.randomness import normal, seeded
 both = pytest.mark.parametrize(
     "likelihood", [nn.Categorical(3), nn.Gaussian()], ids=lambda x: x.name
 )
+AXES = ((0.5, 9.0, -7.0, 0.0, 1.0), (0.0, 1.0, 2.0, 3.0, 0.0))
 LINE = nn.TableSpace(torch.tensor([-1.0]), torch.tensor([1.0]))
 
 
@@ -24,10 +25,13 @@ def autograd_of(energy):
 
 @both
 @pytest.mark.parametrize("activation", ["relu", "leaky-relu", "silu"])
-@pytest.mark.parametrize(("bins", "shared_head"), [(0, False), (4, False), (0, True)])
-def test_the_gradient_by_hand_equals_autograd(likelihood, activation, bins, shared_head):
+@pytest.mark.parametrize(
+    ("bins", "axes", "shared_head"),
+    [(0, None, False), (4, None, False), (0, None, True), (0, AXES, False), (4, AXES, False)],
+)
+def test_the_gradient_by_hand_equals_autograd(likelihood, activation, bins, axes, shared_head):
     x = normal(seeded(0), 30, 2, 3).double()
-    network = demur.MLP((9, 7), activation, bins)
+    network = demur.MLP((9, 7), activation, bins, axes=axes)
     energy = energy_of(network, likelihood, x, shared_head=shared_head)
     elsewhere = x * 1.01
     expected = autograd_of(energy)(elsewhere)

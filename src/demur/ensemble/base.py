@@ -65,8 +65,8 @@ class Network(Settings, ABC):
     def bodies(self, input_shape: tuple[int, ...], n_members: int, generator: Generator) -> Bodies:
         """Independently initialised members."""
 
-    def adapted(self, x: Tensor) -> Self:
-        """These settings with whatever they take from the training inputs `x` filled in."""
+    def adapted(self, x: Tensor, y: Tensor | None = None) -> Self:
+        """These settings with whatever they take from training inputs and targets filled in."""
         return self
 
     def head_bound(self, width: int, n_outputs: int) -> float:

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
 from demur.ensemble.base import BatchedLinear, Bodies, Network
+from demur.ensemble.expansion import Expansion, Table, quantile_edges, telling_contrasts
 from demur.errors import InputError
 from demur.settings import check_choice, check_count
 
@@ -47,14 +47,18 @@ class MLP(Network):
         hidden: The width of each hidden layer.
         activation: "relu", "leaky-relu" or "silu".
         bins: Give each column up to this many piecewise-linear quantile bins beside its raw value.
+        contrasts: Also give it the small differences between columns that predict the target.
         edges: The edges of each column's bins. They come from the training data unless given.
+        axes: The contrasts, each a constant and then the columns' weights. Likewise.
     """
 
     name = "mlp"
     hidden: tuple[int, ...] = (128, 128, 128)
     activation: str = "relu"
     bins: int = 0
-    edges: tuple[tuple[float, ...], ...] | None = field(default=None, repr=False)
+    contrasts: bool = False
+    edges: Table | None = field(default=None, repr=False)
+    axes: Table | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.hidden, tuple | list) or not self.hidden:
@@ -65,50 +69,18 @@ class MLP(Network):
         check_choice("activation", self.activation, ACTIVATIONS)
         check_count("bins", self.bins, minimum=0)
 
-    def adapted(self, x: Tensor) -> Self:
-        if not self.bins or self.edges is not None:
-            return self
-        levels = np.linspace(0, 1, self.bins + 1)
-        quantiles = np.quantile(x.flatten(1).cpu().numpy(), levels, axis=0, method="lower")
-        distinct = [np.unique(column.astype(float).round(4)).tolist() for column in quantiles.T]
-        # One bin would only repeat the raw value.
-        return replace(self, edges=tuple(tuple(e) if len(e) > 2 else () for e in distinct))
+    def adapted(self, x: Tensor, y: Tensor | None = None) -> Self:
+        edges, axes = self.edges, self.axes
+        if self.bins and edges is None:
+            edges = quantile_edges(x.flatten(1), self.bins)
+        if self.contrasts and axes is None and y is not None:
+            axes = telling_contrasts(x.flatten(1), y)
+        return replace(self, edges=edges, axes=axes)
 
     def bodies(self, input_shape: tuple[int, ...], n_members: int, generator: Generator) -> Bodies:
-        if self.bins and self.edges is None:
-            raise InputError("An MLP with bins needs its edges: pass `network.adapted(x)`.")
+        if (self.bins and self.edges is None) or (self.contrasts and self.axes is None):
+            raise InputError("Bins and contrasts come from the data: pass `network.adapted(x, y)`.")
         return BatchedMLP(self, math.prod(input_shape), n_members, generator)
-
-
-class Ramps(nn.Module):
-    """Append a ramp across each bin (Gorishniy et al. 2022): [..., D] -> [..., D + K].
-
-    The raw values stay, or the members would go flat outside the training range.
-    """
-
-    HEIGHT = 1.0
-    column: Tensor
-    middle: Tensor
-    slope: Tensor
-
-    def __init__(self, edges: tuple[tuple[float, ...], ...]) -> None:
-        super().__init__()
-        bins = [(i, a, b) for i, cuts in enumerate(edges) for a, b in itertools.pairwise(cuts)]
-        column, left, right = torch.tensor(bins).T
-        self.register_buffer("column", column.long())
-        self.register_buffer("middle", (left + right) / 2)
-        self.register_buffer("slope", self.HEIGHT / (right - left))
-
-    def forward(self, x: Tensor) -> Tensor:
-        ramps = (x.index_select(-1, self.column) - self.middle) * self.slope
-        return torch.cat([x, ramps.clamp(-self.HEIGHT / 2, self.HEIGHT / 2)], -1)
-
-    def pull_back(self, gradient: Tensor, expanded: Tensor) -> Tensor:
-        """From the gradient [B, D + K] at this module's output `expanded`, to its input."""
-        n_raw = expanded.shape[-1] - len(self.column)
-        rising = expanded[:, n_raw:].abs() < self.HEIGHT / 2
-        through_ramps = gradient[:, n_raw:] * self.slope * rising
-        return gradient[:, :n_raw].index_add(1, self.column, through_ramps)
 
 
 class BatchedMLP(Bodies):
@@ -117,8 +89,9 @@ class BatchedMLP(Bodies):
     def __init__(self, settings: MLP, n_inputs: int, n_members: int, generator: Generator) -> None:
         super().__init__()
         self.activation = settings.activation
-        self.ramps = Ramps(settings.edges) if settings.edges and any(settings.edges) else None
-        n_inputs += 0 if self.ramps is None else len(self.ramps.column)
+        edges, axes = settings.edges or (), settings.axes or ()
+        self.expansion = Expansion(edges, axes) if any(edges) or axes else None
+        n_inputs += 0 if self.expansion is None else len(self.expansion.reach)
         self.layers = nn.ModuleList(
             BatchedLinear(n_members, fan_in, fan_out, generator)
             for fan_in, fan_out in itertools.pairwise((n_inputs, *settings.hidden))
@@ -131,8 +104,8 @@ class BatchedMLP(Bodies):
 
     def forward(self, x: Tensor, per_member: bool = False) -> Tensor:
         hidden = x.flatten(2 if per_member else 1)
-        if self.ramps is not None:
-            hidden = self.ramps(hidden)
+        if self.expansion is not None:
+            hidden = self.expansion(hidden)
         for layer in self.layers:
             hidden = ACTIVATIONS[self.activation].apply(layer(hidden))
         return hidden
@@ -143,7 +116,7 @@ class BatchedMLP(Bodies):
         Unlike autograd, this builds no graph and works in place. Call it without gradients.
         """
         activation, layers = ACTIVATIONS[self.activation], self.linears
-        expanded = x.flatten(1) if self.ramps is None else self.ramps(x.flatten(1))
+        expanded = x.flatten(1) if self.expansion is None else self.expansion(x.flatten(1))
         hidden, sums = expanded, []
         for layer in layers:
             sums.append(layer.forward(hidden))
@@ -153,8 +126,8 @@ class BatchedMLP(Bodies):
             for layer in reversed(layers):
                 gradient = torch.bmm(activation.pull_back(gradient, sums.pop()), layer.weight.mT)
             gradient = gradient.sum(0)
-            if self.ramps is not None:
-                gradient = self.ramps.pull_back(gradient, expanded)
+            if self.expansion is not None:
+                gradient = self.expansion.pull_back(gradient, expanded)
             return gradient.reshape(x.shape)
 
         return hidden, pull_back

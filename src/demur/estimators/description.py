@@ -23,7 +23,7 @@ def describe_file(
 
 def _facts(tree: dict[str, Any], model: dict[str, Any]) -> dict[str, Any]:
     network, calibration = dict(model["network"]), model["calibration"]
-    network.pop("edges", None)
+    network = {key: value for key, value in network.items() if key not in ("edges", "axes")}
     name, settings = network.pop("name"), ", ".join(f"{k}={v}" for k, v in network.items())
     n_calibration = model["row_counts"]["calibration"]
     classes = model["task"]["target"].get("classes")

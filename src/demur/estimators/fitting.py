@@ -23,7 +23,7 @@ from demur.estimators.options import Options
 from demur.estimators.split import split_rows
 from demur.estimators.tasks import Task
 from demur.inputs.encoder import Encoded, Encoder
-from demur.inputs.space import Rows, Subset
+from demur.inputs.space import Subset
 from demur.inputs.targets import read_targets
 from demur.method import Plan
 from demur.randomness import derive_seed
@@ -66,7 +66,8 @@ def fit_model(
 
     for message in modality.study(encoder, encoded, index[training], targets[training], options):
         note(message)
-    plan = _plan(modality, encoder, task, Subset(encoded, index[training]), options)
+    examples = Dataset(Subset(encoded, index[training]), targets[training])
+    plan = _plan(modality, encoder, task, examples, options)
     if checkpoints is not None or ranks.size > 1:
         identity = run_identity(encoded, index, targets, options, seed, ranks)
         plan = agree_on_plan(plan, identity, ranks, checkpoints)
@@ -155,8 +156,11 @@ def _usable_rows(
     return rows[keep], y[keep]
 
 
-def _plan(modality: Modality, encoder: Encoder, task: Task, x: Rows, options: Options) -> Plan:
+def _plan(
+    modality: Modality, encoder: Encoder, task: Task, data: Dataset, options: Options
+) -> Plan:
     """The defaults for this data, then the method's, then the user's own choices."""
+    x, y = data.x, data.y
     plan = modality.plan(encoder, task.likelihood, len(x), options)
     plan = options.method.adjust(plan, encoder.space, len(x))
     chosen = {name: getattr(options, name) for name in ("max_steps", "batch_size", "learning_rate")}
@@ -164,7 +168,8 @@ def _plan(modality: Modality, encoder: Encoder, task: Task, x: Rows, options: Op
     network = options.network or plan.network
     if isinstance(network, Network):
         n_examples = max(2, min(len(x), 20_000, 2**24 // math.prod(encoder.space.shape)))
-        network = network.adapted(x[torch.arange(min(n_examples, len(x)))])
+        first = torch.arange(min(n_examples, len(x)))
+        network = network.adapted(x[first], y[first])
     return Plan(network, int(options.n_members or plan.n_members), recipe)
 
 

@@ -62,7 +62,7 @@ class Tables(Modality):
         # The bins share a budget, so that wide tables neither overfit nor slow down.
         bins = min(BIN_BUDGET // max(n_numbers, 1), 32)
         hidden = (128 if n_rows < LARGE else 192,) * (2 if n_rows < SMALL else 3)
-        network = options.network or MLP(hidden, bins=bins if bins >= 3 else 0)
+        network = options.network or MLP(hidden, bins=bins if bins >= 3 else 0, contrasts=True)
         rate = 5e-3 if n_rows < SMALL or n_rows >= LARGE else 1e-2
         recipe = Recipe(
             max_steps=int(np.clip(50 * round(0.3 * n_rows**0.5), 400, 10_000)),

@@ -26,7 +26,7 @@ def can_compile(energy: Energy, langevin: Langevin, x: Tensor) -> bool:
     return (
         energy.has_closed_gradient
         and isinstance(bodies, BatchedMLP)
-        and bodies.ramps is None
+        and bodies.expansion is None
         and bodies.activation != "silu"
         and not (langevin.normalise or langevin.clamp or energy.ensemble.shared_head)
         and (x.device.type, x.dtype) == ("cpu", torch.float32)

@@ -1,0 +1,95 @@
+"""Fixed inputs that an MLP gets beside the raw values, and how they are found in the data."""
+
+import itertools
+
+import numpy as np
+import torch
+from scipy.stats import chi2
+from torch import Tensor, nn
+
+Table = tuple[tuple[float, ...], ...]
+
+RAMP_REACH, CONTRAST_REACH = 0.5, 8.0
+FAINT_VARIANCE, VARIANCE_FLOOR = 0.1, 1e-6
+SIGNIFICANCE = 1e-5
+MAX_CONTRASTS, MAX_CONTRAST_COLUMNS = 32, 1000
+
+
+def quantile_edges(x: Tensor, bins: int) -> Table:
+    """The edges of up to `bins` equally full bins for each column of `x` [N, D]."""
+    quantiles = np.quantile(x.cpu().numpy(), np.linspace(0, 1, bins + 1), axis=0, method="lower")
+    distinct = [np.unique(column.astype(float).round(4)).tolist() for column in quantiles.T]
+    # One bin would only repeat the raw value.
+    return tuple(tuple(edges) if len(edges) > 2 else () for edges in distinct)
+
+
+def telling_contrasts(x: Tensor, y: Tensor) -> Table:
+    """The principal directions of `x` [N, D] that hardly vary and yet predict `y`, whitened.
+
+    Where columns are near copies of each other, the target may lie in their small differences,
+    which gradient descent is too slow to find. Whitening every direction would amplify noise too.
+    Each result is a constant, then a weight for each of the leading columns.
+    """
+    x, y = x.cpu().double(), y.cpu()
+    varied = ((x > x.amin(0)) & (x < x.amax(0))).any(0).nonzero()[:MAX_CONTRAST_COLUMNS, 0]
+    targets = y[:, None] if y.is_floating_point() else y[:, None] == y.unique()[1:]
+    if len(varied) < 2 or not targets.numel() or y.min() == y.max():
+        return ()
+    centre = x[:, varied].mean(0)
+    centred = x[:, varied] - centre
+    variances, axes = torch.linalg.eigh(centred.T @ centred / len(x))
+    variances, axes = variances[-(len(x) // 2) :], axes[:, -(len(x) // 2) :]
+    axes = axes * (variances.clamp_min(0) + VARIANCE_FLOOR).rsqrt()
+
+    # Uncorrelated scores of unit length, so each one's t statistic is a scaled inner product.
+    scores = centred @ axes / len(x) ** 0.5
+    targets = torch.linalg.qr(targets.double() - targets.double().mean(0)).Q
+    effects = scores.T @ targets
+    noise = (1 - effects.square().sum(0)).clamp_min(1e-12) / max(len(x) - len(effects) - 1, 1)
+    evidence = (effects.square() / noise).sum(1) * (variances < FAINT_VARIANCE)
+    count = int((evidence > chi2.isf(SIGNIFICANCE, targets.shape[1])).sum())
+    axes = axes[:, evidence.topk(min(count, MAX_CONTRASTS)).indices]
+
+    weights = axes.new_zeros(axes.shape[1], int(varied[-1]) + 1).index_copy_(1, varied, axes.T)
+    return tuple(map(tuple, torch.cat([-(centre @ axes)[:, None], weights], 1).tolist()))
+
+
+class Expansion(nn.Module):
+    """[..., D] -> [..., D + K]: the raw values, a ramp across each bin (Gorishniy et al. 2022),
+    and the contrasts. Each added input is linear up to its reach, and flat beyond.
+
+    The raw values stay, or the members would go flat outside the training range.
+    """
+
+    column: Tensor
+    weights: Tensor
+    middle: Tensor
+    slope: Tensor
+    reach: Tensor
+
+    def __init__(self, edges: Table, contrasts: Table) -> None:
+        super().__init__()
+        bins = [(i, a, b) for i, cuts in enumerate(edges) for a, b in itertools.pairwise(cuts)]
+        column, left, right = torch.tensor(bins).view(len(bins), 3).unbind(1)
+        lines = torch.tensor(contrasts) if contrasts else torch.empty(0, 1)
+        reaches = [RAMP_REACH] * len(bins) + [CONTRAST_REACH] * len(lines)
+        self.register_buffer("column", column.long())
+        self.register_buffer("weights", lines[:, 1:].T.contiguous())
+        self.register_buffer("middle", torch.cat([(left + right) / 2, -lines[:, 0]]))
+        self.register_buffer("slope", torch.cat([1 / (right - left), torch.ones(len(lines))]))
+        self.register_buffer("reach", torch.tensor(reaches))
+
+    def forward(self, x: Tensor) -> Tensor:
+        sources = [x.index_select(-1, self.column)] if len(self.column) else []
+        if self.weights.numel():
+            sources.append(x[..., : len(self.weights)] @ self.weights)
+        added = (torch.cat(sources, -1) - self.middle) * self.slope
+        return torch.cat([x, added.clamp(-self.reach, self.reach)], -1)
+
+    def pull_back(self, gradient: Tensor, expanded: Tensor) -> Tensor:
+        """From the gradient [B, D + K] at this module's output `expanded`, to its input."""
+        n_raw, n_ramps = expanded.shape[-1] - len(self.reach), len(self.column)
+        added = gradient[:, n_raw:] * self.slope * (expanded[:, n_raw:].abs() < self.reach)
+        total = gradient[:, :n_raw].index_add(1, self.column, added[:, :n_ramps])
+        total[:, : len(self.weights)] += added[:, n_ramps:] @ self.weights.T
+        return total
