@@ -46,7 +46,8 @@ for command in (
     export,
     reproduce,
 ):
-    app.command()(command)
+    # Left to itself, the list of commands would cut each summary short.
+    app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
 
 
 def _print_version(asked: bool) -> None:
