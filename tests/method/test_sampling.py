@@ -57,6 +57,16 @@ def test_the_compiled_chain_equals_autograd(likelihood, hidden, activation, n_ro
     assert torch.equal(ends[:, 4:], x[:, 4:])
 
 
+def test_gradients_that_reuse_memory_leave_earlier_ones_alone():
+    x = normal(seeded(0), 12, 3).double()
+    energy = energy_of(demur.MLP((9, 7)), nn.Gaussian(), x)
+    batches = [x, 2 * x, x[:5], 3 * x]
+    with torch.inference_mode():
+        energy.gradient(x)
+    gradients = [energy.gradient(batch) for batch in batches]
+    torch.testing.assert_close(gradients, [autograd_of(energy)(batch) for batch in batches])
+
+
 def test_large_networks_are_left_to_pytorch():
     x = torch.zeros(1000, 2)
     energy = energy_of(demur.MLP((256, 256)), nn.Gaussian(), x)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
@@ -17,6 +18,9 @@ from demur.settings import check_choice, check_count
 
 LEAK = 0.01
 aten = torch.ops.aten
+
+Scratch = defaultdict[object, Tensor]
+"""Tensors to write results into, which start empty."""
 
 
 class Activation(NamedTuple):
@@ -110,7 +114,9 @@ class BatchedMLP(Bodies):
             hidden = ACTIVATIONS[self.activation].apply(layer(hidden))
         return hidden
 
-    def forward_by_hand(self, x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    def forward_by_hand(
+        self, x: Tensor, scratch: Scratch
+    ) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         """The features, and a function from a gradient at them to the gradient at `x`.
 
         Unlike autograd, this builds no graph and works in place. Call it without gradients.
@@ -119,12 +125,14 @@ class BatchedMLP(Bodies):
         expanded = x.flatten(1) if self.expansion is None else self.expansion(x.flatten(1))
         hidden, sums = expanded, []
         for layer in layers:
-            sums.append(layer.forward(hidden))
+            inputs = hidden.expand(len(layer.weight), -1, -1)
+            sums.append(torch.baddbmm(layer.bias, inputs, layer.weight, out=scratch[layer, "sum"]))
             hidden = activation.apply(sums[-1])
 
         def pull_back(gradient: Tensor) -> Tensor:
             for layer in reversed(layers):
-                gradient = torch.bmm(activation.pull_back(gradient, sums.pop()), layer.weight.mT)
+                gradient = activation.pull_back(gradient, sums.pop())
+                gradient = torch.bmm(gradient, layer.weight.mT, out=scratch[layer, "gradient"])
             gradient = gradient.sum(0)
             if self.expansion is not None:
                 gradient = self.expansion.pull_back(gradient, expanded)

@@ -1,13 +1,15 @@
 """The members' disagreement as a function of the input."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from demur.ensemble import Ensemble
-from demur.ensemble.mlp import BatchedMLP
+from demur.ensemble.mlp import BatchedMLP, Scratch
 from demur.likelihood import Likelihood
 
 
@@ -27,6 +29,9 @@ class Energy:
     kind: str = "epds"
     divergence: str = "kl"
     temperature: float = 1.0
+    _idle: dict[object, Scratch] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @property
     def has_closed_gradient(self) -> bool:
@@ -44,7 +49,20 @@ class Energy:
         bodies, head = self.ensemble.bodies, self.ensemble.head
         if not (self.has_closed_gradient and isinstance(bodies, BatchedMLP)):
             return input_gradient(self.ensemble, self.of_outputs, x)
-        with torch.no_grad():
-            features, pull_back = bodies.forward_by_hand(x)
-            by_output = self.likelihood.epds_gradient(head.forward(features)) / self.temperature
-            return pull_back(by_output @ head.weight.mT)
+        with torch.no_grad(), self._scratch(x) as scratch:
+            features, pull_back = bodies.forward_by_hand(x, scratch)
+            # With few outputs, BLAS is four times as fast on this layout of the weights.
+            weight = head.weight.mT.contiguous().expand(len(features), -1, -1)
+            outputs = torch.baddbmm(head.bias, features, weight.mT)
+            by_output = self.likelihood.epds_gradient(outputs) / self.temperature
+            return pull_back(torch.bmm(by_output, weight, out=scratch[head]))
+
+    @contextmanager
+    def _scratch(self, x: Tensor) -> Iterator[Scratch]:
+        """The last call's memory, if it fits: page faults on new memory cost a tenth of a step."""
+        kind = (x.shape, x.dtype, x.device, torch.is_inference_mode_enabled())
+        # Taken out while in use, so that another thread gets its own.
+        scratch = self._idle.pop(kind, None) or defaultdict(x.new_empty(0).clone)
+        yield scratch
+        self._idle.clear()
+        self._idle[kind] = scratch
