@@ -55,7 +55,8 @@ def shapes(data: Path, count: int) -> None:
     print("|---|---|---|---|---|---|")
     for name, is_regression, X, y in odd_tables(data):
         runs = []
-        for seed in range(count):
+        # Thirty test rows say little about a rate, and such fits are quick.
+        for seed in range(count * (4 if len(X) <= 150 else 1)):
             rng = np.random.default_rng(seed)
             test, rest = np.split(rng.permutation(len(X)), [len(X) // 5])
             outliers = {"shuffled": shuffled(X.iloc[test], rng)}

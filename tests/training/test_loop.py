@@ -47,10 +47,28 @@ def test_the_weights_kept_are_those_with_the_best_validation_nll():
 
 
 def test_later_weights_win_a_tie_in_error_but_ties_do_not_add_up():
-    run = trainer(nn.Recipe(40, n_checks=4, keep="error"), validation=nn.Dataset(X, Y))
+    run = trainer(nn.Recipe(280, n_checks=4, keep="error"), validation=nn.Dataset(X, Y))
     losses = iter([0.5, 0.5015, 0.503, 0.6])
     run._validate = lambda: (0.0, next(losses))
-    assert run.run().kept_step == 20
+    assert run.run().kept_step == 140
+
+
+def test_barely_trained_weights_are_not_kept_for_a_lucky_error():
+    run = trainer(nn.Recipe(160, n_checks=4, keep="error"), validation=nn.Dataset(X, Y))
+    losses = iter([0.1, 0.6, 0.5, 0.7])
+    run._validate = lambda: (0.0, next(losses))
+    assert run.run().kept_step == 120
+
+
+def test_sparsity_drops_the_input_that_tells_nothing():
+    def sizes(sparsity):
+        run = trainer(nn.Recipe(300, 32, learning_rate=1e-2, sparsity=sparsity))
+        run.run()
+        return run.ensemble.bodies.linears[0].weight.square().mean((0, 2)).sqrt()
+
+    plain, sparse = sizes(0), sizes(0.5)
+    assert sparse[2] < plain[2] / 5
+    assert (sparse[:2] > plain[:2] / 2).all()
 
 
 def test_rollback_restores_weights_optimiser_and_buffer_together():

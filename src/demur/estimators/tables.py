@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 BIN_BUDGET = 256
 SMALL, LARGE = 2000, 20_000
+MANY_COLUMNS = 60
 
 
 class Tables(Modality):
@@ -58,7 +59,8 @@ class Tables(Modality):
         return TableEncoder.from_json(state)
 
     def plan(self, encoder: Encoder, likelihood: Likelihood, n_rows: int, options: Options) -> Plan:
-        n_numbers = encoder.space.n_numbers if isinstance(encoder.space, TableSpace) else 0
+        assert isinstance(encoder.space, TableSpace)
+        n_numbers, is_wide = encoder.space.n_numbers, encoder.space.n_columns >= MANY_COLUMNS
         # The bins share a budget, so that wide tables neither overfit nor slow down.
         bins = min(BIN_BUDGET // max(n_numbers, 1), 32)
         hidden = (128 if n_rows < LARGE else 192,) * (2 if n_rows < SMALL else 3)
@@ -75,6 +77,7 @@ class Tables(Modality):
             clip=10.0,
             average=0.05,
             keep="error",
+            sparsity=0.3 * min(1, SMALL / n_rows) ** 0.5 * is_wide,
         )
         return Plan(network, 5, recipe)
 

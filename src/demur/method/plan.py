@@ -28,6 +28,8 @@ class Recipe:
             validation rows best however overconfident they are, and "last" the final ones.
         rollback: On divergence, return to the last good state and go on with a lower rate. Without
             it, a run goes on as long as its loss is finite.
+        sparsity: After each step, shrink an MLP's weights from each input together, by up to this
+            many learning rates, so that inputs which tell nothing drop out.
     """
 
     max_steps: int
@@ -44,11 +46,13 @@ class Recipe:
     n_checks: int = 25
     keep: str = "nll"
     rollback: bool = True
+    sparsity: float = 0.0
 
     def __post_init__(self) -> None:
         for name in ("max_steps", "batch_size", "n_checks"):
             check_count(name, getattr(self, name))
         check_range("learning_rate", self.learning_rate, ends="()")
+        check_range("sparsity", self.sparsity)
         check_choice("optimiser", self.optimiser, ("adam", "sgd", "soap"))
         check_choice("schedule", self.schedule, ("constant", "cosine"))
         check_choice("keep", self.keep, ("nll", "error", "last"))

@@ -17,7 +17,7 @@ from demur.progress import progress_bar
 from demur.randomness import borrowed_global_state, derive_seed, global_generator, seeded
 from demur.training.batches import BatchOrder, Dataset
 from demur.training.checkpoints import Checkpoints
-from demur.training.optimisers import learning_rate, make_optimiser
+from demur.training.optimisers import learning_rate, make_optimiser, shrink_inputs
 from demur.training.ranks import Ranks
 
 MAX_ROLLBACKS = 8
@@ -30,6 +30,10 @@ BLOW_UP = 1.0
 TIE = 0.002
 """Validation errors this close, in nats, are a tie. The later weights win it: on an easy task
 the error settles long before the members have learnt where to disagree."""
+
+BARELY_TRAINED = 70
+"""Weights from before this step never win on their error. They predict little but the mean, which
+one odd row in a small validation set can make look best."""
 
 PROBE_ROWS = 256
 MIN_STEPS_BETWEEN_CHECKS = 10
@@ -138,6 +142,7 @@ class Trainer:
         rate = learning_rate(self.recipe, self.step) * GENTLER ** len(self.history.rollbacks)
         self.optimiser.param_groups[0]["lr"] = rate
         self.optimiser.step()
+        shrink_inputs(self.ensemble, self.recipe.sparsity * rate)
         self.step += 1
         if self._judged is not self.ensemble:
             self._update_average()
@@ -192,9 +197,11 @@ class Trainer:
         self.history.steps.append(self.step)
         self.history.training_nll.append(training_nll)
         self.history.validation_nll.append(nll)
-        if loss <= self._best["loss"] + TIE * (self.recipe.keep == "error"):
+        by_error = self.recipe.keep == "error"
+        if loss <= self._best["loss"] + TIE * by_error:
             weights = copy.deepcopy(dict(self._judged.state_dict()))
-            lowest = min(loss, self._best["loss"])
+            too_early = by_error and self.step < BARELY_TRAINED
+            lowest = math.inf if too_early else min(loss, self._best["loss"])
             self._best = {"loss": lowest, "step": self.step, "weights": weights}
         if self.recipe.rollback:
             self._last_good = self._snapshot()

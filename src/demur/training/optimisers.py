@@ -6,9 +6,13 @@ import torch
 
 from demur.ensemble import Ensemble
 from demur.ensemble.base import BatchedLinear
+from demur.ensemble.mlp import BatchedMLP
 from demur.ensemble.modules import ConvolutionalBodies
 from demur.method import Recipe
 from demur.training.soap import SOAP
+
+STRONG_WEIGHT = 0.05
+"""An input whose weights have this root mean square is shrunk half as much as a faint one."""
 
 
 def make_optimiser(ensemble: Ensemble, recipe: Recipe) -> torch.optim.Optimizer:
@@ -33,3 +37,15 @@ def learning_rate(recipe: Recipe, step: int) -> float:
     if recipe.warmup:
         rate *= min(1.0, (step + 1) / (recipe.warmup * recipe.max_steps))
     return rate
+
+
+@torch.no_grad()
+def shrink_inputs(ensemble: Ensemble, amount: float) -> None:
+    """A proximal step of a concave group lasso, with a group for each input of an MLP.
+
+    A group spans the members, whose luck with a useless input differs and so averages out.
+    """
+    if amount and isinstance(ensemble.bodies, BatchedMLP):
+        weight = ensemble.bodies.linears[0].weight
+        size = weight.square().mean((0, 2), keepdim=True).sqrt().clamp_min(1e-12)
+        weight.mul_((1 - amount / (1 + size / STRONG_WEIGHT) / size).clamp_min(0))
