@@ -83,6 +83,16 @@ def test_one_absurd_value_in_training_does_little_harm(model, where, recwarn):
     assert spoilt.assess(typical_row(length=500.0)).is_ood.tolist() == [True, False]
 
 
+def test_a_hundred_useless_columns_do_not_drown_two_good_ones_and_are_still_watched():
+    x = np.random.default_rng(0).normal(size=(800, 102))
+    y = 2 * x[:, 0] + np.abs(x[:, 1])
+    model = regressor(300, network="auto").fit(x[:600], y[:600])
+    assert np.std(model.predict(x[600:]) - y[600:]) < 0.3
+    spoilt = x[600:].copy()
+    spoilt[:, 50] = 1000
+    assert model.assess(spoilt).is_ood.mean() > 0.9
+
+
 @pytest.mark.parametrize("shape", ["constant and duplicate", "wide"])
 def test_every_score_separates_an_easy_case_on_degenerate_columns(shape):
     rng = np.random.default_rng(0)

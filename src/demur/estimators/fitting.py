@@ -161,7 +161,7 @@ def _plan(
 ) -> Plan:
     """The defaults for this data, then the method's, then the user's own choices."""
     x, y = data.x, data.y
-    plan = modality.plan(encoder, task.likelihood, len(x), options)
+    plan = modality.plan(encoder, task.likelihood, x, options)
     plan = options.method.adjust(plan, encoder.space, len(x))
     chosen = {name: getattr(options, name) for name in ("max_steps", "batch_size", "learning_rate")}
     recipe = replace(plan.recipe, **{k: v for k, v in chosen.items() if v is not None})

@@ -26,6 +26,7 @@ from demur.inputs.images.embeddings import EmbeddingEncoder, Origin
 from demur.inputs.images.encoder import EncodedImages, ImageEncoder, PixelEncoder
 from demur.inputs.images.space import ImageSpace
 from demur.inputs.schema.text import quoted
+from demur.inputs.space import Rows
 from demur.likelihood import Categorical, Likelihood
 from demur.method import Plan
 from demur.randomness import normal
@@ -105,10 +106,10 @@ class ImageModality(Modality):
         kind = EmbeddingEncoder if state["name"] == EmbeddingEncoder.name else PixelEncoder
         return kind.from_json(state)
 
-    def plan(self, encoder: Encoder, likelihood: Likelihood, n_rows: int, options: Options) -> Plan:
+    def plan(self, encoder: Encoder, likelihood: Likelihood, x: Rows, options: Options) -> Plan:
         if isinstance(encoder, EmbeddingEncoder):
-            return defaults.embedding_plan(options.network or Pretrained(), n_rows)
-        return defaults.pixel_plan(options.network, encoder.space.shape, n_rows)
+            return defaults.embedding_plan(options.network or Pretrained(), len(x))
+        return defaults.pixel_plan(options.network, encoder.space.shape, len(x))
 
     def signals(self, encoder: Encoder, likelihood: Likelihood) -> dict[str, float]:
         weights = dict(SIGNALS[encoder.name])

@@ -11,6 +11,7 @@ from torch import Generator, Tensor
 from demur.estimators.options import Options
 from demur.estimators.split import CALIBRATION_SHARE, VALIDATION_SHARE
 from demur.inputs.encoder import Encoded, Encoder
+from demur.inputs.space import Rows
 from demur.likelihood import Likelihood
 from demur.method import Plan
 
@@ -59,8 +60,8 @@ class Modality(ABC):
     def encoder_from_json(self, state: dict[str, Any]) -> Encoder: ...
 
     @abstractmethod
-    def plan(self, encoder: Encoder, likelihood: Likelihood, n_rows: int, options: Options) -> Plan:
-        """The defaults for `n_rows` training rows, with `options.network` if there is one."""
+    def plan(self, encoder: Encoder, likelihood: Likelihood, x: Rows, options: Options) -> Plan:
+        """The defaults for the training rows `x`, with `options.network` if there is one."""
 
     @abstractmethod
     def signals(self, encoder: Encoder, likelihood: Likelihood) -> dict[str, float]:

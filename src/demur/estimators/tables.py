@@ -15,6 +15,7 @@ from demur.estimators.modality import Modality
 from demur.estimators.options import Options
 from demur.inputs.encoder import Encoder
 from demur.inputs.schema import Cells, Schema, as_frame
+from demur.inputs.space import Rows
 from demur.inputs.table import EncodedTable, TableEncoder
 from demur.inputs.table_space import TableSpace
 from demur.likelihood import Categorical, Likelihood
@@ -27,7 +28,15 @@ if TYPE_CHECKING:
 
 BIN_BUDGET = 256
 SMALL, LARGE = 2000, 20_000
-MANY_COLUMNS = 60
+MANY_COLUMNS, MANY_DIRECTIONS = 60, 40
+
+
+def _n_directions(x: Rows) -> int:
+    """How many principal directions hold 99% of the variance. Near copies of a column add none."""
+    rows = x[torch.arange(min(len(x), 500))].double()
+    centred = rows - rows.mean(0)
+    variances = torch.linalg.eigvalsh(centred @ centred.T).flip(0)
+    return int((variances.cumsum(0) < 0.99 * variances.sum()).sum()) + 1
 
 
 class Tables(Modality):
@@ -58,9 +67,10 @@ class Tables(Modality):
     def encoder_from_json(self, state: dict[str, Any]) -> TableEncoder:
         return TableEncoder.from_json(state)
 
-    def plan(self, encoder: Encoder, likelihood: Likelihood, n_rows: int, options: Options) -> Plan:
+    def plan(self, encoder: Encoder, likelihood: Likelihood, x: Rows, options: Options) -> Plan:
         assert isinstance(encoder.space, TableSpace)
-        n_numbers, is_wide = encoder.space.n_numbers, encoder.space.n_columns >= MANY_COLUMNS
+        n_rows, n_numbers = len(x), encoder.space.n_numbers
+        is_wide = encoder.space.n_columns >= MANY_COLUMNS and _n_directions(x) >= MANY_DIRECTIONS
         # The bins share a budget, so that wide tables neither overfit nor slow down.
         bins = min(BIN_BUDGET // max(n_numbers, 1), 32)
         hidden = (128 if n_rows < LARGE else 192,) * (2 if n_rows < SMALL else 3)
