@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ import torch
 from torch import Tensor
 
 from demur.atomic import replacing
-from demur.errors import InputError
+from demur.errors import DemurError, InputError
 from demur.limits import MAX_HEADER_BYTES
 
 FORMAT_VERSION = 1
@@ -55,6 +57,17 @@ def read_tree(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
         raise
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"{path} is truncated or damaged ({error}).") from error
+
+
+@contextmanager
+def interpreting(path: object, kind: str) -> Iterator[None]:
+    """A checksum does not prove that a tree has the right parts. Blame the file if it lacks any."""
+    try:
+        yield
+    except DemurError:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as e:
+        raise InputError(f"{path} is not a whole demur {kind} ({type(e).__name__}: {e}).") from e
 
 
 def checksum(text: str, tensors: dict[str, Tensor]) -> str:

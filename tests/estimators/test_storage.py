@@ -13,7 +13,8 @@ import pytest
 from sklearn.base import clone
 
 import demur
-from demur.tensorfile import FORMAT_VERSION
+from demur.estimators.description import describe_file
+from demur.tensorfile import FORMAT_VERSION, read_tree, write_tree
 from demur.training import Trainer
 from tests.fuzz.fuzz_model_file import attempt
 from tests.samples import mixed_table
@@ -97,6 +98,15 @@ def test_damaged_files_give_only_clear_errors(tmp_path):
     source = VERSIONS[-1] / "classifier.demur"
     outcomes = {attempt(random.Random(seed), source, tmp_path / "m") for seed in range(150)}
     assert {"damage_bytes refused", "damage_tree refused"} <= outcomes
+
+
+@pytest.mark.parametrize("read", [describe_file, demur.load])
+def test_a_tensor_in_place_of_the_weights_is_refused(read, tmp_path):
+    tree = read_tree(VERSIONS[-1] / "classifier.demur", "model")
+    tree["model"]["weights"] = tree["model"]["detector"]["weights"]
+    write_tree(tmp_path / "m", "model", tree)
+    with pytest.raises(demur.InputError, match="not a whole demur model"):
+        read(tmp_path / "m")
 
 
 if __name__ == "__main__":

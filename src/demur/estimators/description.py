@@ -3,9 +3,8 @@
 import os
 from typing import Any
 
-from demur.errors import InputError
 from demur.inputs.schema import Schema
-from demur.tensorfile import read_tree
+from demur.tensorfile import interpreting, read_tree
 
 
 def describe_file(
@@ -13,12 +12,10 @@ def describe_file(
 ) -> tuple[dict[str, Any], list[tuple[str, str, str]]]:
     """Facts about the model, and for a table, (column, kind, detail) for each column."""
     tree = read_tree(path, "model")
-    try:
+    with interpreting(path, "model"):
         model = tree["model"]
         schema = model["encoder"].get("schema")
         return _facts(tree, model), Schema.from_json(schema).describe() if schema else []
-    except (AttributeError, LookupError, TypeError) as error:
-        raise InputError(f"{path} is not a whole demur model ({error!r}).") from error
 
 
 def _facts(tree: dict[str, Any], model: dict[str, Any]) -> dict[str, Any]:

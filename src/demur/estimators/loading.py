@@ -3,13 +3,12 @@
 import os
 
 from demur.ensemble import Factory, Pretrained
-from demur.errors import DemurError, InputError
 from demur.estimators.classifier import EnsembleClassifier
 from demur.estimators.images import relocate_encoder
 from demur.estimators.regressor import EnsembleRegressor
 from demur.estimators.storage import model_from_tree, params_from_json
 from demur.estimators.tasks import Regression
-from demur.tensorfile import read_tree
+from demur.tensorfile import interpreting, read_tree
 from demur.training.ranks import choose_device
 
 
@@ -25,7 +24,7 @@ def load(
         device: Where to score, whatever it was trained on.
     """
     tree, place = read_tree(path, "model"), choose_device(device)
-    try:
+    with interpreting(path, "model"):
         if isinstance(network, Pretrained):
             relocate_encoder(tree["model"]["encoder"], network)
             network = None
@@ -34,8 +33,4 @@ def load(
         estimator = kind(**params_from_json(tree["params"], network), device=device)
         estimator.model_, estimator.target_name_ = model, tree["target_name"]
         model.check_whole()
-    except DemurError:
-        raise
-    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as e:
-        raise InputError(f"{path} is not a whole demur model ({type(e).__name__}: {e}).") from e
     return estimator
