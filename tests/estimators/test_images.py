@@ -78,7 +78,9 @@ def test_no_image_is_stored_when_the_user_says_so():
     private = quick(max_stored_rows=0).fit(X[:150], Y[:150])
     gallery = private.model_.encoder.gallery
     assert (gallery.thumbnails.numel(), gallery.names) == (0, [])
-    assert all("unlike the training images" in why for why in private.assess(noise(2)).reason)
+    result = private.assess(noise(2))
+    assert result["is_ood"].all()
+    assert all("unlike the training images" in why for why in result.reason)
     with pytest.warns(DemurWarning, match="stores no training images"):
         assert demur.plots.contact_sheet(demur.explain(private, X[:1])).axes
 

@@ -19,8 +19,8 @@ def describe_file(
 
 
 def _facts(tree: dict[str, Any], model: dict[str, Any]) -> dict[str, Any]:
-    network, calibration = dict(model["network"]), model["calibration"]
-    network = {key: value for key, value in network.items() if key not in ("edges", "axes")}
+    network = {k: v for k, v in model["network"].items() if k not in ("edges", "axes")}
+    calibration = model["calibration"]
     name, settings = network.pop("name"), ", ".join(f"{k}={v}" for k, v in network.items())
     n_calibration = model["row_counts"]["calibration"]
     classes = model["task"]["target"].get("classes")

@@ -23,7 +23,7 @@ from demur.estimators.options import Options
 from demur.estimators.split import split_rows
 from demur.estimators.tasks import Task
 from demur.inputs.encoder import Encoded, Encoder
-from demur.inputs.space import Subset
+from demur.inputs.space import Rows, Subset
 from demur.inputs.targets import read_targets
 from demur.method import Plan
 from demur.randomness import derive_seed
@@ -66,8 +66,8 @@ def fit_model(
 
     for message in modality.study(encoder, encoded, index[training], targets[training], options):
         note(message)
-    examples = Dataset(Subset(encoded, index[training]), targets[training])
-    plan = _plan(modality, encoder, task, examples, options)
+    examples = Subset(encoded, index[training])
+    plan = _plan(modality, encoder, task, examples, targets[training], options)
     if checkpoints is not None or ranks.size > 1:
         identity = run_identity(encoded, index, targets, options, seed, ranks)
         plan = agree_on_plan(plan, identity, ranks, checkpoints)
@@ -157,10 +157,9 @@ def _usable_rows(
 
 
 def _plan(
-    modality: Modality, encoder: Encoder, task: Task, data: Dataset, options: Options
+    modality: Modality, encoder: Encoder, task: Task, x: Rows, y: Tensor, options: Options
 ) -> Plan:
     """The defaults for this data, then the method's, then the user's own choices."""
-    x, y = data.x, data.y
     plan = modality.plan(encoder, task.likelihood, x, options)
     plan = options.method.adjust(plan, encoder.space, len(x))
     chosen = {name: getattr(options, name) for name in ("max_steps", "batch_size", "learning_rate")}
