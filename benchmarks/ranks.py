@@ -14,7 +14,7 @@ def work(n_steps: int) -> None:
 
     import demur
     from demur import nn
-    from demur.inputs.images import ImageSpace
+    from demur.nn import ImageSpace
     from demur.training import Ranks
 
     ranks = Ranks.join(torch.device("cpu"))

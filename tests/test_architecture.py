@@ -5,7 +5,7 @@ from pathlib import Path
 
 import demur
 
-LAYERS = ["inputs", "ensemble", "likelihood", "method", "training", "trust", "estimators"]
+LAYERS = ["encoding", "io", "ensemble", "likelihood", "method", "training", "trust", "estimators"]
 ON_TOP = ["export", "report", "reproduce", "cli"]
 
 

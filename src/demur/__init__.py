@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from demur.estimators.loading import load
     from demur.estimators.regressor import EnsembleRegressor
     from demur.export.graph import export_onnx
-    from demur.inputs.files import read_table
-    from demur.inputs.images import read_images
+    from demur.io.images import read_images
+    from demur.io.tables import read_table
     from demur.method import EBDE, DeepEnsemble, EBDEOriginal, FeatureWGD, FunctionWGD, WeightWGD
     from demur.report.page import write_report
 
@@ -44,8 +44,8 @@ _HOMES = {
     "explain": "estimators.explanation",
     "export_onnx": "export.graph",
     "load": "estimators.loading",
-    "read_images": "inputs.images",
-    "read_table": "inputs.files",
+    "read_images": "io.images",
+    "read_table": "io.tables",
     "write_report": "report.page",
 }
 

@@ -1,9 +1,9 @@
 """The PyTorch-level interface, for people who write their own loop or experiment."""
 
+from demur.encoding.images.space import ImageSpace
+from demur.encoding.space import InputSpace
+from demur.encoding.table.space import TableSpace
 from demur.ensemble import Ensemble
-from demur.inputs.images.space import ImageSpace
-from demur.inputs.space import InputSpace
-from demur.inputs.table_space import TableSpace
 from demur.likelihood import Categorical, Gaussian, Likelihood
 from demur.method import Batch, Recipe, Setup
 from demur.method.sampling.energy import Energy

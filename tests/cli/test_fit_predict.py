@@ -10,7 +10,7 @@ import pytest
 import demur
 from demur.cli import main
 from demur.cli.table_options import load_for_model
-from demur.inputs.files import sources
+from demur.io.tables import sources
 
 DATA = Path(__file__).parents[1] / "data"
 SAVED, PENGUINS = DATA / "saved", DATA / "penguins.csv"

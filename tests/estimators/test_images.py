@@ -5,8 +5,8 @@ from torch import nn
 
 import demur
 from demur import CNN, DemurWarning, EnsembleClassifier, EnsembleRegressor, InputError
+from demur.encoding.images.backbone import EncoderUnavailableError
 from demur.estimators import images
-from demur.inputs.images.backbone import EncoderUnavailableError
 from demur.method import METHODS
 from tests.pictures import noise, shapes, write_folder
 

@@ -7,8 +7,8 @@ import torch
 
 import demur
 from demur import DemurWarning, EnsembleClassifier, InputError, Pretrained
-from demur.inputs.images import backbone, embedding_cache
-from demur.inputs.images.backbone import Backbone, load_backbone
+from demur.encoding.images import backbone, embedding_cache
+from demur.encoding.images.backbone import Backbone, load_backbone
 from demur.method import METHODS
 from demur.randomness import borrowed_global_state
 from tests.pictures import noise, shapes

@@ -18,9 +18,9 @@ import numpy as np
 import pandas as pd
 
 with atheris.instrument_imports(include=["demur"]):
+    from demur.encoding.schema import Schema, dates, numbers
     from demur.errors import InputError
-    from demur.inputs.files import dialect, header, marks, open_table, table_writer
-    from demur.inputs.schema import Schema, dates, numbers
+    from demur.io.tables import dialect, header, marks, open_table, table_writer
 
 SEEDS = [
     b'Title\n\na;b;c\nmm;;\n1.234,5;"x;y";31/01/2024\n2;z;?\nTotal;;\n',

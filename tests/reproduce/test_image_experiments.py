@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
+from demur.analysis import corruptions
 from demur.cli import main
-from demur.inputs.images import corruptions
 from demur.nn import Ensemble, Trainer
 from demur.randomness import normal, seeded
 from demur.reproduce import yashima, yashima_metrics

@@ -22,7 +22,7 @@ from demur.cli.table_options import load_for_fitting, protect, reads_tables
 from demur.errors import InputError
 
 if TYPE_CHECKING:
-    from demur.inputs.files import ReadOptions
+    from demur.io.tables import ReadOptions
 
 
 def _option(text: str, metavar: str | None = None) -> Any:
@@ -100,8 +100,8 @@ def _load_outliers(
     import pandas as pd
 
     from demur.cli.images import read_for_model
-    from demur.inputs.files import open_table
-    from demur.inputs.schema import Schema
+    from demur.encoding.schema import Schema
+    from demur.io.tables import open_table
 
     if not isinstance(X, pd.DataFrame):
         return {name: read_for_model(None, path, reading)[0] for name, path in paths.items()}

@@ -37,7 +37,7 @@ def demo(
     import pandas as pd
 
     import demur
-    from demur.inputs.files import write_table
+    from demur.io.tables import write_table
     from demur.report.verdict import verdict
 
     # The table lists some wines twice, and a copy in training would flatter its held-out twin.

@@ -10,7 +10,7 @@ from demur.cli.table_options import load_for_model, reads_tables
 from demur.limits import MAX_DRIFT_ROWS
 
 if TYPE_CHECKING:
-    from demur.inputs.files import ReadOptions
+    from demur.io.tables import ReadOptions
 
 DRIFT_FOUND = 3
 _LISTED_COLUMNS = 8

@@ -20,7 +20,7 @@ from demur.cli.arguments import (
 from demur.cli.table_options import load_for_model, protect, reads_tables
 
 if TYPE_CHECKING:
-    from demur.inputs.files import ReadOptions
+    from demur.io.tables import ReadOptions
 
 
 @reads_tables

@@ -12,7 +12,7 @@ from demur.errors import InputError
 
 if TYPE_CHECKING:
     from demur.estimators.base import EnsembleEstimator
-    from demur.inputs.files import ReadOptions
+    from demur.io.tables import ReadOptions
 
 
 @reads_tables
@@ -47,7 +47,7 @@ def _explain_table(
     estimator: "EnsembleEstimator", X: Any, folder: Path, top: int, false_alarm_rate: float
 ) -> list[Path]:
     import demur
-    from demur.inputs.files import write_table
+    from demur.io.tables import write_table
     from demur.report.figures import save_plot
 
     X = X.rename_axis(X.index.name or "row")

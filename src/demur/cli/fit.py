@@ -14,7 +14,7 @@ from demur.cli.table_options import load_for_fitting, protect, reads_tables
 from demur.errors import InputError
 
 if TYPE_CHECKING:
-    from demur.inputs.files import ReadOptions
+    from demur.io.tables import ReadOptions
 
 _LISTED_COLUMNS = 60
 
@@ -146,7 +146,7 @@ def _load(
     import numpy as np
     import pandas as pd
 
-    from demur.inputs.schema import Schema
+    from demur.encoding.schema import Schema
 
     X, y, task = load_for_fitting(data, reading, target, task, kinds, say)
     if not isinstance(X, pd.DataFrame):

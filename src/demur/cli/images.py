@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from demur.cli import console
+from demur.encoding.images.collection import N_PROBED, has_image_suffix
+from demur.encoding.schema.text import name_key, quoted
 from demur.errors import InputError, warn
-from demur.inputs.files import ReadOptions, open_table, write_table
-from demur.inputs.images.collection import N_PROBED, has_image_suffix
-from demur.inputs.images.folders import holds_images, read_images
-from demur.inputs.schema.target import as_classes, as_quantity, read_target
-from demur.inputs.schema.text import name_key, quoted
+from demur.io.images.folders import holds_images, read_images
+from demur.io.tables import ReadOptions, open_table, write_table
+from demur.tasks.target_column import as_classes, as_quantity, read_target
 
 if TYPE_CHECKING:
     from demur.estimators.base import EnsembleEstimator

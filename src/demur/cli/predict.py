@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from demur.estimators.base import EnsembleEstimator
-    from demur.inputs.files import ReadOptions
+    from demur.io.tables import ReadOptions
 
 # The columns to pass through, and the inputs to score.
 Batches = Iterator[tuple["pd.DataFrame", Any]]
@@ -58,7 +58,7 @@ def predict(
     """
     import demur
     from demur.cli.images import image_batches, takes_images
-    from demur.inputs.files import keeps_types, table_writer
+    from demur.io.tables import keeps_types, table_writer
     from demur.progress import progress_bar
 
     protect(output, data, model)
@@ -97,7 +97,7 @@ def _prints(output: Path | None) -> bool:
 def _table_batches(
     estimator: "EnsembleEstimator", data: Path, reading: "ReadOptions", typed: bool
 ) -> Iterator[tuple[int, Batches]]:
-    from demur.inputs.files import open_table
+    from demur.io.tables import open_table
 
     with open_table(data, reading, schema=estimator.schema_) as table:
         if not table.n_rows:

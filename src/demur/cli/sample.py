@@ -32,7 +32,7 @@ def sample(
 ) -> None:
     """Write inputs that a model finds ordinary. They are no faithful synthetic data."""
     import demur
-    from demur.inputs.files import write_table
+    from demur.io.tables import write_table
 
     protect(output, model)
     estimator = demur.load(model, device=device)
@@ -51,7 +51,7 @@ def _as_target(estimator: Any, text: str | None) -> Any:
     """What was typed, as the model's own label or as a number."""
     import pandas as pd
 
-    from demur.inputs.schema.target import as_classes
+    from demur.tasks.target_column import as_classes
 
     if text is None:
         return None

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from demur.estimators.base import EnsembleEstimator
-    from demur.inputs.files import ReadOptions, TableFile
+    from demur.io.tables import ReadOptions, TableFile
 
 # The fields of ReadOptions: type, placeholder and help.
 _READ_OPTIONS: dict[str, tuple[Any, str, str]] = {
@@ -47,7 +47,7 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        from demur.inputs.files import ReadOptions
+        from demur.io.tables import ReadOptions
 
         fields = {name: arguments.pop(name, None) for name in _READ_OPTIONS}
         reading = ReadOptions(
@@ -76,8 +76,8 @@ def load_for_model(
     index holds their lines in the file, where it has lines.
     """
     from demur.cli import images
-    from demur.inputs.files import open_table
-    from demur.inputs.schema.target import as_classes, as_quantity
+    from demur.io.tables import open_table
+    from demur.tasks.target_column import as_classes, as_quantity
 
     if images.takes_images(model, path):
         return images.read_for_model(model, path, reading, target, max_rows)
@@ -123,9 +123,9 @@ def load_for_fitting(
 ) -> tuple[Any, Any, str]:
     """The inputs (a frame, or images), targets and task. Says on the way how it understood each."""
     from demur.cli import images
-    from demur.inputs.files import open_table
-    from demur.inputs.schema.target import read_target
-    from demur.inputs.schema.text import name_key, quoted
+    from demur.encoding.schema.text import name_key, quoted
+    from demur.io.tables import open_table
+    from demur.tasks.target_column import read_target
 
     if images.holds_images(path):
         return images.read_for_fitting(path, target, task, say)

@@ -13,6 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 import demur
+from demur.encoding.encoder import Encoded
+from demur.encoding.schema import Schema
+from demur.encoding.table.encoder import TableEncoder
 from demur.ensemble import Factory, Network
 from demur.errors import InputError, warn
 from demur.estimators.fitting import fit_model
@@ -21,12 +24,9 @@ from demur.estimators.options import Options, as_seed
 from demur.estimators.sampling import sample_inputs
 from demur.estimators.storage import model_to_tree, params_to_json
 from demur.estimators.tasks import Task
-from demur.inputs.encoder import Encoded
-from demur.inputs.schema import Schema
-from demur.inputs.table import TableEncoder
-from demur.inputs.targets import read_targets
 from demur.method import Method
 from demur.settings import check_choice, check_count
+from demur.tasks.targets import read_targets
 from demur.tensorfile import write_tree
 from demur.training import Checkpoints
 from demur.trust.scores import ENSEMBLE_SCORES, score

@@ -13,19 +13,19 @@ from numpy.typing import NDArray
 from sklearn.base import clone, is_classifier
 from sklearn.utils import _safe_indexing
 
+from demur.encoding.images.collection import as_images, is_images
+from demur.encoding.images.encoder import EncodedImages, as_bytes
+from demur.encoding.images.space import ImageSpace
+from demur.encoding.schema import as_frame
+from demur.encoding.schema.text import quoted
 from demur.errors import DemurError, InputError, warn
 from demur.estimators.base import EnsembleEstimator
 from demur.estimators.evaluation import Evaluation, evaluate, named_sets
 from demur.estimators.options import as_seed
-from demur.inputs.images.collection import as_images, is_images
-from demur.inputs.images.encoder import EncodedImages, as_bytes
-from demur.inputs.images.space import ImageSpace
-from demur.inputs.schema import as_frame
-from demur.inputs.schema.text import quoted
-from demur.inputs.targets import read_targets
 from demur.method import METHODS, Method, resolve_method
 from demur.randomness import derive_seed, seeded
 from demur.settings import check_range
+from demur.tasks.targets import read_targets
 
 MIN_WITHHELD_ROWS = 20
 MAX_CORRUPTED_VALUES = 2**25

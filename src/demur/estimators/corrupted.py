@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 import torch
 
+from demur.analysis.corruptions import CorruptedSet, generated_sets, official_sets
+from demur.encoding.images.collection import Images, as_images
+from demur.encoding.images.encoder import ImageEncoder, as_bytes
+from demur.encoding.images.pictures import within
 from demur.errors import InputError
 from demur.estimators.base import EnsembleEstimator
 from demur.estimators.evaluation import evaluate, fitted_model
-from demur.inputs.images.collection import Images, as_images
-from demur.inputs.images.corruptions import CorruptedSet, generated_sets, official_sets
-from demur.inputs.images.encoder import ImageEncoder, as_bytes
-from demur.inputs.images.pictures import within
-from demur.inputs.targets import read_targets
 from demur.randomness import seeded
+from demur.tasks.targets import read_targets
 
 MAX_IMAGES = {"pixels": 1000, "embeddings": 100}
 """Each image is scored 65 times, and embedding is slow."""

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from demur.inputs.schema import Schema
+from demur.encoding.schema import Schema
 from demur.tensorfile import interpreting, read_tree
 
 

@@ -14,13 +14,13 @@ from scipy.stats import ks_2samp
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
+from demur.encoding.images.collection import as_images
+from demur.encoding.schema import MISSING, UNSEEN
+from demur.encoding.schema.text import quoted
+from demur.encoding.table.encoder import EncodedTable
 from demur.errors import InputError, warn
 from demur.estimators.base import EnsembleEstimator
 from demur.estimators.evaluation import fitted_model
-from demur.inputs.images.collection import as_images
-from demur.inputs.schema import MISSING, UNSEEN
-from demur.inputs.schema.text import quoted
-from demur.inputs.table import EncodedTable
 from demur.limits import MAX_DRIFT_CELLS, MAX_DRIFT_ROWS
 from demur.settings import check_count, check_range
 from demur.trust import metrics

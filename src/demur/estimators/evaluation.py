@@ -11,13 +11,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from demur.encoding.encoder import Encoded
+from demur.encoding.images.encoder import EncodedImages, as_bytes
 from demur.errors import InputError, warn
 from demur.estimators.base import EnsembleEstimator
 from demur.estimators.judging import JUDGES, Judge
 from demur.estimators.model import Model
-from demur.inputs.encoder import Encoded
-from demur.inputs.images.encoder import EncodedImages, as_bytes
-from demur.inputs.targets import read_targets
+from demur.tasks.targets import read_targets
 from demur.trust import metrics
 from demur.trust.conformal import Calibration
 from demur.trust.signals import View

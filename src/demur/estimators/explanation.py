@@ -4,12 +4,12 @@ from typing import Any
 
 import pandas as pd
 
+from demur.encoding.images.encoder import EncodedImages
+from demur.encoding.table.encoder import EncodedTable
 from demur.errors import warn
 from demur.estimators.base import EnsembleEstimator
 from demur.estimators.evaluation import fitted_model
 from demur.estimators.image_explanation import explain_images
-from demur.inputs.images.encoder import EncodedImages
-from demur.inputs.table import EncodedTable
 from demur.trust.shares import column_shares
 
 

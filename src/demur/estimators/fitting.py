@@ -12,6 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from demur.encoding.encoder import Encoded, Encoder
+from demur.encoding.space import Rows, Subset
 from demur.ensemble import Ensemble
 from demur.ensemble.base import Network
 from demur.errors import InputError, warn
@@ -22,11 +24,9 @@ from demur.estimators.model import Model, ready_to_score, views
 from demur.estimators.options import Options
 from demur.estimators.split import split_rows
 from demur.estimators.tasks import Task
-from demur.inputs.encoder import Encoded, Encoder
-from demur.inputs.space import Rows, Subset
-from demur.inputs.targets import read_targets
 from demur.method import Plan
 from demur.randomness import derive_seed
+from demur.tasks.targets import read_targets
 from demur.training import Checkpoints, Dataset, History, Ranks, Trainer
 from demur.trust.detector import Detector
 from demur.trust.reference import Reference

@@ -6,12 +6,12 @@ from typing import Any
 
 from torch import Tensor
 
+from demur.encoding.encoder import Encoded
 from demur.ensemble import Network
 from demur.ensemble.names import network_to_json
 from demur.errors import InputError
 from demur.estimators.options import Options
 from demur.estimators.storage import plan_from_json, plan_to_json
-from demur.inputs.encoder import Encoded
 from demur.method import Plan
 from demur.training import Checkpoints, Ranks
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from demur.encoding.images.backbone import Backbone
+from demur.encoding.images.encoder import EncodedImages, PixelEncoder
+from demur.encoding.images.pictures import within
 from demur.ensemble import CNN, Factory, Network
 from demur.ensemble.cnn import ImageNetwork
-from demur.inputs.images.backbone import Backbone
-from demur.inputs.images.encoder import EncodedImages, PixelEncoder
-from demur.inputs.images.pictures import within
 from demur.method import Plan, Recipe
 from demur.trust.neighbours import nearest
 

@@ -8,12 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from demur.encoding.images.embeddings import EmbeddingEncoder
+from demur.encoding.images.encoder import EncodedImages, as_bytes
 from demur.errors import warn
 from demur.estimators.images import nearest_images
 from demur.estimators.model import Model
 from demur.estimators.tasks import Classification, Regression
-from demur.inputs.images.embeddings import EmbeddingEncoder
-from demur.inputs.images.encoder import EncodedImages, as_bytes
 from demur.trust.gradcam import Maps, grad_cam
 from demur.trust.signals import View
 

@@ -12,6 +12,14 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 from torch.nn import functional
 
+from demur.encoding.encoder import Encoded, Encoder
+from demur.encoding.images.backbone import EncoderUnavailableError, load_backbone
+from demur.encoding.images.collection import Images, as_images, is_images
+from demur.encoding.images.embeddings import EmbeddingEncoder, Origin
+from demur.encoding.images.encoder import EncodedImages, ImageEncoder, PixelEncoder
+from demur.encoding.images.space import ImageSpace
+from demur.encoding.schema.text import quoted
+from demur.encoding.space import Rows
 from demur.ensemble import Pretrained
 from demur.ensemble.cnn import ImageNetwork
 from demur.errors import InputError, warn
@@ -19,14 +27,6 @@ from demur.estimators import image_defaults as defaults
 from demur.estimators.modality import Modality
 from demur.estimators.options import Options
 from demur.estimators.tasks import Classification, Regression
-from demur.inputs.encoder import Encoded, Encoder
-from demur.inputs.images.backbone import EncoderUnavailableError, load_backbone
-from demur.inputs.images.collection import Images, as_images, is_images
-from demur.inputs.images.embeddings import EmbeddingEncoder, Origin
-from demur.inputs.images.encoder import EncodedImages, ImageEncoder, PixelEncoder
-from demur.inputs.images.space import ImageSpace
-from demur.inputs.schema.text import quoted
-from demur.inputs.space import Rows
 from demur.likelihood import Categorical, Likelihood
 from demur.method import Plan
 from demur.randomness import normal

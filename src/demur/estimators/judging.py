@@ -10,11 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from demur.encoding.schema.text import listed
 from demur.errors import warn
 from demur.estimators.tasks import Classification, Regression, Task
-from demur.inputs.schema.target import as_classes
-from demur.inputs.schema.text import listed
-from demur.inputs.targets import as_quantities
+from demur.tasks.target_column import as_classes
+from demur.tasks.targets import as_quantities
 from demur.trust import metrics
 from demur.trust.conformal import label_conformity
 

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
+from demur.encoding.encoder import Encoded, Encoder
+from demur.encoding.space import Rows
 from demur.estimators.options import Options
 from demur.estimators.split import CALIBRATION_SHARE, VALIDATION_SHARE
-from demur.inputs.encoder import Encoded, Encoder
-from demur.inputs.space import Rows
 from demur.likelihood import Likelihood
 from demur.method import Plan
 

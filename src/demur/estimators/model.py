@@ -9,11 +9,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from demur.encoding.encoder import Encoded, Encoder
 from demur.ensemble import Ensemble
 from demur.ensemble.mlp import BatchedMLP
 from demur.estimators.modality import Modality
 from demur.estimators.tasks import Task
-from demur.inputs.encoder import Encoded, Encoder
 from demur.method import Method, Plan
 from demur.randomness import seeded
 from demur.training import History

@@ -8,16 +8,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
+from demur.encoding.encoder import Encoder
+from demur.encoding.schema import Cells, Schema, as_frame
+from demur.encoding.space import Rows
+from demur.encoding.table.encoder import EncodedTable, TableEncoder
+from demur.encoding.table.space import TableSpace
 from demur.ensemble import MLP, Pretrained
 from demur.ensemble.cnn import ImageNetwork
 from demur.errors import InputError
 from demur.estimators.modality import Modality
 from demur.estimators.options import Options
-from demur.inputs.encoder import Encoder
-from demur.inputs.schema import Cells, Schema, as_frame
-from demur.inputs.space import Rows
-from demur.inputs.table import EncodedTable, TableEncoder
-from demur.inputs.table_space import TableSpace
 from demur.likelihood import Categorical, Likelihood
 from demur.method import Plan, Recipe
 from demur.randomness import integers, normal

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from demur.inputs.scaling import plausible
-from demur.inputs.targets import Labels, Quantity, as_quantities
+from demur.encoding.scaling import plausible
 from demur.likelihood import Categorical, Gaussian, Likelihood
+from demur.tasks.targets import Labels, Quantity, as_quantities
 from demur.trust.conformal import label_conformity
 
 

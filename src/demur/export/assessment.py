@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from demur.encoding.table.encoder import TableEncoder
 from demur.estimators.model import Model, look
 from demur.estimators.tasks import Regression
 from demur.export.encoding import Encoding
-from demur.inputs.table import TableEncoder
 from demur.trust.conformal import label_conformity
 from demur.trust.detector import UNREADABLE
 

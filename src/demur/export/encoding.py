@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from demur.inputs.scaling import LARGEST, LINEAR_UP_TO
-from demur.inputs.schema import MISSING, UNSEEN
-from demur.inputs.table import TableEncoder
+from demur.encoding.scaling import LARGEST, LINEAR_UP_TO
+from demur.encoding.schema import MISSING, UNSEEN
+from demur.encoding.table.encoder import TableEncoder
 
 CONSTANT_TOLERANCE = 1e-6
 

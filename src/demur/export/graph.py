@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 
 import demur
 from demur.atomic import replacing
+from demur.encoding.schema import MISSING, UNSEEN, CategoryColumn
+from demur.encoding.schema.text import MISSING_TEXT
+from demur.encoding.table.encoder import TableEncoder
 from demur.errors import InputError, import_extra
 from demur.estimators.base import EnsembleEstimator
 from demur.estimators.evaluation import fitted_model
 from demur.export.assessment import Assessment
-from demur.inputs.schema import MISSING, UNSEEN, CategoryColumn
-from demur.inputs.schema.text import MISSING_TEXT
-from demur.inputs.table import TableEncoder
 
 OPSET, ML_OPSET = 18, 2
 

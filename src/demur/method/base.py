@@ -6,9 +6,9 @@ from typing import Any, ClassVar, NamedTuple
 
 from torch import Generator, Tensor
 
+from demur.encoding.space import InputSpace
 from demur.ensemble import Ensemble
 from demur.errors import InputError
-from demur.inputs.space import InputSpace
 from demur.likelihood import Likelihood
 from demur.method.plan import Plan
 from demur.settings import Settings

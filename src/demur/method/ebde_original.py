@@ -11,9 +11,9 @@ from typing import Any
 
 from torch import Tensor
 
+from demur.encoding.space import InputSpace
 from demur.ensemble import MLP
 from demur.errors import InputError
-from demur.inputs.space import InputSpace
 from demur.likelihood.base import DIVERGENCES
 from demur.method.base import Batch, Method, Objective, Setup
 from demur.method.plan import Plan, Recipe

@@ -7,7 +7,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-from demur.inputs.space import Rows, index_chunks
+from demur.encoding.space import Rows, index_chunks
 from demur.nn import Categorical, Ensemble, Likelihood, score
 from demur.reproduce.problem import Problem, fingerprint
 from demur.reproduce.store import Store

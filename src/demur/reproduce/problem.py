@@ -8,7 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from demur.inputs.space import index_chunks
+from demur.encoding.space import index_chunks
 from demur.nn import Dataset, InputSpace, Likelihood
 from demur.reproduce.data.files import DataFiles
 from demur.settings import Settings

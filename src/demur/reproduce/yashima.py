@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from demur import CNN, DeepEnsemble, FeatureWGD, FunctionWGD, WeightWGD, WideResNet
+from demur.analysis import corruptions
+from demur.encoding.space import index_chunks
 from demur.ensemble import Network
-from demur.inputs.images import corruptions
-from demur.inputs.space import index_chunks
 from demur.method import Method
 from demur.nn import Categorical, Ensemble, Recipe
 from demur.report.sheets import draw_image, draw_map

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from demur.inputs.space import Rows
+from demur.encoding.space import Rows
 from demur.randomness import derive_seed, seeded
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from demur.encoding.space import InputSpace, index_chunks
 from demur.ensemble import Ensemble
 from demur.errors import DivergenceError
-from demur.inputs.space import InputSpace, index_chunks
 from demur.likelihood import Likelihood
 from demur.method import Batch, Method, Recipe, Setup
 from demur.progress import progress_bar

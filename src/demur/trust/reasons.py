@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from demur.inputs.scaling import unsquash
-from demur.inputs.schema import MISSING
-from demur.inputs.schema.text import quoted
-from demur.inputs.table import EncodedTable
+from demur.encoding.scaling import unsquash
+from demur.encoding.schema import MISSING
+from demur.encoding.schema.text import quoted
+from demur.encoding.table.encoder import EncodedTable
 from demur.trust.neighbours import nearest
 
 N_SIMILAR = 12

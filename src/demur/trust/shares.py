@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from demur.inputs.table import EncodedTable
+from demur.encoding.table.encoder import EncodedTable
 from demur.trust.reasons import CATEGORY_DEVIATION, TableReasons
 
 SPREADS_PER_NAT = 2.0

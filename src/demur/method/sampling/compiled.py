@@ -18,8 +18,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from torch import Generator, Tensor
 
+from demur.encoding.space import InputSpace
 from demur.ensemble.mlp import LEAK, BatchedMLP
-from demur.inputs.space import InputSpace
 from demur.likelihood import Gaussian
 from demur.likelihood.gaussian import VARIANCE_FLOOR
 from demur.method.sampling.energy import Energy

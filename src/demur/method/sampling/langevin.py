@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Generator, Tensor
 
-from demur.inputs.space import InputSpace
+from demur.encoding.space import InputSpace
 from demur.randomness import normal
 
 Gradient = Callable[[Tensor], Tensor]

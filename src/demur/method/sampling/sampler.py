@@ -5,8 +5,8 @@ import importlib.util
 import torch
 from torch import Generator, Tensor
 
+from demur.encoding.space import InputSpace
 from demur.ensemble.mlp import BatchedMLP
-from demur.inputs.space import InputSpace
 from demur.method.sampling.energy import Energy
 from demur.method.sampling.langevin import Langevin
 

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from demur.encoding.images.space import ImageSpace
 from demur.errors import InputError
-from demur.inputs.images import ImageSpace, read_idx
+from demur.io.images import read_idx
 from demur.nn import Categorical, Dataset
 from demur.randomness import seeded
 from demur.reproduce.data.files import DataFiles, Download

@@ -1,0 +1,1 @@
+"""Images as tensors: their pixels, or a pretrained encoder's embeddings."""

@@ -1,1 +1,0 @@
-"""From files to tables or images to tensors, and back. Knows nothing of networks."""

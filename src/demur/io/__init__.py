@@ -1,0 +1,1 @@
+"""Files and folders in and out."""

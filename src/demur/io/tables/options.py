@@ -1,0 +1,64 @@
+"""What the user can say about a file instead of letting demur guess."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from demur.encoding.schema.dates import check_order
+from demur.encoding.schema.text import quoted
+from demur.errors import InputError
+
+SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
+_SPELLED = {**SEPARATORS, "\\t": "\t", "point": ".", "dot": ".", "none": ""}
+
+
+@dataclass
+class ReadOptions:
+    """The arguments of `read_table`. None asks for a guess."""
+
+    separator: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    header_line: int | None = None
+    sheet: str | int | None = None
+    date_order: str | None = None
+    missing: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        self.separator, self.decimal, self.thousands = (
+            mark and _SPELLED.get(mark, mark)
+            for mark in (self.separator, self.decimal, self.thousands)
+        )
+        words = [self.missing] if isinstance(self.missing, str) else self.missing
+        self.missing = tuple(str(word).strip() for word in words)
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n\0'):
+            raise InputError(
+                f'The separator must be one character, or "tab", not {quoted(self.separator)}.'
+            )
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f'The decimal mark must be "." or ",", not {quoted(self.decimal)}.')
+        if self.thousands not in (None, "", ".", ",", " ", "'"):
+            raise InputError(
+                'The thousands mark must be ",", ".", "\'", "space" or "none", '
+                f"not {quoted(self.thousands)}."
+            )
+        if self.decimal and self.decimal == self.thousands:
+            raise InputError("The decimal mark and the thousands mark must differ.")
+        if self.decimal is None and self.thousands in (".", ","):
+            self.decimal = "," if self.thousands == "." else "."
+        if self.header_line is not None and self.header_line < 0:
+            raise InputError("The header line counts from 1; 0 means that there is no header.")
+        check_order(self.date_order)
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding=self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise InputError(
+                f"{quoted(self.encoding)} is not a known encoding. Try utf-8, cp1252 or utf-16."
+            ) from None
+
+
+def how(option: str, value: str) -> str:
+    """An option as it is written on the command line and in Python."""
+    shown = value if value.isdigit() else f'"{value}"'
+    return f"--{option} {value} (in Python: {option.replace('-', '_')}={shown})"

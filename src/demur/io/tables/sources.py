@@ -1,0 +1,191 @@
+"""Any table file as column names and batches of cells, as they were written."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from demur.encoding.schema.text import quoted
+from demur.errors import InputError
+from demur.io.tables.header import find_header
+from demur.io.tables.options import how
+
+BATCH_CELLS = 400_000
+BATCH_ROWS = 20_000
+BATCH_CHARS = 16 * 2**20
+
+_TOTALS = frozenset(
+    case(word) + colon
+    for word in (
+        "total",
+        "totals",
+        "grand total",
+        "sum",
+        "summe",
+        "gesamt",
+        "totale",
+        "合計",
+        "合计",
+    )
+    for case in (str.lower, str.upper, str.title, str.capitalize)
+    for colon in ("", ":")
+)
+_FOOTNOTE = re.compile(r"\s*(#|```|\*|©|\(?\d+ rows?\b|(source|notes?|generated|exported)\b)", re.I)
+
+
+@dataclass
+class Batch:
+    """Some rows, by column. A column is a list of cells, or an Arrow array from Parquet."""
+
+    columns: list[Any]
+    lines: np.ndarray
+
+
+@dataclass
+class Source:
+    """A file's cells. `batches` can be called more than once."""
+
+    names: list[str] = field(default_factory=list)
+    only_text: bool = False  # every cell is a str
+    has_lines: bool = True
+    separator: str = ""
+    stated_rows: int = 0  # what the file says of itself, if anything
+    understood: list[tuple[str, str, str]] = field(default_factory=list)  # what, guess, option
+    warnings: dict[str, str] = field(default_factory=dict)  # by topic, so that each stands once
+
+    def batches(self) -> Iterator[Batch]:
+        raise NotImplementedError
+
+    def batch_rows(self) -> int:
+        return max(1, min(BATCH_ROWS, BATCH_CELLS // max(len(self.names), 1)))
+
+
+class GridSource(Source):
+    """Rows as a person laid them out, with titles above the table and totals below it."""
+
+    chars_read = 0
+
+    def rows(self) -> Iterator[tuple[int, list]]:
+        """Every row of the file, with its line."""
+        raise NotImplementedError
+
+    def read_header(self, expected: Collection[str], line: int | None) -> None:
+        head, size = [], 0
+        filled = ((n, row) for n, row in self.rows() if n >= (line or 0) and not _is_blank(row))
+        for number, row in islice(filled, 200):
+            head.append((number, [str(cell) for cell in row]))
+            size += len(row)
+            if (size > 50_000 and len(head) > 4) or self.chars_read > 4 * BATCH_CHARS:
+                break
+        header = find_header(head, expected, line)
+        self.names, self.first_line = header.names, header.first_line
+        self.understood.append(
+            ("header", f"line {header.line}" if header.line else "none", "--header-line")
+        )
+        if line is None and not header.line:
+            self.warnings["header"] = (
+                f"Line {header.first_line} looks like data, so the columns are named x0, x1 and so "
+                f"on. If it is the header, use {how('header-line', str(header.first_line))}."
+            )
+        elif line is None and header.line > head[0][0] and not head[0][1][0].startswith("sep="):
+            self.warnings["header"] = (
+                f"The table starts at line {header.line}; what stands above was skipped. "
+                f"To change that, use {how('header-line', str(head[0][0]))}."
+            )
+        if header.units_line:
+            self.warnings["units"] = f"Line {header.units_line} holds units, and was skipped."
+
+    def batches(self) -> Iterator[Batch]:
+        width, limit = len(self.names), self.batch_rows()
+        cells: list = []
+        lines: list[int] = []
+        start = 0
+        for line, row in self._data_rows():
+            cells += row
+            lines.append(line)
+            if len(lines) == limit or self.chars_read - start > BATCH_CHARS:
+                yield Batch([cells[i::width] for i in range(width)], np.array(lines))
+                cells, lines, start = [], [], self.chars_read
+        if lines:
+            yield Batch([cells[i::width] for i in range(width)], np.array(lines))
+
+    def _data_rows(self) -> Iterator[tuple[int, list]]:
+        """Rows of the header's width, without blank rows and without totals or notes at the end."""
+        width, first_line = len(self.names), self.first_line
+        held: list[tuple[int, list]] = []  # may turn out to be the footer
+        total_is_data, bare_line, last_line = False, 0, 0
+        for line, row in self.rows():
+            if line < first_line:
+                continue
+            ordinary = len(row) == width and row[0] and row[-1] and row[0] not in _TOTALS
+            if not ordinary or str(row[0]).isspace():
+                if _is_blank(row):
+                    # In a table of one column, a blank line may be a missing value.
+                    if width == 1 or (self.only_text and len(row) == width):
+                        bare_line = bare_line or line
+                    continue
+                after_gap = bool(held) or line > last_line + 1
+                if (
+                    last_line
+                    and len(held) < 20
+                    and _may_be_footer(row, width, total_is_data, after_gap)
+                ):
+                    held.append((line, row))
+                    continue
+            if bare_line:
+                self.warnings.setdefault(
+                    "bare",
+                    f"Rows without any value were skipped, the first at line {bare_line}.",
+                )
+            if held or len(row) != width or not last_line:
+                for number, cells in (*held, (line, row)):
+                    total_is_data = total_is_data or _label(cells) in _TOTALS
+                    yield number, self._fit_width(number, cells)
+                held.clear()
+            else:
+                yield line, row
+            last_line = line
+        if held:
+            self.warnings["footer"] = (
+                f"From line {held[0][0]} ({quoted(_label(held[0][1]), 30)}) on, the file was "
+                "taken for totals or notes, and skipped."
+            )
+
+    def _fit_width(self, line: int, row: list) -> list:
+        width = len(self.names)
+        if not _is_blank(row[width:]):
+            raise InputError(
+                f"Line {line} has {len(row)} cells, but the table has {width} columns. Put quotes "
+                f"around cells that contain {quoted(self.separator)}, "
+                "or check --separator and --header-line."
+            )
+        if any(self.names[len(row) :]):
+            self.warnings.setdefault(
+                "short",
+                f"Line {line} has only {len(row)} of {width} cells. In it and any like it, "
+                "the last cells were taken as missing.",
+            )
+        return row[:width] + [""] * (width - len(row))
+
+
+def _is_blank(row: list) -> bool:
+    return not any(str(cell).strip(" \t\xa0\0\x1a\ufeff") for cell in row)
+
+
+def _label(row: list) -> str:
+    return next((text for cell in row if (text := str(cell).strip())), "")
+
+
+def _may_be_footer(row: list, width: int, total_is_data: bool, after_gap: bool) -> bool:
+    label = _label(row)
+    if label in _TOTALS:
+        return width > 1 and not total_is_data
+    alone = width > 1 and _is_blank(row[1:])
+    if len(row) < width and _FOOTNOTE.match(label):
+        return True
+    return alone and (
+        bool(_FOOTNOTE.match(label)) or (after_gap and width > 2 and label.count(" ") > 1)
+    )
