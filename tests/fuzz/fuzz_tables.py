@@ -92,7 +92,7 @@ def fuzz_cells(data):
             and "\n" not in text
             and "\0" not in text
         ):
-            assert evidence.proofs or evidence.doubts, text
+            assert evidence.proofs or evidence.ambiguous, text
         number = numbers.parse_number(text)
         column, unreadable = numbers.to_numbers(pd.Series([text], dtype=object))
         assert unreadable[0] == (number is None or math.isinf(number)), text

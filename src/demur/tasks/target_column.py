@@ -16,18 +16,8 @@ from demur.errors import InputError
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 
-_CLASS_WORDS = {
-    "class",
-    "label",
-    "digit",
-    "type",
-    "category",
-    "cluster",
-    "group",
-    "kind",
-    "code",
-    "species",
-}
+_CLASS_WORDS = {"class", "label", "type", "category", "kind", "code"}
+_CLASS_WORDS |= {"digit", "cluster", "group", "species"}
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 

@@ -35,7 +35,7 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.filterwarnings("ignore:.*table starts at line 3")
+@pytest.mark.filterwarnings("ignore:.*(table starts at line 3|cp1252 is only a guess)")
 @pytest.mark.parametrize("path", sorted(SAVED.glob("same-*")), ids=lambda path: path.stem)
 def test_saved_differently_reads_the_same(path):
     pd.testing.assert_frame_equal(read_table(path)[EXPECTED.columns], EXPECTED)
@@ -68,7 +68,6 @@ AB = {"a": [1, 3], "b": [2.5, 4]}
         ("  a   b\n  1 2.5\n  3   4\n", AB),
         ('"a" , "b"\n"1" , "2.5"\n"3" , "4" \n', AB),
         ("# a,b\n1,2.5\n3,4\n", AB),
-        ("a\tb\n1\t2.5\n3\t4\n".encode("utf-16-be"), AB),
         ('[{"a": 1, "b": 2.5},\n {"b": 4, "a": 3}]', AB),
         ('{"a": 1}\n\n{"b": [1, "x"]}\n', {"a": [1, None], "b": [None, '[1, "x"]']}),
         ("x\n1,5\n2,25\n", {"x": [1.5, 2.25]}),
@@ -138,7 +137,6 @@ def test_nothing_is_skipped_or_made_up_in_silence(read, content, expected, warni
         ('a,b\n1.234,0.5\n"1,5",0.25\n', r'"a".*"1.234".*--decimal'),
         ("a,b\n03/04/2024,1\n", r'"a".*--date-order'),
         ("a,b\n13/04/2024,1\n04/13/2024,1\n", "day first in .* but the month first"),
-        ("a,b\né,1\nü,2\nñ,3\n".encode() + b"\xff,4\n", "Line 5 is not utf-8"),
         (gzip.compress(CLEAN)[:-20], "cut short"),
         (zipped(CLEAN, ["a.csv", "b.csv"]), "holds 2 files"),
         (zipped(b"x", ["[Content_Types].xml"]), "damaged"),
@@ -157,6 +155,23 @@ def test_nothing_is_skipped_or_made_up_in_silence(read, content, expected, warni
 def test_refusals(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-be", "utf-16-le", "utf-32"])
+def test_wide_encodings(read, encoding):
+    assert read(CLEAN.decode().encode(encoding)) == read(CLEAN)
+
+
+def test_damaged_text_is_never_read_in_silence(read):
+    damaged = "a,b\né,1\nü,2\nñ,3\n".encode() + b"\xff,4\n"
+    with pytest.warns(DemurWarning, match="not UTF-8.*only a guess"):
+        read(damaged)
+    with pytest.raises(InputError, match=r"not all utf-8.*--encoding"):
+        read(damaged, encoding="utf-8")
+
+
+def test_an_accent_far_down_the_file_decides_the_encoding(read):
+    assert read("a,b\n" + "plain,1\n" * 40_000 + "Zoë,2\n")["a"][-1] == "Zoë"
 
 
 def test_a_compression_bomb_is_refused(read, monkeypatch):
@@ -197,7 +212,10 @@ def test_a_models_schema_guides_the_reading(tmp_path):
     known = pd.DataFrame({"code": ["007", "7"], "town": ["東京", "大阪"], "mass": [1.5, 2]})
     text = "MASS;town;code;other\n1,5;東京;007;03/04/2024\n3 g;大阪;7;\n"
     (tmp_path / "t").write_bytes(text.encode("cp932"))
-    with open_table(tmp_path / "t", schema=Schema.infer(known, np.arange(2))) as table:
+    with (
+        pytest.warns(DemurWarning, match="cp932 is only a guess.*--encoding"),
+        open_table(tmp_path / "t", schema=Schema.infer(known, np.arange(2))) as table,
+    ):
         [(written, values)] = table.stream()
     assert written.iloc[0].tolist() == ["1,5", "東京", "007", "03/04/2024"]
     assert values.to_dict("list") == {**known.to_dict("list"), "mass": [1.5, "3 g"]}
@@ -283,6 +301,7 @@ def test_round_trip_in_many_dialects(
         writer.writerow([label, *spelled, day.strftime(dates) if day else blank])
     path = tmp_path_factory.getbasetemp() / "dialect.txt"
     path.write_bytes(text.getvalue().encode(encoding))
-    frame = read_table(path, encoding=encoding if encoding == "cp1252" else None)
+    # Without a byte-order mark, a few rows are too little to tell these two by.
+    frame = read_table(path, encoding=encoding if encoding in ("cp1252", "utf-16-le") else None)
     frame["day"] = frame["day"].dt.date
     assert list(frame.astype(object).where(frame.notna(), None).itertuples(index=False)) == rows

@@ -99,7 +99,7 @@ class OrderEvidence:
 
     def __init__(self) -> None:
         self.proofs: dict[str, str] = {}
-        self.doubt: str | None = None
+        self.ambiguous: str | None = None
 
     def add(self, values: Iterable[object]) -> None:
         for value in values:
@@ -112,7 +112,7 @@ class OrderEvidence:
             elif first <= 12 < following <= 31:
                 self.proofs.setdefault(MONTH_FIRST, str(value))
             elif first != following and max(first, following) <= 12 and found["mark"] != ".":
-                self.doubt = self.doubt or str(value)
+                self.ambiguous = self.ambiguous or str(value)
 
     def order(self, name: str) -> str | None:
         """The order that the cells prove, or None if they need none."""
@@ -123,10 +123,10 @@ class OrderEvidence:
                 f"but the month first in {quoted(self.proofs[MONTH_FIRST])}. "
                 f"Spell its dates one way, or say which is right with {option}."
             )
-        if self.doubt and not self.proofs:
+        if self.ambiguous and not self.proofs:
             raise InputError(
-                f"In the column {quoted(name)}, nothing says whether {quoted(self.doubt)} has the "
-                f"day or the month first. Say which with {option}."
+                f"In the column {quoted(name)}, nothing says whether {quoted(self.ambiguous)} has "
+                f"the day or the month first. Say which with {option}."
             )
         return next(iter(self.proofs), None)
 
@@ -192,7 +192,7 @@ def _assemble(parts: dict) -> float:
     month = _MONTHS.get(parts["month"]) or int(parts["month"])
     hour = int(parts.get("hour") or 0)
     if parts.get("half"):
-        hour = hour % 12 + 12 * (parts["half"] == "pm")
+        hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
     moment = dt.datetime(
         year, month, int(parts.get("day") or 1), hour, int(parts.get("minute") or 0)
     )

@@ -13,20 +13,8 @@ from demur.limits import MAX_CATEGORY_CHARS
 
 _SAMPLE = 1000
 _ID_WORDS = {"id", "uid", "uuid", "guid", "identifier", "rowid", "userid"}
-_COUNTER_WORDS = {
-    "index",
-    "idx",
-    "row",
-    "rownames",
-    "no",
-    "nr",
-    "num",
-    "number",
-    "key",
-    "serial",
-    "seq",
-    "record",
-}
+_COUNTER_WORDS = {"index", "idx", "row", "rownames", "record", "key", "serial", "seq"}
+_COUNTER_WORDS |= {"no", "nr", "num", "number"}
 _TIME_WORDS = {"timestamp", "datetime", "date", "epoch", "unix", "ts"}
 _PADDED = re.compile(r"0[0-9]+")
 _WITH_COMMAS = re.compile(r"[-+]?[0-9][0-9.]*,[0-9]+(\.[0-9]+)?")
@@ -38,7 +26,7 @@ class Guess:
     """A column's kind, and why it should be left out, if it should."""
 
     kind: str
-    against: str = ""
+    why_unused: str = ""
 
 
 def guess_kind(name: str, column: pd.Series) -> Guess:
@@ -71,7 +59,7 @@ def guess_kind(name: str, column: pd.Series) -> Guess:
     if _holds_numbers(name, sample, variety):
         return Guess("number")
     texts = [cell_text(value) for value, _ in sample]
-    return Guess("category", _against_text(name, texts, len(values), variety))
+    return Guess("category", _why_text_is_unused(name, texts, len(values), variety))
 
 
 def _holds_numbers(name: str, sample: list[tuple[object, int]], variety: float) -> bool:
@@ -105,7 +93,7 @@ def _holds_numbers(name: str, sample: list[tuple[object, int]], variety: float) 
     return 2 * stray < filled
 
 
-def _against_text(name: str, texts: list[str], n_values: int, variety: float) -> str:
+def _why_text_is_unused(name: str, texts: list[str], n_values: int, variety: float) -> str:
     lengths = [len(text) for text in texts]
     wordy = sum(text.count(" ") for text in texts) >= 4 * len(texts)
     if max(lengths) > MAX_CATEGORY_CHARS or (wordy and n_values > 20 and variety > 0.25):
@@ -122,12 +110,12 @@ def _against_text(name: str, texts: list[str], n_values: int, variety: float) ->
     return ""
 
 
-def against_dates(days: np.ndarray) -> str:
+def why_dates_are_unused(days: np.ndarray) -> str:
     """Why these dates should be left out, if they should."""
     return "a time stamp that only rises or falls" if _one_way(days[~np.isnan(days)]) else ""
 
 
-def against_numbers(name: str, numbers: np.ndarray) -> str:
+def why_numbers_are_unused(name: str, numbers: np.ndarray) -> str:
     """Why these numbers should be left out, if they should."""
     values = numbers[~np.isnan(numbers)]
     if len(values) < 5:

@@ -11,7 +11,12 @@ import pandas as pd
 from demur.encoding.schema.columns import CategoryColumn, NumberColumn
 from demur.encoding.schema.dates import OrderEvidence, check_order
 from demur.encoding.schema.frames import as_frame, is_unnamed, place
-from demur.encoding.schema.guess import Guess, against_dates, against_numbers, guess_kind
+from demur.encoding.schema.guess import (
+    Guess,
+    guess_kind,
+    why_dates_are_unused,
+    why_numbers_are_unused,
+)
 from demur.encoding.schema.numbers import common_unit
 from demur.encoding.schema.text import distinct, listed, match_names, override, quoted
 from demur.errors import InputError
@@ -66,27 +71,29 @@ class Schema:
         given = resolve_kinds(kinds, names)
         columns: dict[str, NumberColumn | CategoryColumn] = {}
         left_out: dict[str, str] = {}
-        doubted: dict[str, NumberColumn] = {}
+        counters: dict[str, NumberColumn] = {}
         for name, cells in frame.items():
             guess = Guess(given[name]) if name in given else guess_kind(name, cells)
             if guess.kind in ("ignore", "empty"):
                 left_out[name] = "as asked" if guess.kind == "ignore" else "it has no values"
                 continue
-            against = guess.against if len(names) > 1 else ""
+            why = guess.why_unused if len(names) > 1 else ""
             if guess.kind != "category":
                 column, values = _learn_numbers(frame, name, guess.kind, training_rows, date_order)
                 if name not in given and not _is_unnamed_number(frame, column):
-                    against = (
-                        against_dates(values) if column.is_date else against_numbers(name, values)
+                    why = (
+                        why_dates_are_unused(values)
+                        if column.is_date
+                        else why_numbers_are_unused(name, values)
                     )
-                (doubted if against else columns)[name] = column
-            elif not against:
+                (counters if why else columns)[name] = column
+            elif not why:
                 columns[name] = CategoryColumn.learn(name, cells.iloc[training_rows])
-            if against:
-                left_out[name] = f"{against}; keep it with {override(name, guess.kind)}"
+            if why:
+                left_out[name] = f"{why}; keep it with {override(name, guess.kind)}"
         if not columns:
             # With nothing else to go on, a counter or a time stamp is what the user means.
-            columns.update(doubted)
+            columns.update(counters)
         if not columns:
             name, why = next(iter(left_out.items()))
             raise InputError(f"No column is left to learn from. {quoted(name)} is left out: {why}.")
@@ -137,13 +144,11 @@ class Schema:
         rows = {name: ("left out", why) for name, why in self.left_out}
         for column in self.numeric:
             if column.is_date:
-                rows[column.name] = (
-                    "date",
-                    ", ".join(filter(None, ["used as a number of days", column.date_order])),
-                )
+                kind, details = "date", ["used as a number of days", column.date_order]
             else:
-                details = ["whole numbers" * column.whole, column.unit and f"in {column.unit}"]
-                rows[column.name] = ("number", ", ".join(filter(None, details)))
+                kind, details = "number", ["whole numbers" if column.whole else ""]
+                details.append(column.unit and f"in {column.unit}")
+            rows[column.name] = (kind, ", ".join(filter(None, details)))
         for category in self.categorical:
             rows[category.name] = ("category", listed(category.categories, 4))
         return [(name, *rows[name]) for name in self.names]
@@ -154,12 +159,8 @@ class Schema:
             "names": list(self.names),
             "numeric": [asdict(column) for column in self.numeric],
             "categorical": [
-                {
-                    "name": column.name,
-                    "categories": list(column.categories),
-                    "values": column.values,
-                }
-                for column in self.categorical
+                {"name": c.name, "categories": list(c.categories), "values": c.values}
+                for c in self.categorical
             ],
             "left_out": [list(item) for item in self.left_out],
             "unnamed": self.unnamed,

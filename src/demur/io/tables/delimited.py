@@ -4,15 +4,34 @@ import csv
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+import chardet
+
 from demur.encoding.schema.text import quoted
 from demur.errors import InputError
 from demur.io.tables.dialect import declared_separator, detect_dialect
-from demur.io.tables.encoding import undecodable
-from demur.io.tables.options import SEPARATORS, ReadOptions
+from demur.io.tables.options import SEPARATORS, ReadOptions, option_hint
 from demur.io.tables.sources import GridSource
+from demur.io.tables.unpacking import first_bytes
 from demur.limits import MAX_CELL_CHARS, MAX_LINE_CHARS
 
 _SAMPLE_CHARS = 2**17
+_ENCODING_SAMPLE_BYTES = 2**26
+
+
+def guess_encoding(path: Path) -> str:
+    """The name of a text file's likeliest encoding."""
+    encoding = chardet.detect(
+        first_bytes(path, _ENCODING_SAMPLE_BYTES),
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        max_bytes=_ENCODING_SAMPLE_BYTES,
+        compat_names=False,
+    )["encoding"]
+    if encoding is None:
+        raise InputError(
+            "This is not a table: demur reads CSV, Excel, Parquet and JSON Lines. If it is text, "
+            f"name its encoding, as in {option_hint('encoding', 'utf-16-be')}."
+        )
+    return "utf-8" if encoding == "ascii" else encoding
 
 
 def read_lines(path: Path, encoding: str) -> Iterator[str]:
@@ -26,7 +45,10 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
                 yield line
                 line, number = file.readline(MAX_LINE_CHARS), number + 1
     except UnicodeError:
-        raise undecodable(path, encoding) from None
+        raise InputError(
+            f"It is not all {encoding} text. Save the file as UTF-8, or name its encoding, "
+            f"as in {option_hint('encoding', 'cp1252')}."
+        ) from None
 
 
 def read_sample(path: Path, encoding: str) -> str:

@@ -49,10 +49,14 @@ def detect_dialect(sample: str, separator: str | None, expected: Collection[str]
     """The dialect of a file that starts with `sample` and may have the `expected` names."""
     dialect = Dialect(separator or declared_separator(sample) or _find_separator(sample, expected))
     mark = re.escape(dialect.separator)
-    if '\\"' in sample or re.search(f"(?:^|{mark}) ?'[^'\r\n]*'(?:{mark}|\r?$)", sample, re.M):
-        dialect = _find_quoting(sample, dialect)
-    padded = replace(dialect, padded_quotes=True)
-    return padded if _clean_rows(sample, padded) > _clean_rows(sample, dialect) else dialect
+    candidates = [dialect, replace(dialect, padded_quotes=True)]  # the first wins a tie
+    if '\\"' in sample and dialect.separator != "\\":
+        candidates.append(replace(dialect, escape="\\"))
+    found = re.search(f"(?:^|{mark}) ?'[^'\r\n]*'(?:{mark}|\r?$)", sample, re.M)
+    if found and dialect.separator not in "'\\":
+        single = replace(dialect, quote="'", escape="\\" if "\\'" in sample else None)
+        candidates.insert(0 if sample.lstrip().startswith("'") else len(candidates), single)
+    return max(candidates, key=lambda candidate: _clean_rows(sample, candidate))
 
 
 def _rows(sample: str, dialect: Dialect, strict: bool = False) -> Iterator[list[str]]:
@@ -88,12 +92,8 @@ def _find_separator(sample: str, expected: Collection[str]) -> str:
                 len(row) > max(1, width // 2) and not any(c.strip()[:1].isdigit() for c in row[1:])
                 for row in rows[:30]
             )
-            scores[separator] = (
-                named,
-                round(count / len(rows) + headed, 1),
-                separator != ",",
-                width,
-            )
+            evenness = round(count / len(rows), 1) + (1 if headed else 0)
+            scores[separator] = (named, evenness, separator != ",", width)
     return max(scores, key=scores.__getitem__, default=",")
 
 
@@ -111,22 +111,3 @@ def _one_column_of_decimals(sample: str) -> bool:
     first, *others = [line for line in sample.splitlines()[:_SAMPLE_ROWS] if line.strip()] or [""]
     alone = not re.search("[,;\t|]", first)
     return alone and all(_DECIMAL_COMMA.fullmatch(line) for line in others)
-
-
-def _find_quoting(sample: str, usual: Dialect) -> Dialect:
-    """Single quotes or backslash escapes, if they fit the sample better than the usual quoting."""
-    import clevercsv
-
-    head = "".join(sample[:20_000].splitlines(keepends=True)[:50])
-    try:
-        found = clevercsv.Detector().detect(head, delimiters=[usual.separator])
-    except clevercsv.Error:
-        found = None
-    candidates = [replace(usual, escape="\\")] if usual.separator != "\\" else []
-    if found is not None and found.quotechar == "'" != usual.separator:
-        single = replace(usual, quote="'", escape="\\" if "\\'" in sample else None)
-        header = next(_rows(sample, usual), [""])
-        if header[0].startswith("'") and _clean_rows(sample, single) >= _clean_rows(sample, usual):
-            return single
-        candidates.append(single)
-    return max([usual, *candidates], key=lambda dialect: _clean_rows(sample, dialect))

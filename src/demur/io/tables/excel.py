@@ -112,12 +112,8 @@ def _choose_sheet(
         found = len(
             keys & {name_key(cell) for column in top for cell in column.drop_null().to_pylist()}
         )
-        merit = (
-            sheet.width > 0,
-            sheet.visible == "visible",
-            found,
-            min(sheet.width, sheet.height) > 1,
-        )
+        is_table = min(sheet.width, sheet.height) > 1
+        merit = (sheet.width > 0, sheet.visible == "visible", found, is_table)
         if best is None or merit > best[0]:
             best = (merit, name, sheet)
         if merit == (True, True, len(keys), True):

@@ -83,7 +83,7 @@ def _locate(
 ) -> tuple[int, bool]:
     """The header's index, and whether expected names vouch for it."""
     # The corner above an index column is often blank.
-    filled = [sum(map(bool, row)) + (len(row) > 1 and not row[0] and bool(row[1])) for row in rows]
+    filled = [sum(map(bool, row[1:])) + (1 if any(row[:2]) else 0) for row in rows]
     typical = sorted(filled)[min(len(rows) - 1, len(rows) * 3 // 4)]
     searched = range(min(len(rows), _SEARCHED_ROWS))
     first = next((i for i in searched if 2 * filled[i] > typical), 0)

@@ -14,7 +14,7 @@ POINT, COMMA = ".", ","
 
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
 # One group of three digits after the only mark: it may be either kind of mark.
-_DOUBTFUL = r"[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}"
+_EITHER_MARK = r"[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}"
 _BEFORE, _AFTER = r"^[ \t]*[-+(]?[$€£¥₹]? ?[-+]?", r"(?:[^0-9\n.,]{1,9}[23]?)?$"
 
 
@@ -37,13 +37,15 @@ def _spelling(decimal: str, thousands: str | None) -> re.Pattern[str]:
 def _proof(decimal: str) -> re.Pattern[str]:
     """Cells that are numbers only if `decimal` is the decimal mark."""
     other = _other(decimal)
-    doubtful = f"(?!{_DOUBTFUL.format(mark='.,')}{_AFTER})"
+    not_ambiguous = f"(?!{_EITHER_MARK.format(mark='.,')}{_AFTER})"
     fraction = f"(?:{_grouped(other + ' ' + chr(39))}|[0-9]*)[{decimal}][0-9]+{_EXPONENT}"
-    return re.compile(f"{_BEFORE}{doubtful}(?:{fraction}|{_grouped(other)}){_AFTER}", re.M)
+    return re.compile(f"{_BEFORE}{not_ambiguous}(?:{fraction}|{_grouped(other)}){_AFTER}", re.M)
 
 
 _PROOFS = {mark: _proof(mark) for mark in (POINT, COMMA)}
-_DOUBTS = {m: re.compile(_BEFORE + _DOUBTFUL.format(mark=m) + _AFTER, re.M) for m in (POINT, COMMA)}
+_AMBIGUOUS = {
+    m: re.compile(_BEFORE + _EITHER_MARK.format(mark=m) + _AFTER, re.M) for m in (POINT, COMMA)
+}
 _TWICE = {POINT: re.compile(r"\.[0-9]{3}\."), COMMA: re.compile(r",[0-9]{2,3},")}
 _CODE = re.compile(r"\n *(?:0[0-9]+|[0-9]{16,}) *\n")
 
@@ -68,7 +70,7 @@ class MarkEvidence:
 
     def __init__(self) -> None:
         self.proofs: set[str] = set()
-        self.doubts: dict[str, str] = {}  # mark -> a cell such as 1,234
+        self.ambiguous: dict[str, str] = {}  # mark -> a cell such as 1,234
         self.has_codes = False  # 007, or more digits than a float holds
 
     def add(self, texts: Sequence[str]) -> None:
@@ -84,9 +86,9 @@ class MarkEvidence:
             if _PROOFS[other].search(joined):
                 self.proofs.add(other)
         for mark in present:
-            settled = mark in self.proofs or mark in self.doubts
-            if not settled and (found := _DOUBTS[mark].search(joined)):
-                self.doubts[mark] = found[0].strip()
+            settled = mark in self.proofs or mark in self.ambiguous
+            if not settled and (found := _AMBIGUOUS[mark].search(joined)):
+                self.ambiguous[mark] = found[0].strip()
         if not (self.proofs or self.has_codes):
             self.has_codes = bool(_CODE.search(joined))
 

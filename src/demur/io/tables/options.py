@@ -58,7 +58,7 @@ class ReadOptions:
             ) from None
 
 
-def how(option: str, value: str) -> str:
+def option_hint(option: str, value: str | int) -> str:
     """An option as it is written on the command line and in Python."""
-    shown = value if value.isdigit() else f'"{value}"'
+    shown = value if isinstance(value, int) else f'"{value}"'
     return f"--{option} {value} (in Python: {option.replace('-', '_')}={shown})"

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from demur.io.tables.marks import MarkEvidence
-from demur.io.tables.sources import Batch, Source
+from demur.io.tables.sources import CellBatch, Source
 from demur.io.tables.survey import ColumnFormat
 
 
@@ -28,7 +28,7 @@ class PassThrough:
                 if (before := self._types.get(index, "blank")) != "string":
                     self._types[index] = _wider(before, self._type(index, batch.columns[index]))
 
-    def frame(self, batch: Batch) -> pd.DataFrame:
+    def frame(self, batch: CellBatch) -> pd.DataFrame:
         columns = {name: self._series(i, batch.columns[i]) for name, i in self._shown.items()}
         return pd.DataFrame(columns, copy=False)
 
@@ -41,7 +41,7 @@ class PassThrough:
         if types <= {dt.date, dt.datetime}:
             return "datetime64[us]"
         form = self._formats[index]
-        if str in types and (form.kind != "number" or form.doubt is not None):
+        if str in types and (form.kind != "number" or form.refusal is not None):
             return "string"
         numbers = self._numbers(index, cells)
         if numbers.dtype == object:

@@ -1,6 +1,7 @@
 """Formats that name and type their own cells: Parquet and JSON Lines."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,7 @@ from demur.encoding.schema.text import quoted
 from demur.errors import InputError, import_extra
 from demur.io.tables.delimited import read_lines
 from demur.io.tables.header import check_distinct
-from demur.io.tables.sources import BATCH_CHARS, Batch, Source
+from demur.io.tables.sources import BATCH_CHARS, CellBatch, Source
 from demur.limits import MAX_CELL_CHARS, MAX_JSON_ARRAY_BYTES, MAX_UNPACKED_BYTES
 
 
@@ -32,12 +33,12 @@ class ParquetSource(Source):
         check_width(len(self.names))
         check_distinct(self.names)
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[CellBatch]:
         start = 0
         with self._open() as file:
             for batch in file.iter_batches(self.batch_rows(), use_threads=False):
                 columns = [batch.column(name) for name in self.names]
-                yield Batch(columns, np.arange(start, start + batch.num_rows))
+                yield CellBatch(columns, np.arange(start, start + batch.num_rows))
                 start += batch.num_rows
 
     @contextmanager
@@ -76,7 +77,7 @@ class JsonSource(Source):
             raise InputError("The file is empty.")
         self.names = list(names)
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[CellBatch]:
         held: list[tuple[int, dict]] = []
         chars = 0
         for line, record, size in self._records():
@@ -88,9 +89,9 @@ class JsonSource(Source):
         if held:
             yield self._batch(held)
 
-    def _batch(self, held: list[tuple[int, dict]]) -> Batch:
+    def _batch(self, held: list[tuple[int, dict]]) -> CellBatch:
         columns = [[_flat(record.get(name)) for _, record in held] for name in self.names]
-        return Batch(columns, np.array([line for line, _ in held]))
+        return CellBatch(columns, np.array([line for line, _ in held]))
 
     def _records(self) -> Iterator[tuple[int, dict, int]]:
         """Each record with its line and its length."""
@@ -102,9 +103,8 @@ class JsonSource(Source):
             if not text.strip():
                 continue
             record = _checked(_parse(text.rstrip(), line), f"Line {line}")
-            if len(text) > MAX_CELL_CHARS and any(
-                len(str(v)) > MAX_CELL_CHARS for v in record.values()
-            ):
+            sizes = (len(str(value)) for value in record.values())
+            if len(text) > MAX_CELL_CHARS and max(sizes, default=0) > MAX_CELL_CHARS:
                 raise InputError(
                     f"Line {line} has a cell of over {MAX_CELL_CHARS:,} characters, the limit."
                 )
@@ -126,8 +126,7 @@ def _parse(text: str, line: int) -> Any:
 def _object(pairs: list[tuple[str, Any]]) -> dict:
     record = dict(pairs)
     if len(record) < len(pairs):
-        seen: set[str] = set()
-        twice = next(key for key, _ in pairs if key in seen or seen.add(key))  # type: ignore[func-returns-value]
+        [(twice, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"the key {quoted(twice)} stands twice in one object")
     return record
 

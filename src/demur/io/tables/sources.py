@@ -11,33 +11,30 @@ import numpy as np
 from demur.encoding.schema.text import quoted
 from demur.errors import InputError
 from demur.io.tables.header import find_header
-from demur.io.tables.options import how
+from demur.io.tables.options import option_hint
 
 BATCH_CELLS = 400_000
 BATCH_ROWS = 20_000
 BATCH_CHARS = 16 * 2**20
 
-_TOTALS = frozenset(
-    case(word) + colon
-    for word in (
-        "total",
-        "totals",
-        "grand total",
-        "sum",
-        "summe",
-        "gesamt",
-        "totale",
-        "合計",
-        "合计",
-    )
-    for case in (str.lower, str.upper, str.title, str.capitalize)
-    for colon in ("", ":")
+_TOTAL_WORDS = (
+    "total",
+    "totals",
+    "grand total",
+    "sum",
+    "summe",
+    "gesamt",
+    "totale",
+    "合計",
+    "合计",
 )
+_CASES = (str.lower, str.upper, str.title, str.capitalize)
+_TOTALS = {case(word) + colon for word in _TOTAL_WORDS for case in _CASES for colon in ("", ":")}
 _FOOTNOTE = re.compile(r"\s*(#|```|\*|©|\(?\d+ rows?\b|(source|notes?|generated|exported)\b)", re.I)
 
 
 @dataclass
-class Batch:
+class CellBatch:
     """Some rows, by column. A column is a list of cells, or an Arrow array from Parquet."""
 
     columns: list[Any]
@@ -56,7 +53,7 @@ class Source:
     understood: list[tuple[str, str, str]] = field(default_factory=list)  # what, guess, option
     warnings: dict[str, str] = field(default_factory=dict)  # by topic, so that each stands once
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[CellBatch]:
         raise NotImplementedError
 
     def batch_rows(self) -> int:
@@ -88,17 +85,17 @@ class GridSource(Source):
         if line is None and not header.line:
             self.warnings["header"] = (
                 f"Line {header.first_line} looks like data, so the columns are named x0, x1 and so "
-                f"on. If it is the header, use {how('header-line', str(header.first_line))}."
+                f"on. If it is the header, use {option_hint('header-line', header.first_line)}."
             )
         elif line is None and header.line > head[0][0] and not head[0][1][0].startswith("sep="):
             self.warnings["header"] = (
                 f"The table starts at line {header.line}; what stands above was skipped. "
-                f"To change that, use {how('header-line', str(head[0][0]))}."
+                f"To change that, use {option_hint('header-line', head[0][0])}."
             )
         if header.units_line:
             self.warnings["units"] = f"Line {header.units_line} holds units, and was skipped."
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[CellBatch]:
         width, limit = len(self.names), self.batch_rows()
         cells: list = []
         lines: list[int] = []
@@ -107,10 +104,10 @@ class GridSource(Source):
             cells += row
             lines.append(line)
             if len(lines) == limit or self.chars_read - start > BATCH_CHARS:
-                yield Batch([cells[i::width] for i in range(width)], np.array(lines))
+                yield CellBatch([cells[i::width] for i in range(width)], np.array(lines))
                 cells, lines, start = [], [], self.chars_read
         if lines:
-            yield Batch([cells[i::width] for i in range(width)], np.array(lines))
+            yield CellBatch([cells[i::width] for i in range(width)], np.array(lines))
 
     def _data_rows(self) -> Iterator[tuple[int, list]]:
         """Rows of the header's width, without blank rows and without totals or notes at the end."""
@@ -128,17 +125,13 @@ class GridSource(Source):
                         bare_line = bare_line or line
                     continue
                 after_gap = bool(held) or line > last_line + 1
-                if (
-                    last_line
-                    and len(held) < 20
-                    and _may_be_footer(row, width, total_is_data, after_gap)
-                ):
+                may_end = last_line and len(held) < 20
+                if may_end and _may_be_footer(row, width, total_is_data, after_gap):
                     held.append((line, row))
                     continue
             if bare_line:
                 self.warnings.setdefault(
-                    "bare",
-                    f"Rows without any value were skipped, the first at line {bare_line}.",
+                    "bare", f"Rows without any value were skipped, the first at line {bare_line}."
                 )
             if held or len(row) != width or not last_line:
                 for number, cells in (*held, (line, row)):

@@ -44,7 +44,8 @@ class ColumnFormat:
     unit: str = ""
     date_order: str | None = None
     missing: frozenset[str] = frozenset()
-    doubt: InputError | None = None  # raised if the column turns out to be needed
+    has_cells: bool = True
+    refusal: InputError | None = None  # raised if the column turns out to be needed
 
     def parse(self, column: Any) -> np.ndarray | pd.Series:
         """Values of the column's kind. A cell that is not of that kind stays as it was written."""
@@ -92,7 +93,7 @@ def as_cells(column: Any, missing: frozenset[str] = frozenset()) -> list | pd.Se
 
 
 @dataclass
-class _Seen:
+class _Evidence:
     """What the pass has seen of one column."""
 
     kind: str | None
@@ -133,23 +134,16 @@ class _Seen:
         return "date" if 2 * dates > len(self.sample) else "text"
 
 
-@dataclass
-class Survey:
-    n_rows: int
-    formats: list[ColumnFormat]
-    blank: list[bool]  # the column has nothing written in it
-
-
 def survey(
     source: Source,
     options: ReadOptions,
     kinds: Mapping[int, str],
     units: Mapping[int, str],
     to_load: bool,
-) -> Survey:
-    """Read `source` through. `kinds` and `units` give, by position, what is known already."""
+) -> tuple[int, list[ColumnFormat]]:
+    """The number of rows, and each column's format. `kinds` and `units` are known, by position."""
     missing = frozenset(options.missing)
-    columns = [_Seen(kinds.get(position)) for position in range(len(source.names))]
+    columns = [_Evidence(kinds.get(position)) for position in range(len(source.names))]
     n_rows = 0
     for batch in source.batches():
         n_rows += len(batch.lines)
@@ -163,19 +157,16 @@ def survey(
     formats = []
     for position, seen in enumerate(columns):
         kind = seen.kind or seen.guess()
-        if (
-            position not in kinds
-            and seen.marks.has_codes
-            and not (seen.marks.proofs or seen.marks.doubts)
-        ):
+        has_marks = seen.marks.proofs or seen.marks.ambiguous
+        if position not in kinds and seen.marks.has_codes and not has_marks:
             kind = "text"
-        unit = (
-            units[position] if position in units else common_unit(list(dict.fromkeys(seen.sample)))
+        unit = units.get(position, common_unit(list(dict.fromkeys(seen.sample))))
+        formats.append(
+            ColumnFormat(kind, POINT, options.thousands, unit, None, missing, seen.has_cells)
         )
-        formats.append(ColumnFormat(kind, thousands=options.thousands, unit=unit, missing=missing))
     _settle_decimals(source, options, columns, formats)
     _settle_date_orders(source, options, columns, formats)
-    return Survey(n_rows, formats, [not seen.has_cells for seen in columns])
+    return n_rows, formats
 
 
 def check_cells(n_rows: int, n_columns: int) -> None:
@@ -188,7 +179,7 @@ def check_cells(n_rows: int, n_columns: int) -> None:
 
 
 def _settle_decimals(
-    source: Source, options: ReadOptions, columns: list[_Seen], formats: list[ColumnFormat]
+    source: Source, options: ReadOptions, columns: list[_Evidence], formats: list[ColumnFormat]
 ) -> None:
     numeric = {i: columns[i].marks for i, form in enumerate(formats) if form.kind == "number"}
     mixed = [i for i, marks in numeric.items() if len(marks.proofs) == 2 and not options.decimal]
@@ -204,20 +195,20 @@ def _settle_decimals(
             formats[i].decimal = options.decimal or proven[i]
             # One mistyped cell, against the rest of the file, must not turn 1.234 into 1234.
             other = POINT if formats[i].decimal == COMMA else COMMA
-            if not options.decimal and other in votes - marks.proofs and other in marks.doubts:
-                formats[i].doubt = _doubt(source.names[i], marks.doubts[other])
-        elif not marks.doubts:
+            if not options.decimal and other in votes - marks.proofs and other in marks.ambiguous:
+                formats[i].refusal = _ambiguous_mark(source.names[i], marks.ambiguous[other])
+        elif not marks.ambiguous:
             continue
-        elif options.thousands is not None and len(marks.doubts) == 1:
-            formats[i].decimal = next(iter(marks.doubts))  # it is not the thousands mark
+        elif options.thousands is not None and len(marks.ambiguous) == 1:
+            formats[i].decimal = next(iter(marks.ambiguous))  # it is not the thousands mark
         elif len(votes) == 1:
             formats[i].decimal = next(iter(votes))
-        elif COMMA in marks.doubts or source.separator == ";":
-            cell = marks.doubts.get(COMMA) or marks.doubts[POINT]
-            formats[i].doubt = _doubt(source.names[i], cell)
+        elif COMMA in marks.ambiguous or source.separator == ";":
+            cell = marks.ambiguous.get(COMMA) or marks.ambiguous[POINT]
+            formats[i].refusal = _ambiguous_mark(source.names[i], cell)
 
 
-def _doubt(name: str, cell: str) -> InputError:
+def _ambiguous_mark(name: str, cell: str) -> InputError:
     digits = split_unit(cell)[0]
     whole, fraction = digits.replace(",", "").replace(".", ""), digits.replace(",", ".")
     as_whole, as_fraction = ("point", "comma") if COMMA in cell else ("comma", "point")
@@ -229,15 +220,15 @@ def _doubt(name: str, cell: str) -> InputError:
 
 
 def _settle_date_orders(
-    source: Source, options: ReadOptions, columns: list[_Seen], formats: list[ColumnFormat]
+    source: Source, options: ReadOptions, columns: list[_Evidence], formats: list[ColumnFormat]
 ) -> None:
     dated = {i: columns[i].orders for i, form in enumerate(formats) if form.kind == "date"}
     votes = {order for orders in dated.values() for order in orders.proofs}
     for i, orders in dated.items():
         try:
             formats[i].date_order = options.date_order or orders.order(source.names[i])
-        except InputError as doubt:
+        except InputError as error:
             if len(votes) == 1:
                 formats[i].date_order = next(iter(votes))
             else:
-                formats[i].doubt = doubt
+                formats[i].refusal = error

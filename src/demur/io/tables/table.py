@@ -14,11 +14,10 @@ from demur.encoding.schema import Schema
 from demur.encoding.schema.table import resolve_kinds
 from demur.encoding.schema.text import match_names, name_key
 from demur.errors import InputError, warn
-from demur.io.tables.delimited import DelimitedSource, read_sample
-from demur.io.tables.encoding import detect_encoding
+from demur.io.tables.delimited import DelimitedSource, guess_encoding, read_sample
 from demur.io.tables.excel import ExcelSource
 from demur.io.tables.marks import COMMA
-from demur.io.tables.options import ReadOptions, how
+from demur.io.tables.options import ReadOptions, option_hint
 from demur.io.tables.passing import PassThrough
 from demur.io.tables.records import JsonSource, ParquetSource
 from demur.io.tables.sources import Source
@@ -80,11 +79,10 @@ def open_table(
     label = "Standard input" if os.fspath(path) == "-" else os.fspath(path)
     expected = [*(schema.used if schema else ()), *(kinds or ()), *([target] if target else [])]
     expected = [str(name) for name in expected]
-    words = [word for column in schema.categorical for word in column.categories] if schema else []
     with ExitStack() as stack:
         try:
             plain = stack.enter_context(unpacked(os.fspath(path)))
-            source = _open_source(plain, options, expected, expected + words)
+            source = _open_source(plain, options, expected)
             if target and not needs_target and name_key(target) not in map(name_key, source.names):
                 kinds, target = {k: v for k, v in (kinds or {}).items() if k != target}, None
             table = TableFile(source, options, kinds, schema, target)
@@ -107,7 +105,7 @@ class TableFile:
         target: str | None,
     ) -> None:
         self._source = source
-        nameless = [not name for name in source.names]
+        named = [bool(name) for name in source.names]
         names = source.names = _fill_names(source.names)
         position = {name: index for index, name in enumerate(names)}
         given = {position[n]: _PARSED_AS[k] for n, k in resolve_kinds(kinds, tuple(names)).items()}
@@ -126,14 +124,13 @@ class TableFile:
             for column in schema.numeric:
                 given[needed[column.name]] = "date" if column.is_date else "number"
                 units[needed[column.name]] = column.unit
-        result = survey(source, options, given, units, to_load=schema is None)
-        self.n_rows, self._formats = result.n_rows, result.formats
+        self.n_rows, self._formats = survey(source, options, given, units, to_load=schema is None)
         # A separator at the end of each line makes a column with neither name nor cells.
-        self._shown = {n: i for n, i in position.items() if not (nameless[i] and result.blank[i])}
+        self._shown = {n: i for n, i in position.items() if named[i] or self._formats[i].has_cells}
         self._needed = needed if schema else self._shown
         for index in self._needed.values():
-            if (doubt := self._formats[index].doubt) is not None:
-                raise doubt
+            if (refusal := self._formats[index].refusal) is not None:
+                raise refusal
 
     @property
     def names(self) -> list[str]:
@@ -209,7 +206,7 @@ class _Column:
             return pd.Series(
                 floats.astype(np.int64) if whole and len(floats) else floats, copy=False
             )
-        parts = [pd.Series(floats)] * bool(self._filled) + self._parts
+        parts = [pd.Series(floats), *self._parts] if self._filled else self._parts
         if all(isinstance(part.dtype, pd.CategoricalDtype) for part in parts):
             return pd.Series(pd.api.types.union_categoricals(parts, ignore_order=True))
         if any(part.dtype == object for part in parts):
@@ -233,18 +230,14 @@ def _fill_names(names: list[str]) -> list[str]:
     return filled
 
 
-def _open_source(
-    path: Path, options: ReadOptions, expected: Collection[str], known_words: Collection[str]
-) -> Source:
+def _open_source(path: Path, options: ReadOptions, expected: Collection[str]) -> Source:
     """Tell the format by the file's content, as extensions lie and standard input has none."""
     magic = first_bytes(path, 8)
     if magic.startswith(b"PAR1") and not magic[4:].decode("latin-1").isprintable():
         return ParquetSource(path)
     if magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return ExcelSource(path, options, expected)
-    encoding, certain = (
-        (options.encoding, True) if options.encoding else detect_encoding(path, known_words)
-    )
+    encoding = options.encoding or guess_encoding(path)
     sample = read_sample(path, encoding)
     if re.match(r"\s*<(\?xml|!doctype|html|table)", sample, re.I):
         raise InputError("This is a web page or XML, not a table. Save the table as CSV or Excel.")
@@ -254,9 +247,9 @@ def _open_source(
     else:
         source = DelimitedSource(path, encoding, sample, options, expected)
     source.understood.insert(0, ("encoding", encoding, "--encoding"))
-    if not certain:
+    if not options.encoding and not encoding.startswith("utf"):
         source.warnings["encoding"] = (
             f"The file is not UTF-8, and {encoding} is only a guess. If letters come out wrong, "
-            f"name the encoding, as in {how('encoding', 'cp1252')}."
+            f"name the encoding, as in {option_hint('encoding', 'cp1252')}."
         )
     return source

@@ -9,7 +9,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +17,8 @@ from demur.errors import InputError
 from demur.limits import MAX_PACKING_RATIO, MAX_UNPACKED_BYTES
 
 _ALWAYS_ALLOWED_BYTES = 128 * 2**20
-_DAMAGED = (
-    EOFError,
-    gzip.BadGzipFile,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-    zlib.error,
-    NotImplementedError,  # a zip method that Python lacks
-    RuntimeError,  # an encrypted zip
-)
+# zipfile raises a RuntimeError for a password, and for a method that Python lacks.
+_DAMAGED = (EOFError, OSError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
 
 @contextmanager
@@ -39,16 +32,13 @@ def unpacked(source: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="demur-") as folder:
         if source == "-" or not path.is_file():
             spooled = Path(folder, "stream")
-            with spooled.open("wb") as copy:
-                if source == "-":
-                    shutil.copyfileobj(sys.stdin.buffer, copy)
-                else:
-                    with path.open("rb") as pipe:
-                        shutil.copyfileobj(pipe, copy)
+            opened = nullcontext(sys.stdin.buffer) if source == "-" else path.open("rb")
+            with opened as pipe, spooled.open("wb") as copy:
+                shutil.copyfileobj(pipe, copy)
             path = spooled
         try:
             plain = _decompress(path, Path(folder, "plain"))
-        except (*_DAMAGED, OSError) as error:
+        except _DAMAGED as error:
             if isinstance(error, OSError) and error.errno is not None:
                 raise InputError(f"Cannot read it: {error.strerror}.") from error
             raise InputError(f"The compressed file is damaged or cut short ({error}).") from error

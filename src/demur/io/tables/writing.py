@@ -205,7 +205,8 @@ def _json(emit: Callable[[str], object], as_array: bool) -> Iterator[Write]:
             emit(between + _as_json(dict(zip(names, row, strict=True))))
             between = ",\n" if as_array else "\n"
 
-    emit("[\n" * as_array)
+    if as_array:
+        emit("[\n")
     yield write
     emit("\n]\n" if as_array else between)
 
