@@ -22,7 +22,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, normalize
 
 import demur
-from demur.trust.metrics import auroc, nll
+from demur.tasks.metrics import nll
+from demur.trust.metrics import auroc
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 N_CLASSES, N_TRAIN, N_OUTLIERS = 20, 100, 500
@@ -77,7 +78,9 @@ def pretrained(arguments):
         write_folder(Path(folder), x, y)
         timed_fit(model, *demur.read_images(folder))
     codes, sets = np.searchsorted(np.unique(y), test_y), [test_x, *outliers.values()]
-    train, *embedded = (model.model_.encoder.encode(s).embeddings.numpy() for s in [x, *sets])
+    train, *embedded = (
+        model.model_.encoder.encode(s).resized.embeddings.numpy() for s in [x, *sets]
+    )
 
     def row(probabilities, scores):
         figures = dict(zip(outliers, (100 * auroc(scores[0], s) for s in scores[1:]), strict=True))

@@ -26,7 +26,7 @@ def seeds(data: Path, count: int) -> None:
         case = make_case(data, name, "main", 0)
         models = [fit(case, seed) for seed in range(count)]
         errors = [prediction(case, model)["error"] for model in models]
-        rollbacks = sum(len(model.model_.history.rollbacks) for model in models)
+        rollbacks = sum(len(model.model_.predictor.history.rollbacks) for model in models)
         print(f"| {name} | {rollbacks} | {min(errors):.3g} | {max(errors):.3g} |", flush=True)
 
 

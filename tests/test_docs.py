@@ -10,7 +10,7 @@ import pytest
 
 import demur
 from demur.cli import main
-from demur.estimators.tables import Tables
+from demur.fitting.tables import TableKind
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,13 +23,13 @@ def workplace(tmp_path, monkeypatch):
     wines[:400].to_csv(tmp_path / "wines.csv", index=False)
     wines[400:500].to_csv(tmp_path / "new.csv", index=False)
     monkeypatch.chdir(tmp_path)
-    usual = Tables.plan
+    usual = TableKind.plan
 
     def short(*arguments):
         plan = usual(*arguments)
         return replace(plan, recipe=replace(plan.recipe, max_steps=20))
 
-    monkeypatch.setattr(Tables, "plan", short)
+    monkeypatch.setattr(TableKind, "plan", short)
 
 
 @pytest.mark.usefixtures("workplace")

@@ -22,7 +22,7 @@ def test_a_tree_comes_back_whole(path):
     tree = read_tree(path, "model")
     assert torch.equal(tree["w"], TREE["w"])
     assert tree["list"] == [1, None, 7]
-    assert (tree["$tensor"], tree["format_version"]) == ("é", 1)
+    assert (tree["$tensor"], tree["format_version"]) == ("é", tensorfile.FORMAT_VERSION)
 
 
 def test_every_truncation_and_every_changed_byte_is_refused(path):
@@ -41,7 +41,7 @@ def test_other_files_get_their_own_message(path, monkeypatch):
     with pytest.raises(demur.InputError, match="not a whole demur model"):
         demur.load(path)
     with monkeypatch.context() as patch:
-        patch.setattr(tensorfile, "FORMAT_VERSION", 2)
+        patch.setattr(tensorfile, "FORMAT_VERSION", tensorfile.FORMAT_VERSION + 1)
         write_tree(path, "model", TREE)
     for content, message in [
         (path.read_bytes(), "newer than this demur"),

@@ -23,21 +23,7 @@ class DemurWarning(UserWarning):
     """The result stands, but it may not be what the user expects."""
 
 
-class EmptyColumnWarning(DemurWarning):
-    """A column that the model needs has no values in the rows to score."""
-
-    def __init__(self, column: str) -> None:
-        super().__init__(column)
-        self.column = column
-
-    def __str__(self) -> str:
-        return (
-            f"Column {self.column!r} is empty in every row. Predictions are made without it, "
-            "and the promised coverage does not hold for them."
-        )
-
-
-def warn(message: str | DemurWarning) -> None:
+def warn(message: str) -> None:
     """Issue a `DemurWarning` that points at the first caller outside this package."""
     package, frame, level = str(Path(__file__).parent), sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):

@@ -9,7 +9,7 @@ import pytest
 
 import demur
 from demur.cli import main
-from demur.cli.table_options import load_for_model
+from demur.io.datasets import open_data
 from demur.io.tables import sources
 
 DATA = Path(__file__).parents[1] / "data"
@@ -178,7 +178,8 @@ def test_loading_a_file_for_a_model(model, tmp_path):
     table.assign(species=table["species"].str.upper()).rename(columns=str.upper).to_csv(
         tmp_path / "t"
     )
-    X, y = load_for_model(demur.load(model), tmp_path / "t", target=True)
+    fitted = demur.load(model).model_
+    X, y = open_data(tmp_path / "t").labelled(fitted.encoder, fitted.task, None, "species")
     pd.testing.assert_frame_equal(X.reset_index(drop=True), table.drop(columns="species"))
     assert y.tolist() == table["species"].tolist()
-    assert load_for_model(demur.load(model), CLEAN)[1] is None
+    assert open_data(CLEAN).labelled(fitted.encoder, fitted.task, None, None)[1] is None

@@ -7,7 +7,6 @@ import pytest
 from PIL import Image
 
 import demur
-from demur.cli import images as image_commands
 from demur.cli import main
 from tests.pictures import noise, shapes, write_folder
 
@@ -40,7 +39,7 @@ def home(tmp_path_factory):
 
 
 def test_predict_scores_a_folder_in_batches_and_flags_what_is_broken(home, run, monkeypatch):
-    monkeypatch.setattr(image_commands, "BATCH_IMAGES", 4)
+    monkeypatch.setattr("demur.encoding.images.encoder.ImageEncoder.batch_size", 4)
     out, err = run("predict", home / "m.demur", home / "new")
     table = pd.read_csv(io.StringIO(out))
     assert [path[-7:-4] for path in table["path"]] == ["003", "004", "000", "001", "002", "cut"]

@@ -7,17 +7,15 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from demur.encoding.scaling import centre_and_scale, squash, unsquash
-from demur.encoding.schema import Schema
-from demur.encoding.table.encoder import MAX_SLOTS, TableEncoder
+from demur.encoding.scaling import Squash, centre_and_scale
+from demur.encoding.table.categories import MAX_SLOTS
+from demur.encoding.table.encoder import TableEncoder
 from demur.randomness import seeded
 from tests.samples import mixed_table
 
 
 def encoder_of(frame, **options):
-    rows = np.arange(len(frame))
-    schema = Schema.infer(frame, rows, **options)
-    return TableEncoder.fit(schema, schema.read(frame), rows)
+    return TableEncoder.fit(frame, np.arange(len(frame)), **options).encoder
 
 
 def tensor_of(encoder, frame):
@@ -37,7 +35,7 @@ def test_an_encoder_survives_json_and_gives_finite_tensors(training, later):
         pd.DataFrame([(0.5, "a"), *rows], columns=["n", "c"]) for rows in (training, later)
     )
     encoder = encoder_of(frame, kinds={"n": "number", "c": "category"})
-    copy = TableEncoder.from_json(json.loads(json.dumps(encoder.to_json(), allow_nan=False)))
+    copy = TableEncoder.from_tree(json.loads(json.dumps(encoder.to_tree(), allow_nan=False)))
     assert torch.equal(tensor_of(copy, new), tensor_of(encoder, new))
     assert tensor_of(encoder, new).isfinite().all()
     assert torch.equal(*(e.encode(new).surprise(torch.arange(len(new))) for e in (encoder, copy)))
@@ -64,7 +62,7 @@ def test_scaling_ignores_an_absurd_value_but_not_a_sparse_column():
     assert centre_and_scale(np.r_[values, 1e30]) == pytest.approx((values.mean(), values.std()))
     assert centre_and_scale(sparse) == pytest.approx((sparse.mean(), sparse.std()))
     z = np.array([-1e6, -3, 0, 4, 50])
-    np.testing.assert_allclose(unsquash(squash(z)), z)
+    np.testing.assert_allclose(Squash().undo(Squash().apply(z)), z)
 
 
 def test_corruption_breaks_the_link_between_columns_but_keeps_rows_well_formed():
@@ -79,6 +77,6 @@ def test_corruption_breaks_the_link_between_columns_but_keeps_rows_well_formed()
 
 def test_zeros_decode_as_zeros():
     frame = pd.DataFrame({"loss": [0.0] * 90 + [1579.0, 2001.0, 33.3], "age": np.arange(93) % 7})
+    frame.loc[0, "loss"] = -5.0  # or clipping to the training range would hide a speck
     encoder = encoder_of(frame)
-    numbers, _ = encoder.cells_of(tensor_of(encoder, frame))
-    assert not numbers[:90, 0].any()
+    assert not encoder.decode(tensor_of(encoder, frame)).loss[1:90].any()

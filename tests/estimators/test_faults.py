@@ -108,7 +108,7 @@ def test_every_score_separates_an_easy_case_on_degenerate_columns(shape):
 def test_rows_without_a_target_are_skipped_with_a_count():
     with pytest.warns(demur.DemurWarning, match="Skipped 50 row"):
         model = regressor(5).fit(X, np.where(np.arange(500) < 50, np.nan, Y))
-    assert sum(model.model_.row_counts.values()) == 450
+    assert sum(model.model_.record.row_counts.values()) == 450
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_duplicates_are_reported_and_dropped_only_on_request(drop, word, n_rows)
     rows = np.r_[0:100, 0:30]
     model = regressor(5, drop_duplicates=drop).fit(X.iloc[rows], Y[rows])
     assert model.notes_[0].startswith(f"{word} 30 duplicate")
-    assert sum(model.model_.row_counts.values()) == n_rows
+    assert sum(model.model_.record.row_counts.values()) == n_rows
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1, 1e9)])
@@ -234,4 +234,4 @@ def test_a_model_that_stores_no_rows_still_flags_explains_and_samples(tmp_path):
     assert result.reason[0].startswith("pH = 32.1 (training rows: ")
     assert len(model.sample(3)) == 3
     assert model.model_.detector.reference.bank.numel() == 0
-    assert model.model_.calibration.points.numel() == 0
+    assert model.model_.alarms.points.numel() == 0

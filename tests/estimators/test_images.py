@@ -6,7 +6,7 @@ from torch import nn
 import demur
 from demur import CNN, DemurWarning, EnsembleClassifier, EnsembleRegressor, InputError
 from demur.encoding.images.backbone import EncoderUnavailableError
-from demur.estimators import images
+from demur.fitting import images
 from demur.method import METHODS
 from tests.pictures import noise, shapes, write_folder
 
@@ -127,7 +127,7 @@ def test_mixed_files_train_and_a_broken_one_is_skipped_by_name(tmp_path):
     paths[1].write_bytes(paths[1].read_bytes()[:60])
     with pytest.warns(DemurWarning, match=r"Skipped 1 input.*001\.png"):
         fitted = quick().fit(paths, Y[:30])
-    assert sum(fitted.model_.row_counts.values()) == 29
+    assert sum(fitted.model_.record.row_counts.values()) == 29
     assert any("16×16 pixels in colour" in note for note in fitted.notes_)
 
 

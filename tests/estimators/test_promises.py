@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import demur
-from demur.estimators.split import split_rows
+from demur.fitting.sample import Sample
+from demur.fitting.split import RandomSplitter
 from demur.randomness import derive_seed
 from tests.samples import SMALL, mixed_table
 
@@ -58,7 +59,11 @@ def test_false_alarms_and_coverage_hold_over_many_splits(estimator, table):
 
 def test_calibration_rows_shape_nothing_but_the_calibration():
     X, y = mixed_table(300)
-    aside = split_rows(300, None, derive_seed(0, 0)).calibration
+    aside = (
+        RandomSplitter(None, (0.15, 0.1))
+        .split(Sample(np.arange(300), y), derive_seed(0, 0))
+        .calibration.rows
+    )
     other_X, other_y = X.copy(), y.copy()
     other_X.loc[aside, ["length", "version", "colour"]] = [900.0, 3.0, "mauve"]
     other_y[aside] += 50

@@ -112,11 +112,11 @@ def test_what_cannot_be_exported_is_refused_by_name(regressor, tmp_path):
     branching = demur.EnsembleRegressor(network=lambda shape: Branching(shape[0], 4), **quick)
     images = np.random.default_rng(0).integers(256, size=(60, 8, 8), dtype=np.uint8)
     uncalibrated = copy.deepcopy(regressor)
-    uncalibrated.model_.calibration = None
+    uncalibrated.model_.alarms = None
     for model, words in [
         (branching.fit(X, y), "network cannot be exported"),
         (demur.EnsembleRegressor(**quick, **SMALL).fit(images, y), "model of images"),
-        (uncalibrated, "without calibration rows"),
+        (uncalibrated, "no calibration rows"),
     ]:
         with pytest.raises(demur.InputError, match=words):
             demur.export_onnx(model, path)

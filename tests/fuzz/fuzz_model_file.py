@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 
 import demur
-from demur.estimators.description import describe_file
+from demur.storage.description import describe_file
 from demur.tensorfile import read_tree, write_tree
 
 FORMATS = Path(__file__).parents[1] / "data" / "formats"

@@ -41,7 +41,7 @@ def test_the_report_shows_the_flagged_images(model, tmp_path):
 
 
 def test_another_mix_of_ordinary_images_is_drift(model, monkeypatch):
-    monkeypatch.setattr("demur.estimators.drift.MAX_DRIFT_ROWS", 80)
+    monkeypatch.setattr("demur.analysis.drift.MAX_DRIFT_ROWS", 80)
     images, labels = stripes(300, 2)
     assert not demur.drift(model, images, level=0.01).drifted
     found = demur.drift(model, images[labels == 1], level=0.01)

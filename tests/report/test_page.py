@@ -94,7 +94,7 @@ def test_plots_draw_on_the_axes_given(evaluation):
     assert demur.plots.declining(evaluation, ax) is ax
     declined, errors = ax.lines[0].get_data()
     assert (declined[-1], errors[-1]) == pytest.approx((0, 1 - evaluation["accuracy"]))
-    surer_half = evaluation.rows.nsmallest(100, "doubt")
+    surer_half = evaluation.rows.nsmallest(100, "uncertainty")
     assert (
         errors[np.isclose(declined, 0.5)]
         == (surer_half["target"] != surer_half["prediction"]).mean()

@@ -8,9 +8,9 @@ from demur import EBDEOriginal
 from demur.cli import main
 from demur.nn import Trainer
 from demur.reproduce import fashion_mnist, uci
-from demur.reproduce.experiment import Experiment, find_experiment
+from demur.reproduce.experiment import Experiment
 from demur.reproduce.lab import Lab
-from demur.reproduce.names import EXPERIMENTS, SCALES
+from demur.reproduce.names import EXPERIMENTS, SCALES, find_experiment
 
 FIGURES = {
     "energies": ["gradients"],

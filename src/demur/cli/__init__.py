@@ -33,19 +33,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (
-    demo,
-    fit,
-    predict,
-    evaluate,
-    compare,
-    drift,
-    explain,
-    sample,
-    info,
-    export,
-    reproduce,
-):
+COMMANDS = demo, fit, predict, evaluate, compare, drift, explain, sample, info, export, reproduce
+for command in COMMANDS:
     # Left to itself, the list of commands would cut each summary short.
     app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
 

@@ -4,9 +4,8 @@ from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from demur.cli import console
+from demur.cli.arguments import option, written
 from demur.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,10 +22,10 @@ WRONG_UNITS = {
 
 
 def demo(
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="The folder for the model, rows and report.")
-    ] = Path("demur-demo"),
-    max_steps: Annotated[int | None, typer.Option(metavar="N", help="Training steps.")] = None,
+    output: Annotated[Path, written("The folder for the model, rows and report.")] = Path(
+        "demur-demo"
+    ),
+    max_steps: Annotated[int | None, option("Training steps.", "N")] = None,
 ) -> None:
     """Train on red wines, then score other red wines, white wines and rows with a wrong unit."""
     if output.exists() and not output.is_dir():
@@ -65,7 +64,7 @@ def demo(
     console.show(console.aligned(_predictions(held_out, scored["red"]), "  "))
     console.show("\nThe same wines, each with one value in a wrong unit:")
     alarms = zip(WRONG_UNITS.values(), scored["wrong-unit"]["reason"], strict=True)
-    console.show(console.aligned(((how, why or "not flagged") for (_, how), why in alarms), "  "))
+    console.show(console.aligned(((unit, why or "not flagged") for (_, unit), why in alarms), "  "))
     console.show("\nOver all held-out red wines, and against white wines:")
     console.show("\n".join(f"  {finding.text}" for finding in verdict(result).findings))
     console.show(f"\nThe model and the scored rows are in {output}. Open {output / 'report.html'}")

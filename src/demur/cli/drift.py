@@ -1,16 +1,13 @@
 """`demur drift`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
-from demur.cli import console
-from demur.cli.arguments import Data, Device, Json, ModelFile
-from demur.cli.table_options import load_for_model, reads_tables
+from demur.cli import arguments, console
+from demur.cli.arguments import option
+from demur.cli.table_options import reads_tables
 from demur.limits import MAX_DRIFT_ROWS
-
-if TYPE_CHECKING:
-    from demur.io.tables import ReadOptions
 
 DRIFT_FOUND = 3
 _LISTED_COLUMNS = 8
@@ -18,21 +15,20 @@ _LISTED_COLUMNS = 8
 
 @reads_tables
 def drift(
-    model: ModelFile,
-    data: Data,
-    level: Annotated[
-        float, typer.Option(metavar="RATE", help="The chance of reporting drift where none is.")
-    ] = 0.05,
-    device: Device = "auto",
-    as_json: Json = False,
+    model: arguments.ModelFile,
+    data: arguments.Data,
+    level: Annotated[float, option("The chance of reporting drift where none is.", "RATE")] = 0.05,
+    device: arguments.Device = "auto",
+    as_json: arguments.Json = False,
     *,
-    reading: "ReadOptions",
+    reading: Any,
 ) -> None:
     """Test whether a batch as a whole has moved. The exit status is 3 if it has."""
     import demur
+    from demur.io.datasets import open_data
 
     estimator = demur.load(model, device=device)
-    X, _ = load_for_model(estimator, data, reading, max_rows=MAX_DRIFT_ROWS)
+    X = open_data(data, reading).inputs(estimator.model_.encoder, MAX_DRIFT_ROWS)
     result = demur.drift(estimator, X, level)
     moved = result.columns[result.columns["p_value"] <= level]
     if as_json:
@@ -48,7 +44,7 @@ def drift(
             if moved.empty:
                 console.show("No column stands out alone. These have moved the most:")
             shown = (result.columns.head(3) if moved.empty else moved).head(_LISTED_COLUMNS)
-            rows = [(name, f"{p:.3g}", f"{size:.2f}", how) for name, p, size, how in shown.values]
+            rows = [(name, f"{p:.3g}", f"{size:.2f}", text) for name, p, size, text in shown.values]
             console.show(console.aligned([("column", "p", "effect", "change"), *rows], "  "))
             if len(moved) > len(shown):
                 console.show(f"  and {len(moved) - len(shown):,} more")

@@ -3,10 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from demur.cli import console
-from demur.cli.arguments import Coverage, FalseAlarmRate, ModelFile
+from demur.cli.arguments import Coverage, FalseAlarmRate, ModelFile, written
 from demur.cli.table_options import protect
 
 _TYPES = {
@@ -19,7 +17,7 @@ _LISTED_INPUTS = 60
 
 def export(
     model: ModelFile,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The .onnx file to write.")],
+    output: Annotated[Path, written("The .onnx file to write.")],
     false_alarm_rate: FalseAlarmRate = 0.05,
     coverage: Coverage = 0.9,
 ) -> None:

@@ -7,7 +7,7 @@ import typer
 
 from demur.cli import console
 from demur.errors import InputError
-from demur.reproduce.names import EXPERIMENTS, SCALES
+from demur.reproduce.names import EXPERIMENTS, SCALES, find_experiment
 from demur.settings import check_choice
 
 # "\b" keeps the help from joining the lines.
@@ -44,7 +44,7 @@ def reproduce(
     from demur.reproduce.lab import Lab
 
     lab = Lab(output, data, search=search, device=device, verbose=not quiet)
-    results, paths = experiment.reproduce(name, scale, lab)
+    results, paths = experiment.reproduce(find_experiment(name, scale), name, scale, lab)
     console.show(results)
     if not quiet:
         console.say("\n".join(f"Wrote {path}" for path in paths))

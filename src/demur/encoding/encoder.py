@@ -1,17 +1,110 @@
 """The contract between a kind of input and the rest of demur."""
 
+import math
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
+import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
+from torch import Generator, Tensor
 
+from demur.encoding.aspects import Aspect
+from demur.encoding.schema import Schema
 from demur.encoding.space import InputSpace
+from demur.errors import warn
+from demur.saved import Tree
+
+
+class Chunk(NamedTuple):
+    """A few inputs, on the CPU."""
+
+    x: Tensor
+    """Encoded: [B, ...]."""
+    points: Tensor
+    """As vectors whose distances mean something: [B, d]."""
+    surprise: Tensor
+    """Evidence of strangeness that `x` hides, such as an unseen category: nats [B]."""
+    unreadable: Tensor
+    rows: Tensor = torch.empty(0)
+    """Their positions in `given`, the inputs as the user gave them. Made-up inputs have none."""
+    given: Any = None
+
+
+class TrainingRows(Protocol):
+    """What a model remembers of its training rows."""
+
+    @property
+    def bank(self) -> Tensor:
+        """The stored ones, as points [n, d]."""
+
+    def draw(self, count: int, generator: Generator) -> Tensor:
+        """Points [count, d] from a Gaussian fitted to them."""
+
+
+Findings = Callable[[Tensor], Iterator[tuple[str, list[int]]]]
+"""For each of some rows: what the predictor's strongest signal says, if anything, and the position
+of the most similar stored row, if any is stored."""
+
+
+class Encoder(ABC):
+    """Turns the user's inputs into tensors and back. It learns from training rows only."""
+
+    name: ClassVar[str]
+    kind: ClassVar[str]
+    noun: ClassVar[str]
+    """What several inputs are called."""
+    batch_size: ClassVar[int] = 2**31
+    """The most inputs of a file to encode at once."""
+    step_lengths: ClassVar[tuple[float, ...]] = (0.2, 0.1, 0.05, 0.02)
+    """The stages of the chains that `sample` runs."""
+    similar_by_features: ClassVar[bool] = False
+    """Whether a predictor's features tell better than `points` which inputs look alike."""
+
+    space: InputSpace
+    schema: Schema | None = None
+
+    @abstractmethod
+    def as_rows(self, inputs: Any) -> Any:
+        """`inputs` in a form that scikit-learn can index."""
+
+    @abstractmethod
+    def encode(self, inputs: Any) -> "Encoded": ...
+
+    @abstractmethod
+    def decode(self, x: Tensor, training: TrainingRows) -> Any:
+        """Encoded inputs [B, ...] in the user's form and units."""
+
+    @abstractmethod
+    def chain_starts(self, count: int, generator: Generator, training: TrainingRows) -> Tensor:
+        """Where `sample` starts its chains: [count, ...]. None is a training row."""
+
+    @abstractmethod
+    def corrupted(self, inputs: Any, seed: int) -> tuple[Any, str] | None:
+        """Stand-ins for outliers made from `inputs`, if possible, and how they were made."""
+
+    @abstractmethod
+    def to_tree(self) -> Tree: ...
+
+    @classmethod
+    @abstractmethod
+    def from_tree(cls, tree: Tree, device: torch.device) -> Self:
+        """Any heavy work of encoding is done on `device`."""
+
+    def points(self, x: Tensor) -> Tensor:
+        """Vectors [B, d] whose Euclidean distances say how alike the inputs [B, ...] are."""
+        return x.flatten(1)
+
+    def made_up(self, x: Tensor) -> Chunk:
+        return Chunk(x, self.points(x), torch.zeros(len(x)), torch.zeros(len(x), dtype=torch.bool))
 
 
 class Encoded(ABC):
     """The user's inputs, ready to be read as tensors a few rows at a time."""
 
+    encoder: Encoder
+    given: Any
     faults: dict[int, str]
     """Why a row cannot be read, by position. Such a row still encodes, to something finite."""
 
@@ -22,37 +115,63 @@ class Encoded(ABC):
     def __getitem__(self, index: Tensor, /) -> Tensor:
         """The rows at `index` [B], as float32 [B, ...]."""
 
-    def surprise(self, index: Tensor) -> Tensor:
-        """Evidence of strangeness that the tensor hides, such as an unseen category: nats [B]."""
-        return torch.zeros(len(index), dtype=torch.float64)
-
-    def oddities(self, row: int) -> list[str]:
-        """The causes of a row's `surprise`, in the user's words."""
-        return []
-
-    def warn_of_gaps(self) -> None:  # noqa: B027
-        """Warn of anything amiss with these inputs as a whole."""
-
-
-class Encoder(ABC):
-    """Turns the user's inputs into tensors and back. It learns from training rows only."""
-
-    name: ClassVar[str]
-    space: InputSpace
+    @abstractmethod
+    def surprise(self, index: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def encode(self, inputs: Any) -> Encoded: ...
+    def reasons(self, rows: Tensor, training: TrainingRows, findings: Findings) -> list[str]:
+        """What is strange about each of the readable `rows`."""
 
     @abstractmethod
-    def decode(self, x: Tensor) -> Any:
-        """Encoded inputs [B, ...] in the user's form and units."""
+    def aspects(self, rows: Tensor, points: NDArray[np.float32], n_old: int) -> list[Aspect]:
+        """What the drift test compares. `points` are `n_old` old ones, then those of `rows`."""
 
     @abstractmethod
-    def to_json(self) -> dict[str, Any]: ...
+    def identify(self, row: int) -> tuple[str, NDArray[np.uint8] | None]:
+        """What the user calls an input, and its picture if it has one."""
 
-    def move_to(self, device: torch.device) -> None:  # noqa: B027
-        """Do any heavy work of encoding on `device`."""
+    def empty_columns(self) -> dict[str, float]:
+        """The columns that are blank in every row, and how often each was blank in training."""
+        return {}
 
-    def points(self, x: Tensor) -> Tensor:
-        """Vectors [B, d] whose Euclidean distances say how alike the inputs [B, ...] are."""
-        return x.flatten(1)
+    def chunks(self, rows: Tensor | None = None) -> Iterator[Chunk]:
+        """`rows`, or all, in chunks that keep memory flat."""
+        rows, shape = torch.arange(len(self)) if rows is None else rows, self.encoder.space.shape
+        size = max(1, min(1024 if len(shape) == 1 else 128, 2**22 // math.prod(shape)))
+        faulty = torch.tensor(list(self.faults), dtype=torch.long)
+        for index in rows.split(size) if len(rows) else ():
+            x, surprise, unreadable = self[index], self.surprise(index), torch.isin(index, faulty)
+            yield Chunk(x, self.encoder.points(x), surprise, unreadable, index, self.given)
+
+    def collect(
+        self, measure: Callable[[Chunk], tuple[Tensor, ...]], rows: Tensor | None = None
+    ) -> list[Tensor]:
+        """The tensors [B, ...] that `measure` gives for each chunk, joined over the chunks."""
+        n_rows, done = len(self if rows is None else rows), 0
+        results: list[Tensor] = []
+        for chunk in self.chunks(rows):
+            parts = measure(chunk)
+            # Filling one block, unlike keeping many small ones, does not fragment the heap.
+            results = results or [part.new_empty(n_rows, *part.shape[1:]) for part in parts]
+            for result, part in zip(results, parts, strict=True):
+                result[done : done + len(part)] = part
+            done += len(chunk.x)
+        return results
+
+    def warn_of_faults(self, consequence: str) -> None:
+        if self.faults:
+            row = min(self.faults)
+            warn(
+                f"{len(self.faults):,} row(s) cannot be read in full, and {consequence}. "
+                f"The first is row {row}: {self.faults[row]}."
+            )
+
+
+def warn_of_empty_columns(blank_shares: Mapping[str, float], n_rows: int) -> None:
+    """Name each of `empty_columns`, unless chance explains it."""
+    for name, share in blank_shares.items():
+        if share**n_rows < 1e-3:
+            warn(
+                f"Column {name!r} is empty in every row. Predictions are made without it, "
+                "and the promised coverage does not hold for them."
+            )

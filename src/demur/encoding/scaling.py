@@ -1,12 +1,14 @@
 """Standardisation that a few absurd values cannot spoil."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
+from demur.saved import Saved
+
 Floats = NDArray[np.float64]
 
-LINEAR_UP_TO = 4.0
-LARGEST = 24.0
 ABSURD = 1000.0
 """A value this many typical spreads from the median is taken for an error."""
 
@@ -35,15 +37,19 @@ def centre_and_scale(values: Floats) -> tuple[float, float]:
     return float((values / unit).mean() * unit), float((values / unit).std() * unit)
 
 
-def squash(z: Floats) -> Floats:
-    """Leave ordinary standard scores alone, and shrink the others logarithmically."""
-    size = np.abs(z)
-    shrunk = np.minimum(size, LINEAR_UP_TO) + np.log1p(np.maximum(size - LINEAR_UP_TO, 0))
-    return np.copysign(np.minimum(shrunk, LARGEST), z)
+@dataclass(frozen=True)
+class Squash(Saved):
+    """Leaves ordinary standard scores alone, and shrinks the others logarithmically."""
 
+    keys = "linear_up_to largest"
+    linear_up_to: float = 4.0
+    largest: float = 24.0
 
-def unsquash(x: Floats) -> Floats:
-    size = np.abs(x)
-    return np.copysign(
-        np.minimum(size, LINEAR_UP_TO) + np.expm1(np.maximum(size - LINEAR_UP_TO, 0)), x
-    )
+    def apply(self, z: Floats) -> Floats:
+        size, bend = np.abs(z), self.linear_up_to
+        shrunk = np.minimum(size, bend) + np.log1p(np.maximum(size - bend, 0))
+        return np.copysign(np.minimum(shrunk, self.largest), z)
+
+    def undo(self, x: Floats) -> Floats:
+        size, bend = np.abs(x), self.linear_up_to
+        return np.copysign(np.minimum(size, bend) + np.expm1(np.maximum(size - bend, 0)), x)

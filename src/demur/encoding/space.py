@@ -36,7 +36,7 @@ def index_chunks(n_rows: int, size: int) -> tuple[Tensor, ...]:
 class InputSpace(ABC):
     """The set that encoded inputs live in. Methods work on any device."""
 
-    kind: ClassVar[str]
+    kind: ClassVar[str] = "table"
     """Which of a method's defaults apply: "table", "image" or "embedding"."""
 
     shape: tuple[int, ...]

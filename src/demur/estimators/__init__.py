@@ -1,1 +1,1 @@
-"""The scikit-learn estimators, which put the other parts together, and their file."""
+"""The scikit-learn estimators."""

@@ -1,7 +1,8 @@
-"""What the classifier and the regressor share."""
+"""What every estimator offers, whatever predicts."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,109 +13,32 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-import demur
-from demur.encoding.encoder import Encoded
+from demur.encoding.encoder import Chunk
 from demur.encoding.schema import Schema
-from demur.encoding.table.encoder import TableEncoder
-from demur.ensemble import Factory, Network
-from demur.errors import InputError, warn
-from demur.estimators.fitting import fit_model
-from demur.estimators.model import Model
-from demur.estimators.options import Options, as_seed
-from demur.estimators.sampling import sample_inputs
-from demur.estimators.storage import model_to_tree, params_to_json
-from demur.estimators.tasks import Task
-from demur.method import Method
-from demur.settings import check_choice, check_count
-from demur.tasks.targets import read_targets
+from demur.errors import InputError
+from demur.fitting.options import Options
+from demur.fitting.stages import Job, fit_assessor, labelled
+from demur.predictors.base import Predictor
+from demur.predictors.scores import ENSEMBLE_SCORES
+from demur.settings import check_choice
+from demur.storage.model_file import assessor_to_tree, params_to_json
+from demur.tasks import Prediction, Task
 from demur.tensorfile import write_tree
-from demur.training import Checkpoints
-from demur.trust.scores import ENSEMBLE_SCORES, score
-from demur.trust.signals import View
+from demur.trust.assessor import Assessor
+from demur.version import __version__
 
 
-class EnsembleEstimator(BaseEstimator):
-    """A deep ensemble with calibrated uncertainty and alarms.
-
-    Args:
-        method: "ebde", "ebde-original", "deep-ensemble", "weight-wgd", "function-wgd",
-            "feature-wgd", or a settings object such as `FunctionWGD(noise=0.5)`.
-        network: "auto", a built-in name, a settings object such as `MLP(hidden=(50, 50))`, or a
-            `factory(input_shape)` that returns a module from [B, ...] to features [B, H].
-        n_members, max_steps, batch_size, learning_rate: Chosen from the data unless given.
-        calibration_fraction: The share of the rows set aside for the guarantees. Chosen from the
-            data unless given. With 0, `assess` needs a call to `calibrate` first.
-        columns: Overrides the guess for a column: "number", "category", "date" or "ignore".
-        date_order: "day-first" or "month-first", where the dates do not settle it.
-        drop_duplicates: Drop rows that repeat an earlier one, target included.
-        max_stored_rows: The model keeps up to this many training rows, and as many calibration
-            rows, for neighbours, reasons and drift. 0 keeps none.
-        device: "auto" takes a CUDA GPU if there is one.
-        random_state: The same seed gives the same model on the same machine.
-        verbose: Show notes and a progress bar on standard error.
-    """
-
-    _task_type: ClassVar[type[Task]]
-    model_: Model
+class Estimator(BaseEstimator):
+    task_type: ClassVar[type[Task]]
+    model_: Assessor
     target_name_: str | None
 
-    def __init__(
-        self,
-        method: str | Method = "ebde",
-        *,
-        network: str | Network | Factory = "auto",
-        n_members: int | None = None,
-        max_steps: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        calibration_fraction: float | None = None,
-        columns: Mapping[str, str] | None = None,
-        date_order: str | None = None,
-        drop_duplicates: bool = False,
-        max_stored_rows: int = 5000,
-        device: str = "auto",
-        random_state: int | np.random.RandomState | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.method = method
-        self.network = network
-        self.n_members = n_members
-        self.max_steps = max_steps
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.calibration_fraction = calibration_fraction
-        self.columns = columns
-        self.date_order = date_order
-        self.drop_duplicates = drop_duplicates
-        self.max_stored_rows = max_stored_rows
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
-
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        *,
-        checkpoint: str | os.PathLike[str] | None = None,
-        checkpoint_every: int | None = None,
-        resume: bool = False,
+    def _fit(
+        self, X: Any, y: Any, train: Callable[[Job], Predictor], options: Options | None = None
     ) -> Self:
-        """Train on a table or on images, and calibrate on rows set aside.
-
-        Args:
-            X: A 2-D array or a frame; or images, as a 3-D or 4-D array or a list of paths.
-            y: The targets. Rows without one are skipped.
-            checkpoint: A folder that keeps the state of the run.
-            checkpoint_every: Steps between checkpoints. By default, one is written every minute.
-            resume: Go on from the folder's checkpoint, if it has one.
-        """
-        options = Options.check(self.get_params(deep=False))
-        if checkpoint is None and (resume or checkpoint_every is not None):
-            raise InputError("resume and checkpoint_every need a checkpoint folder.")
-        store = None if checkpoint is None else Checkpoints(checkpoint, checkpoint_every, resume)
+        options = options or Options.of(self.get_params(deep=False))
         with torch.inference_mode(False):
-            self.model_ = fit_model(self._task_type, X, y, options, store)
+            self.model_ = fit_assessor(self.task_type, X, y, options, train)
         name = getattr(y, "name", None)
         self.target_name_ = None if name is None or name == "" else str(name)
         return self
@@ -127,29 +51,10 @@ class EnsembleEstimator(BaseEstimator):
         new rows drawn like the old, at most `false_alarm_rate` of them are flagged, and at least
         `coverage` of their targets lie in the interval or the set.
         """
-        model = self._model
-        if model.calibration is None:
-            raise InputError(
-                "This model has no calibration rows, so it can promise nothing. "
-                "Call calibrate(X, y) with rows that it was not trained on."
-            )
-        threshold = model.calibration.threshold(coverage)
-        model.calibration.check_rate(false_alarm_rate)
-        encoded = self._encode(X)
-
-        def measure(view: View) -> tuple[Tensor, ...]:
-            summary = model.task.summarise(view.outputs.nan_to_num(0, 0, 0))
-            return *summary, model.fused_score(encoded, view)
-
-        prediction, aleatoric, epistemic, scores = model.collect(encoded, measure)
-        p_values, flagged = model.alarms(scores, false_alarm_rate)
-        columns = model.task.columns(prediction, aleatoric, epistemic, threshold) | {
-            "ood_score": scores.numpy(),
-            "ood_p_value": p_values.numpy(),
-            "is_ood": flagged.numpy(),
-            "reason": model.reasons(encoded, scores, flagged),
-        }
-        return pd.DataFrame(columns, index=X.index if isinstance(X, pd.DataFrame) else None)
+        model = assessor_of(self)
+        request = model.request(false_alarm_rate, coverage)
+        results = model.assess(model.encode(X), request)
+        return results.set_axis(X.index) if isinstance(X, pd.DataFrame) else results
 
     def ood_score(self, X: Any, kind: str = "auto") -> NDArray[np.float64]:
         """How unlike the training data each input is. Higher is stranger.
@@ -159,69 +64,50 @@ class EnsembleEstimator(BaseEstimator):
         and "entropy" the spread of the mean prediction.
         """
         check_choice("kind", kind, ("auto", "distance", *ENSEMBLE_SCORES))
-        model, encoded = self._model, self._encode(X)
-        if kind == "distance" and not len(model.detector.reference.bank):
+        model = assessor_of(self)
+        reference, top = model.detector.reference, float(np.finfo(np.float32).max)
+        if kind == "distance" and not len(reference.bank):
             raise InputError('The "distance" score needs stored rows, and max_stored_rows was 0.')
 
-        def measure(view: View) -> Tensor:
+        def measure(chunk: Chunk) -> tuple[Tensor]:
             if kind == "auto":
-                return model.fused_score(encoded, view)
-            if kind == "distance":
-                return model.detector.reference.distance(view.points)
-            if kind == "ams":
-                return score(model.ensemble, model.task.likelihood, view.x, kind)
-            return getattr(model.task.likelihood, kind)(view.outputs)
-
-        (scores,) = model.collect(encoded, lambda view: (measure(view),))
-        if kind != "auto":
+                return (model.score(chunk)[1],)
+            own = partial(model.predictor.own_score, kind=kind)
+            scores = reference.distance(chunk.points) if kind == "distance" else own(chunk)
             # These have no upper bound, so only the largest float32 is sure to outrank them.
-            top = float(np.finfo(np.float32).max)
-            scores = scores.nan_to_num(top, top).index_fill(0, _positions(encoded.faults), top)
-        return scores.numpy()
+            return (scores.nan_to_num(top, top).masked_fill(chunk.unreadable, top),)
+
+        return model.encode(X).collect(measure)[0].numpy()
 
     def calibrate(self, X: Any, y: Any) -> Self:
         """Renew the false-alarm and coverage guarantees on rows that took no part in training."""
-        model, encoded = self._model, self._encode(X)
-        y, present = read_targets(y, len(encoded))
-        if not present.all():
-            warn(f"Skipped {(~present).sum():,} row(s) with no target.")
-        rows = torch.from_numpy(np.flatnonzero(present))
-        model.calibrate(encoded, rows, model.task.target.encode(y))
-        _warn_of_faults(encoded, "count as the strangest of the calibration rows")
+        model = assessor_of(self)
+        sample = labelled(y, len(encoded := model.encode(X)))
+        self.model_ = model.calibrated_on(encoded, sample.index, model.task.encode(sample.y))
+        encoded.warn_of_faults("count as the strangest of the calibration rows")
         return self
-
-    def sample(self, n_samples: int = 16, y: Any = None, random_state: int | None = None) -> Any:
-        """Inputs on which the members agree: a frame in the user's units, or an array of images.
-
-        They show what the model takes for ordinary, and are no faithful synthetic data.
-        `y` asks for a class, or for a value of a numeric target.
-        """
-        model, seed = self._model, as_seed(random_state)
-        check_count("n_samples", n_samples)
-        x = sample_inputs(model, n_samples, y, model.seed if seed is None else seed)
-        return model.modality.decode(model, x)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `demur.load` opens. A failure leaves any old one."""
         tree = {
-            "written_by": demur.__version__,
-            "params": params_to_json(self.get_params(deep=False), self._model),
+            "written_by": __version__,
+            "params": params_to_json(self.get_params(deep=False), assessor_of(self).record.seed),
             "target_name": self.target_name_,
-            "model": model_to_tree(self._model),
+            "model": assessor_to_tree(self.model_),
         }
         write_tree(path, "model", tree)
 
     @property
     def notes_(self) -> list[str]:
         """What the fit found and chose."""
-        return list(self._model.notes)
+        return list(assessor_of(self).record.notes)
 
     @property
     def schema_(self) -> Schema:
         """How each column of a table is read. A model of images has none."""
-        if not isinstance(encoder := self._model.encoder, TableEncoder):
+        if (schema := assessor_of(self).encoder.schema) is None:
             raise AttributeError("Only a model of tables has columns.")
-        return encoder.schema
+        return schema
 
     @property
     def n_features_in_(self) -> int:
@@ -233,23 +119,10 @@ class EnsembleEstimator(BaseEstimator):
             raise AttributeError("The model was fitted on columns without names.")
         return np.array(self.schema_.names, object)
 
-    @property
-    def _model(self) -> Model:
-        check_is_fitted(self, "model_")
-        return self.model_
-
-    def _encode(self, X: Any) -> Encoded:
-        encoded = self._model.encoder.encode(X)
-        if not len(encoded):
-            raise InputError("There is nothing to score: X has 0 sample(s).")
-        encoded.warn_of_gaps()
-        return encoded
-
-    def _summarise(self, X: Any) -> list[Tensor]:
-        model, encoded = self._model, self._encode(X)
-        summary = model.collect(encoded, lambda view: model.task.summarise(view.outputs))
-        _warn_of_faults(encoded, "were predicted from what is left of them; `assess` flags them")
-        return summary
+    def _predict(self, X: Any) -> Prediction:
+        encoded = (model := assessor_of(self)).encode(X)
+        encoded.warn_of_faults("were predicted from what is left of them; `assess` flags them")
+        return model.predictor.predict_rows(encoded)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -257,14 +130,11 @@ class EnsembleEstimator(BaseEstimator):
         return tags
 
 
-def _positions(rows: Mapping[int, str]) -> Tensor:
-    return torch.tensor(list(rows), dtype=torch.long)
-
-
-def _warn_of_faults(encoded: Encoded, consequence: str) -> None:
-    if encoded.faults:
-        row = min(encoded.faults)
-        warn(
-            f"{len(encoded.faults):,} row(s) cannot be read in full, and {consequence}. "
-            f"The first is row {row}: {encoded.faults[row]}."
+def assessor_of(estimator: Any) -> Assessor:
+    if not isinstance(estimator, Estimator):
+        raise InputError(
+            f"Expected an EnsembleClassifier or EnsembleRegressor, got {type(estimator).__name__}. "
+            "Open a model file with demur.load."
         )
+    check_is_fitted(estimator, "model_")
+    return estimator.model_

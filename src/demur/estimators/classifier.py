@@ -1,29 +1,28 @@
 """The estimator for classes."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
-from demur.estimators.base import EnsembleEstimator
-from demur.estimators.tasks import Classification
+from demur.estimators.base import assessor_of
+from demur.estimators.ensemble import EnsembleEstimator
+from demur.tasks import Classification
 
 
 class EnsembleClassifier(ClassifierMixin, EnsembleEstimator):
     __doc__ = EnsembleEstimator.__doc__
-    _task_type = Classification
+    task_type = Classification
 
     @property
     def classes_(self) -> NDArray[Any]:
         """The labels as they were given, in the order of `predict_proba`'s columns."""
-        task = self._model.task
-        assert isinstance(task, Classification)
-        return task.target.classes
+        return cast(Classification, assessor_of(self).task).labels
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """The members' mean probabilities, temperature-scaled: [n_inputs, n_classes]."""
-        return self._summarise(X)[0].numpy()
+        return self._predict(X).value.numpy()
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest label of each input."""

@@ -1,15 +1,20 @@
 """Open a model file."""
 
 import os
+from typing import Any
 
 from demur.ensemble import Factory, Pretrained
 from demur.estimators.classifier import EnsembleClassifier
-from demur.estimators.images import relocate_encoder
 from demur.estimators.regressor import EnsembleRegressor
-from demur.estimators.storage import model_from_tree, params_from_json
-from demur.estimators.tasks import Regression
-from demur.tensorfile import interpreting, read_tree
+from demur.fitting.images import relocate_encoder
+from demur.storage.model_file import assessor_from_tree, params_from_json, read_model
+from demur.tensorfile import interpreting
 from demur.training.ranks import choose_device
+
+ESTIMATORS: dict[tuple[str, str], Any] = {
+    ("ensemble", kind.task_type.name): kind for kind in (EnsembleClassifier, EnsembleRegressor)
+}
+"""By the names of the predictor and the task."""
 
 
 def load(
@@ -23,14 +28,15 @@ def load(
             pretrained encoder that has moved, `Pretrained(new_place)`.
         device: Where to score, whatever it was trained on.
     """
-    tree, place = read_tree(path, "model"), choose_device(device)
+    tree, place = read_model(path), choose_device(device)
     with interpreting(path, "model"):
         if isinstance(network, Pretrained):
             relocate_encoder(tree["model"]["encoder"], network)
             network = None
-        model = model_from_tree(tree["model"], network, place)
-        kind = EnsembleRegressor if isinstance(model.task, Regression) else EnsembleClassifier
-        estimator = kind(**params_from_json(tree["params"], network), device=device)
-        estimator.model_, estimator.target_name_ = model, tree["target_name"]
-        model.check_whole()
+        model = assessor_from_tree(tree["model"], network, place)
+        params = params_from_json(tree["params"], network)
+        estimator = ESTIMATORS[model.predictor.name, model.task.name](**params)
+    if hasattr(estimator, "device"):
+        estimator.device = device
+    estimator.model_, estimator.target_name_ = model, tree["target_name"]
     return estimator

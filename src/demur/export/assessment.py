@@ -1,76 +1,35 @@
 """`assess` as a module to trace. The network, the scores and their fusion are the model's own."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from demur.encoding.encoder import Chunk
 from demur.encoding.table.encoder import TableEncoder
-from demur.estimators.model import Model, look
-from demur.estimators.tasks import Regression
 from demur.export.encoding import Encoding
-from demur.trust.conformal import label_conformity
-from demur.trust.detector import UNREADABLE
+from demur.predictors.ensemble import as_ensemble
+from demur.trust.assessor import Assessor, Request
 
 
 class Assessment(nn.Module):
-    """Cells [B, C], as `Encoding` takes them -> the columns of `assess`, by name.
+    """Cells [B, C], as `Encoding` takes them -> `Assessor.results`."""
 
-    A class is given by its position, and a label set as a mask [B, K].
-    """
-
-    def __init__(self, model: Model, false_alarm_rate: float, coverage: float) -> None:
+    def __init__(self, model: Assessor, encoder: TableEncoder, request: Request) -> None:
         super().__init__()
-        assert model.calibration is not None
-        assert isinstance(model.encoder, TableEncoder)
-        self.model, self.encoding = model, Encoding(model.encoder)
-        self.ensemble = copy.deepcopy(model.ensemble).cpu()
-        self.threshold = model.calibration.threshold(coverage)
-        self.rate, self.tolerance = false_alarm_rate, model.calibration.tolerance
-        self.calibration_scores = model.calibration.scores.clone()
+        predictor = as_ensemble(model.predictor, "Export to ONNX")
+        self.ensemble = copy.deepcopy(predictor.ensemble).cpu()
+        self.model = replace(model, predictor=replace(predictor, ensemble=self.ensemble))
+        self.encoding, self.request = Encoding(encoder.layout), request
 
     def forward(self, cells: Tensor) -> dict[str, Tensor]:
         with _ExactScalars():
-            return self._assess(cells)
-
-    def _assess(self, cells: Tensor) -> dict[str, Tensor]:
-        x, surprise, unreadable = self.encoding(cells)
-        view = look(self.ensemble, self.model.encoder, x, torch.empty(0), surprise)
-        broken = unreadable | ~view.outputs.isfinite().all(2).all(0)
-        scores = self.model.detector.score(view, self.model.task.likelihood)
-        scores = scores.masked_fill(broken, UNREADABLE)
-        # ONNX has no binary search.
-        larger = (self.calibration_scores >= (scores - self.tolerance)[:, None]).sum(1)
-        p_values = (1 + larger).double() / (len(self.calibration_scores) + 1)
-        return self._prediction(view.outputs.nan_to_num(0, 0, 0)) | {
-            "ood_score": scores,
-            "ood_p_value": p_values,
-            "is_ood": (p_values <= self.rate) | (scores >= UNREADABLE),
-        }
-
-    def _prediction(self, outputs: Tensor) -> dict[str, Tensor]:
-        task = self.model.task
-        prediction, aleatoric, epistemic = task.summarise(outputs)
-        if not isinstance(task, Regression):
-            return {
-                "prediction": prediction.argmax(1),
-                "probabilities": prediction,
-                "confidence": prediction.amax(1),
-                "label_set": label_conformity(prediction) <= self.threshold,
-                "aleatoric": aleatoric,
-                "epistemic": epistemic,
-            }
-        centre, scale = task.target.centre, task.target.scale
-        reach = self.threshold * task.spread(aleatoric, epistemic)
-        return {
-            "prediction": prediction * scale + centre,
-            "lower": (prediction - reach) * scale + centre,
-            "upper": (prediction + reach) * scale + centre,
-            "aleatoric": aleatoric * scale**2,
-            "epistemic": epistemic * scale**2,
-        }
+            x, surprise, unreadable = self.encoding(cells)
+            chunk = Chunk(x, self.model.encoder.points(x), surprise, unreadable)
+            return self.model.results(*self.model.score(chunk), self.request)
 
 
 class _ExactScalars(TorchFunctionMode):

@@ -1,68 +1,87 @@
-"""`EncodedTable` in operations that a graph can hold."""
+"""A table's blocks in operations that a graph can hold.
+
+Each takes its cells [B, C] as float64, and gives its coordinates and each cell's surprise.
+"""
 
 import sys
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from demur.encoding.scaling import LARGEST, LINEAR_UP_TO
 from demur.encoding.schema import MISSING, UNSEEN
-from demur.encoding.table.encoder import TableEncoder
+from demur.encoding.schema.text import quoted
+from demur.encoding.table.categories import CategoryBlock
+from demur.encoding.table.layout import Layout
+from demur.encoding.table.numbers import CONSTANT_TOLERANCE, NumberBlock
+from demur.errors import InputError
 
-CONSTANT_TOLERANCE = 1e-6
 
-
-class Encoding(nn.Module):
-    """Cells [B, C] -> the network's inputs [B, D], their surprise [B], and who is unreadable [B].
-
-    The cells are float64: first the numbers, with NaN for a blank, then the categories' codes.
-    """
-
-    def __init__(self, encoder: TableEncoder) -> None:
+class _Numbers(nn.Module):
+    def __init__(self, block: NumberBlock) -> None:
         super().__init__()
-        self.n_numbers = n_numbers = len(encoder.numbers)
-        self.centre, self.scale = torch.tensor(encoder.centre), torch.tensor(encoder.scale)
-        self.marked = torch.tensor(encoder.marked)
-        self.blank_surprise = torch.tensor(encoder.blank_surprise[:n_numbers])
-        self.change_surprise = torch.tensor(encoder.constant * encoder.change_surprise)
+        self.squash, self.marked = block.squash, torch.tensor(block.marked)
+        self.centre, self.scale = torch.tensor(block.centre), torch.tensor(block.scale)
+        self.blank_surprise = torch.tensor(block.blank_surprise)
+        self.change_surprise = torch.tensor(block.change_surprise)
 
-        # One table for all columns: each possible code's coordinate, and its surprise.
+    def forward(self, cells: Tensor) -> tuple[Tensor, Tensor]:
+        blank, bend = cells.isnan() | _infinite(cells), self.squash.linear_up_to
+        z = (torch.where(blank, self.centre, cells) - self.centre) / self.scale
+        shrunk = z.abs().clamp_max(bend) + (z.abs() - bend).clamp_min(0).log1p()
+        x = z.sign() * shrunk.clamp_max(self.squash.largest)
+        if len(self.marked):
+            x = torch.cat([x, blank.double().index_select(1, self.marked)], 1)
+        changed = z.abs() > CONSTANT_TOLERANCE
+        return x, blank * self.blank_surprise + changed * self.change_surprise
+
+
+class _Categories(nn.Module):
+    """One table for all columns: each possible code's coordinate, and its surprise."""
+
+    def __init__(self, block: CategoryBlock) -> None:
+        super().__init__()
         coordinates: list[int] = []
         surprises: list[float] = []
         zeros = []
-        for i, column in enumerate(encoder.schema.categorical):
+        for column, coding, start in zip(block.columns, block.codings, block.starts, strict=True):
             codes = np.arange(min(UNSEEN, MISSING), len(column.categories))
-            slots = encoder.categories[i].slots(codes)
             zeros.append(len(coordinates) - codes[0])
-            coordinates.extend(np.where(slots < 0, -1, slots + encoder.offsets[i]))
-            surprises.extend(
-                (codes == UNSEEN) * encoder.unseen_surprise[i]
-                + (codes == MISSING) * encoder.blank_surprise[n_numbers + i]
-            )
+            coordinates.extend(np.where((slots := coding.slots(codes)) < 0, -1, slots + start))
+            surprises.extend(coding.surprise(codes))
         self.zeros, self.coordinates = torch.tensor(zeros), torch.tensor(coordinates)
         self.surprises = torch.tensor(surprises, dtype=torch.float64)
-        self.one_hot = torch.arange(n_numbers + len(encoder.marked), encoder.space.shape[0])
-        self.owners = encoder.space.columns[self.one_hot] - n_numbers
+        self.owners, self.slots = torch.tensor(block.owners), torch.arange(len(block.owners))
+
+    def forward(self, cells: Tensor) -> tuple[Tensor, Tensor]:
+        entries = cells.long() + self.zeros
+        lit = self.coordinates[entries].index_select(1, self.owners) == self.slots
+        return lit.double(), self.surprises[entries]
+
+
+GRAPHS: dict[str, Any] = {NumberBlock.kind: _Numbers, CategoryBlock.kind: _Categories}
+
+
+class Encoding(nn.Module):
+    """Cells [B, C] -> the inputs [B, D], their surprise [B], and who is unreadable [B]."""
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        for block in layout.blocks:
+            if block.kind not in GRAPHS:
+                raise InputError(
+                    f"The {block.kind} column {quoted(block.names[0])} cannot be exported."
+                )
+        self.blocks = nn.ModuleList(GRAPHS[block.kind](block) for block in layout.blocks)
+        self.n_columns = [len(block.names) for block in layout.blocks]
 
     def forward(self, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        # The exporter's isinf goes through float32, where 1e300 is infinite too.
-        unreadable = cells.abs() > sys.float_info.max
-        parts, surprises = [], []
-        if self.n_numbers:
-            numbers = cells[:, : self.n_numbers]
-            blank = numbers.isnan() | unreadable[:, : self.n_numbers]
-            z = (torch.where(blank, self.centre, numbers) - self.centre) / self.scale
-            size = z.abs()
-            shrunk = size.clamp_max(LINEAR_UP_TO) + (size - LINEAR_UP_TO).clamp_min(0).log1p()
-            parts.append(z.sign() * shrunk.clamp_max(LARGEST))
-            if len(self.marked):
-                parts.append(blank.double().index_select(1, self.marked))
-            changed = size > CONSTANT_TOLERANCE
-            surprises.append(blank * self.blank_surprise + changed * self.change_surprise)
-        if len(self.zeros):
-            entries = cells[:, self.n_numbers :].long() + self.zeros
-            lit = self.coordinates[entries].index_select(1, self.owners) == self.one_hot
-            parts.append(lit.double())
-            surprises.append(self.surprises[entries])
-        return torch.cat(parts, 1).float(), torch.cat(surprises, 1).sum(1), unreadable.any(1)
+        pairs = zip(self.blocks, cells.split(self.n_columns, 1), strict=True)
+        x, surprises = zip(*(block(own) for block, own in pairs), strict=True)
+        return torch.cat(x, 1).float(), torch.cat(surprises, 1).sum(1), _infinite(cells).any(1)
+
+
+def _infinite(cells: Tensor) -> Tensor:
+    # The exporter's isinf goes through float32, where 1e300 is infinite too.
+    return cells.abs() > sys.float_info.max

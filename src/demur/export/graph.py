@@ -12,21 +12,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-import demur
 from demur.atomic import replacing
 from demur.encoding.schema import MISSING, UNSEEN, CategoryColumn
 from demur.encoding.schema.text import MISSING_TEXT
 from demur.encoding.table.encoder import TableEncoder
 from demur.errors import InputError, import_extra
-from demur.estimators.base import EnsembleEstimator
-from demur.estimators.evaluation import fitted_model
+from demur.estimators.base import Estimator, assessor_of
 from demur.export.assessment import Assessment
+from demur.version import __version__
 
 OPSET, ML_OPSET = 18, 2
 
 
 def export_onnx(
-    model: EnsembleEstimator,
+    model: Estimator,
     path: str | os.PathLike[str],
     false_alarm_rate: float = 0.05,
     coverage: float = 0.9,
@@ -36,20 +35,14 @@ def export_onnx(
     The graph has an input [N] for each column: float64 for numbers, and for dates as days since
     1970; strings for categories. Returns each input's kind, by name.
     """
-    fitted = fitted_model(model)
+    fitted = assessor_of(model)
     if not isinstance(encoder := fitted.encoder, TableEncoder):
         raise InputError("A model of images cannot be exported to ONNX; only table models can.")
-    if fitted.calibration is None:
-        raise InputError(
-            "A model without calibration rows cannot be exported. "
-            "Call calibrate(X, y) with rows that it was not trained on."
-        )
-    fitted.calibration.check_rate(false_alarm_rate)
-    assessment = Assessment(fitted, false_alarm_rate, coverage).eval()
+    assessment = Assessment(fitted, encoder, fitted.request(false_alarm_rate, coverage)).eval()
     onnx = import_extra("onnx", "export", "Export to ONNX")
     import_extra("onnxscript", "export", "Export to ONNX")
 
-    traced = _trace(assessment, len(encoder.names))
+    traced = _trace(assessment, len(encoder.layout.names))
     outputs = [output.name for output in traced.graph.output]
     inputs = _input_names(encoder.schema.used, outputs)
     # No column's name may be mistaken for one of the graph's own values.
@@ -57,7 +50,7 @@ def export_onnx(
     while any(name.startswith(prefix) for name in inputs.values()):
         prefix += "/"
     proto = onnx.compose.add_prefix(traced, prefix)
-    classes = getattr(model, "classes_", None)
+    classes = fitted.task.labels
     _attach_inputs(onnx, proto.graph, encoder, inputs, prefix)
     _attach_outputs(onnx, proto.graph, outputs, classes, prefix)
     proto.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", ML_OPSET))
@@ -70,7 +63,7 @@ def export_onnx(
         "false_alarm_rate": float(false_alarm_rate),
         "coverage": float(coverage),
     }
-    proto.producer_name, proto.producer_version = "demur", demur.__version__
+    proto.producer_name, proto.producer_version = "demur", __version__
     onnx.helper.set_model_props(proto, {key: json.dumps(fact) for key, fact in facts.items()})
     onnx.checker.check_model(proto)
     with replacing(path) as partial:
@@ -137,8 +130,8 @@ def _attach_inputs(
     node, types, axis = onnx.helper.make_node, onnx.TensorProto, f"{prefix}axis"
     categorical = {column.name: column for column in encoder.schema.categorical}
     graph.initializer.append(onnx.numpy_helper.from_array(np.array([1], np.int64), axis))
-    nodes, cells = [], [f"{prefix}cells/{i}" for i in range(len(encoder.names))]
-    for name, cell in zip(encoder.names, cells, strict=True):
+    nodes, cells = [], [f"{prefix}cells/{i}" for i in range(len(encoder.layout.names))]
+    for name, cell in zip(encoder.layout.names, cells, strict=True):
         source = inputs[name]
         if name in categorical:
             lookup = _lookup(categorical[name])

@@ -21,14 +21,20 @@ THUMBNAIL_SIDE = 128
 Draw = Callable[[Axes], object]
 
 
-def save_plot(draw: Draw, path: str | os.PathLike[str], size: tuple[float, float]) -> None:
+def save_figure(make: Callable[[], Figure], path: str | os.PathLike[str], dpi: int) -> None:
     with replacing(path) as partial:
-        partial.write_bytes(_render(draw, size, format="png", dpi=130))
+        partial.write_bytes(_render(make, format="png", dpi=dpi))
+
+
+def figure_of(draw: Draw, size: tuple[float, float] = (4.4, 3.1)) -> Figure:
+    draw((figure := Figure(size, layout="constrained")).subplots())
+    return figure
 
 
 def plot_address(draw: Draw) -> str:
     """An SVG for an <img>, where a browser runs no script."""
-    return _address("svg+xml", _render(draw, (4.4, 3.1), format="svg", metadata={"Date": None}))
+    svg = _render(lambda: figure_of(draw), format="svg", metadata={"Date": None})
+    return _address("svg+xml", svg)
 
 
 def image_address(pixels: NDArray[Any]) -> str:
@@ -41,14 +47,12 @@ def image_address(pixels: NDArray[Any]) -> str:
     return _address("png", file.getvalue())
 
 
-def _render(draw: Draw, size: tuple[float, float], **options: Any) -> bytes:
+def _render(make: Callable[[], Figure], **options: Any) -> bytes:
     # Text stays text in the SVG, so the browser finds a font for any script.
     style: Any = {"svg.fonttype": "none", "svg.hashsalt": "demur", "text.usetex": False}
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure, file = Figure(size, layout="constrained"), io.BytesIO()
-        draw(figure.subplots())
-        figure.savefig(file, **options)
+        make().savefig(file := io.BytesIO(), **options)
     return file.getvalue()
 
 

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-import demur
-from demur import plots
+from demur.analysis.comparison import Comparison
+from demur.analysis.evaluation import Evaluation
 from demur.atomic import replacing
 from demur.errors import InputError
-from demur.estimators.comparison import Comparison
-from demur.estimators.evaluation import Evaluation
+from demur.notes import number, per_cent
+from demur.report import plots
 from demur.report.figures import image_address, plot_address
-from demur.report.verdict import number, per_cent, verdict
+from demur.report.verdict import verdict
+from demur.version import __version__
 
 
 class Term(NamedTuple):
@@ -85,7 +86,7 @@ def write_report(
     )
     environment.filters |= {"figure": _show, "thumbnail": image_address}
     page = environment.get_template(f"{name}.html").render(
-        title=title or f"Model {name}", version=demur.__version__, terms=TERMS, **content
+        title=title or f"Model {name}", version=__version__, terms=TERMS, **content
     )
     with replacing(path) as partial_path:
         partial_path.write_text(page, encoding="utf-8", errors="replace")
@@ -126,7 +127,7 @@ def _evaluation(evaluation: Evaluation) -> dict[str, Any]:
             scores=True,
             roc=detection,
         ),
-        "training": _plots(evaluation, training=True),
+        "training": _plots(evaluation, training=evaluation.history),
         "flagged": [(name, scored) for name, scored in sets if scored.examples],
     }
 
@@ -139,10 +140,10 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         names = table.index[table[key] == best[key]].tolist()
         figure = _show(best[key], key)
         figure = {"seconds": f"{figure} s", "accuracy": figure}.get(key, f"{key.upper()} {figure}")
-        return f"{', '.join(names)} ({figure}{' each' * (len(names) > 1)})"
+        return f"{', '.join(names)} ({figure}{' each' if len(names) > 1 else ''})"
 
     questions = {
-        "Most accurate": "accuracy" if "accuracy" in table else "rmse",
+        "Most accurate": next(iter(comparison.evaluations.values())).task.wording.score,
         "Best uncertainty": "nll",
         "Best at catching outliers": "auroc",
         "Fastest": "seconds",

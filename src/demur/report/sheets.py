@@ -1,10 +1,8 @@
 """Contact sheets and grids of images."""
 
 import math
-import os
-import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,12 +10,11 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
 
+from demur.analysis.image_explanation import ImageExplanation
 from demur.atomic import replacing
 from demur.errors import InputError
 from demur.limits import MAX_GRID_IMAGES
-
-if TYPE_CHECKING:
-    from demur.estimators.image_explanation import ImageExplanation
+from demur.notes import shortened
 
 PANEL_INCHES, CAPTION_INCHES, LABEL_INCHES, TITLE_INCHES = 1.25, 0.3, 0.2, 0.3
 DOTS_PER_INCH = 100
@@ -36,22 +33,15 @@ def draw_image(axes: Axes, pixels: NDArray[Any]) -> None:
 def draw_map(axes: Axes, pixels: NDArray[Any], heat: NDArray[Any]) -> None:
     """`heat` [h, w], scaled to its own maximum, over a grey copy of the image."""
     draw_image(axes, pixels.mean(2, keepdims=True))
-    look: Any = {"cmap": "inferno", "alpha": 0.6, "interpolation": "bilinear"}
-    axes.imshow(heat, vmin=0, vmax=heat.max() or 1, extent=_extent(pixels), **look)
+    style: Any = {"cmap": "inferno", "alpha": 0.6, "interpolation": "bilinear"}
+    axes.imshow(heat, vmin=0, vmax=heat.max() or 1, extent=_extent(pixels), **style)
 
 
 def _extent(pixels: NDArray[Any]) -> tuple[float, float, float, float]:
     return 0, pixels.shape[1], pixels.shape[0], 0
 
 
-def _shortened(text: object, length: int, keep_end: bool = False) -> str:
-    shown = "".join(c if c.isprintable() else " " for c in str(text))
-    if len(shown) <= length:
-        return shown
-    return "…" + shown[1 - length :] if keep_end else shown[: length - 1] + "…"
-
-
-def contact_sheet(explanation: "ImageExplanation", captions: list[str] | None = None) -> Figure:
+def contact_sheet(explanation: ImageExplanation, captions: list[str] | None = None) -> Figure:
     """A row for each image: itself, the members' maps, their disagreement, and its neighbours."""
     n_members, n_near = explanation.maps.shape[1], explanation.neighbours.shape[1]
     titles = ["image", *(f"member {i + 1}" for i in range(n_members)), "disagreement"]
@@ -68,7 +58,7 @@ def contact_sheet(explanation: "ImageExplanation", captions: list[str] | None = 
     for row, pixels in enumerate(explanation.images):
         top = TITLE_INCHES + row * row_inches + CAPTION_INCHES
         caption = (captions or explanation.names)[row]
-        write(0.04, top - 0.1, _shortened(caption, int(14 * width)), size=9)
+        write(0.04, top - 0.1, shortened(caption, int(14 * width)), size=9)
         labels = [explanation.predictions[row], *explanation.votes[row]]
         labels += [f"EPDS {explanation.epds[row]:.2g}", *explanation.neighbour_names[row]]
         for column, label in enumerate(labels):
@@ -84,16 +74,9 @@ def contact_sheet(explanation: "ImageExplanation", captions: list[str] | None = 
                 draw_map(axes, pixels, explanation.disagreement[row])
             else:
                 draw_image(axes, explanation.neighbours[row, column - n_members - 2])
-            text = _shortened(label, CHARS_PER_PANEL, keep_end=column > n_members + 1)
+            text = shortened(label, CHARS_PER_PANEL, keep_end=column > n_members + 1)
             write(left + side / 2, top + side + 0.11, text, ha="center", size=7.5)
     return figure
-
-
-def save_sheet(figure: Figure, path: str | os.PathLike[str]) -> None:
-    with replacing(path) as partial, warnings.catch_warnings():
-        # A letter that the font lacks is drawn as a box, which is all that can be done.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(partial, format="png")
 
 
 def check_grid_path(path: Path | None, count: int) -> Path:

@@ -2,7 +2,8 @@
 
 from typing import Literal, NamedTuple
 
-from demur.estimators.evaluation import Evaluation
+from demur.analysis.evaluation import Evaluation
+from demur.notes import per_cent
 from demur.trust.metrics import most_by_chance
 
 MIN_ROWS = 30
@@ -45,29 +46,10 @@ def verdict(evaluation: Evaluation) -> Verdict:
     return Verdict(headline, findings + detections)
 
 
-def per_cent(share: float) -> str:
-    return f"{100 * share:.1f}".removesuffix(".0") + "%"
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e12 else f"{value:#.3g}".removesuffix(".")
-
-
-def _skill(figures: Evaluation) -> Finding | None:
-    if "rmse" in figures:
-        error, baseline = figures["rmse"], figures["baseline_rmse"]
-        text = (
-            f"Its typical error (RMSE) is {number(error)}; always guessing the mean gives "
-            f"{number(baseline)}."
-        )
-    elif "accuracy" in figures:
-        error, baseline = 1 - figures["accuracy"], 1 - figures["baseline_accuracy"]
-        text = (
-            f"It is right for {per_cent(1 - error)} of the inputs; always guessing the commonest "
-            f"label gives {per_cent(1 - baseline)}."
-        )
-    else:
+def _skill(evaluation: Evaluation) -> Finding | None:
+    if evaluation.rows is None:
         return None
+    error, baseline, text = evaluation.task.skill(evaluation)
     if baseline == 0:
         return Finding("fair", text)
     return Finding("good" if error < (1 - NOTABLE_GAIN) * baseline else "bad", text)
@@ -78,7 +60,7 @@ def _coverage(evaluation: Evaluation) -> Finding | None:
         return None
     asked, reached = evaluation["asked_coverage"], evaluation["coverage"]
     text = (
-        f"Its {per_cent(asked)} {'intervals' if 'width' in evaluation else 'label sets'} hold the "
+        f"Its {per_cent(asked)} {evaluation.task.wording.sets} hold the "
         f"true answer {per_cent(reached)} of the time"
     )
     return _promise(evaluation, text, 1 - reached, 1 - asked, "labelled_rows", "short by more")

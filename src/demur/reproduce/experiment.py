@@ -1,7 +1,6 @@
 """Run an experiment by name, and write what it found."""
 
 import dataclasses
-import importlib
 import json
 import math
 from abc import ABC, abstractmethod
@@ -9,12 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from demur import __version__
 from demur.atomic import replacing
 from demur.reproduce.lab import Lab
-from demur.reproduce.names import EXPERIMENTS, SCALES
 from demur.reproduce.results import Results
-from demur.settings import Settings, check_choice
+from demur.settings import Settings
+from demur.version import __version__
 
 DOTS_PER_INCH = 110
 
@@ -27,15 +25,11 @@ class Experiment(ABC):
     def run(self, lab: Lab) -> Results: ...
 
 
-def find_experiment(name: str, scale: str) -> Experiment:
-    check_choice("The experiment", name, EXPERIMENTS)
-    check_choice("The scale", scale, SCALES)
-    return importlib.import_module(f"demur.reproduce.{EXPERIMENTS[name][0]}").SCALES[scale]
-
-
-def reproduce(name: str, scale: str, lab: Lab) -> tuple[Results, list[Path]]:
+def reproduce(
+    experiment: Experiment, name: str, scale: str, lab: Lab
+) -> tuple[Results, list[Path]]:
     """The results, and the files in the lab's folder that now hold them."""
-    experiment, stem = find_experiment(name, scale), f"{name}-{scale}{'-search' * lab.search}"
+    stem = f"{name}-{scale}-search" if lab.search else f"{name}-{scale}"
     lab.used.clear()
     results = experiment.run(lab)
     record = {

@@ -1,5 +1,10 @@
 """The experiments by name. The command line's help reads this, so it imports no torch."""
 
+import importlib
+from typing import Any
+
+from demur.settings import check_choice
+
 SCALES = ("paper", "laptop", "smoke")
 
 EXPERIMENTS = {
@@ -13,3 +18,9 @@ EXPERIMENTS = {
     "cifar-100": ("yashima", "Yashima et al.: the table, ensemble sizes and Grad-CAM"),
 }
 """name -> (module, summary). The module's `SCALES` maps each scale to an `Experiment`."""
+
+
+def find_experiment(name: str, scale: str) -> Any:
+    check_choice("The experiment", name, EXPERIMENTS)
+    check_choice("The scale", scale, SCALES)
+    return importlib.import_module(f"demur.reproduce.{EXPERIMENTS[name][0]}").SCALES[scale]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from demur import CNN, DeepEnsemble, FeatureWGD, FunctionWGD, WeightWGD, WideResNet
 from demur.analysis import corruptions
+from demur.analysis.gradcam import grad_cam, map_similarity
 from demur.encoding.space import index_chunks
 from demur.ensemble import Network
 from demur.method import Method
@@ -26,7 +27,6 @@ from demur.reproduce.measure import outputs_of
 from demur.reproduce.problem import fingerprint
 from demur.reproduce.results import Cell, Published, Results, Table
 from demur.reproduce.yashima_metrics import METRICS, Figures
-from demur.trust.gradcam import grad_cam, map_similarity
 
 BATCH_SIZE = 128
 METHODS: dict[str, Method] = {

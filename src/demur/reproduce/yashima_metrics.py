@@ -8,7 +8,7 @@ from torch import Tensor
 
 from demur.nn import Categorical
 from demur.randomness import seeded
-from demur.trust import metrics
+from demur.tasks import metrics
 
 METRICS = ("accuracy", "NLL", "Brier", "ECE")
 N_SPLITS = 5

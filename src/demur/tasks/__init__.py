@@ -1,1 +1,9 @@
 """What is predicted: one class for each task."""
+
+from demur.tasks.base import Prediction, Task
+from demur.tasks.classification import Classification
+from demur.tasks.regression import Regression
+
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Classification, Regression)}
+
+__all__ = ["TASKS", "Classification", "Prediction", "Regression", "Task"]

@@ -39,6 +39,11 @@ def read_target(
     return (_as_labels(numbers) if task == CLASSIFICATION else numbers), task, why
 
 
+def parsed_as(name: str, task: str | None) -> dict[str, str]:
+    """The kind of a file's target column, where the task settles it."""
+    return {name: "number"} if task == REGRESSION else {}
+
+
 def as_quantity(frame: pd.DataFrame, name: str) -> pd.Series:
     """A regression target as floats; a cell that is not a finite number is refused by line."""
     cells = frame[name]

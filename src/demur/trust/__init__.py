@@ -1,1 +1,1 @@
-"""Scores, their fusion, conformal calibration and reasons. Knows nothing of training."""
+"""What vouches for a predictor: signals, their fusion, and conformal calibration."""

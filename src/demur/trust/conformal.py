@@ -7,26 +7,27 @@ import torch
 from torch import Tensor
 
 from demur.errors import InputError, warn
+from demur.saved import Saved
 from demur.settings import check_range
 
 
 @dataclass(frozen=True)
-class Calibration:
-    """What rows that took no part in the fit look like to the model.
+class Alarms(Saved):
+    """The fused `scores` [n] of rows that took no part in the fit. `points` holds the first few of
+    those rows, if rows may be stored, for the drift test. Scores within `tolerance` are ties."""
 
-    `scores` [n] are their fused scores and `conformity` how far off their predictions were.
-    `points` holds the first few of them, if rows may be stored, for the drift test. Scores closer
-    than `tolerance` are ties: a repeated row must not beat its twin by a rounding error.
-    """
-
+    keys = "scores points tolerance"
     scores: Tensor
-    conformity: Tensor
     points: Tensor
     tolerance: float
 
     def p_values(self, scores: Tensor) -> Tensor:
         """(1 + the calibration scores at least as large) / (n + 1)."""
-        smaller = torch.searchsorted(self.scores.sort().values, scores - self.tolerance)
+        if torch.compiler.is_exporting():
+            # ONNX has no binary search.
+            smaller = (self.scores < (scores - self.tolerance)[:, None]).sum(1)
+        else:
+            smaller = torch.searchsorted(self.scores.sort().values, scores - self.tolerance)
         return (1 + len(self.scores) - smaller).double() / (len(self.scores) + 1)
 
     def check_rate(self, false_alarm_rate: float) -> None:
@@ -39,6 +40,15 @@ class Calibration:
                 f"{smallest:g} (1/{n_rows + 1}), so at {false_alarm_rate:g} only unreadable rows "
                 f"are flagged. That rate needs {math.ceil(1 / false_alarm_rate) - 1} rows."
             )
+
+
+@dataclass(frozen=True)
+class Coverage(Saved):
+    """How far off the predictions were, on rows that took no part in the fit."""
+
+    keys = "conformity tolerance"
+    conformity: Tensor
+    tolerance: float
 
     def threshold(self, coverage: float) -> float:
         """The conformity that a new row stays within, with probability at least `coverage`."""
@@ -54,11 +64,3 @@ class Calibration:
                 "on more."
             )
         return float(self.conformity.kthvalue(rank).values) + self.tolerance
-
-
-def label_conformity(probabilities: Tensor) -> Tensor:
-    """How far each label is from being predicted: [B, K] -> [B, K].
-
-    The likeliest label scores 0, so no set is empty, and the threshold accounts for that.
-    """
-    return (1 - probabilities).scatter(1, probabilities.argmax(1, keepdim=True), 0.0)

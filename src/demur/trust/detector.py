@@ -1,16 +1,19 @@
 """Several signals fused into one score, with no outliers to learn from."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from demur.encoding.encoder import Chunk
 from demur.likelihood import Likelihood
+from demur.predictors.base import Predictor
+from demur.saved import Saved
+from demur.tasks import Prediction
 from demur.trust.reference import Reference
-from demur.trust.signals import NEEDS_ROWS, View, measure
+from demur.trust.signals import NEEDS, measure
 
 UNREADABLE = 1e6
 """The score of a row that cannot be read, or on which the network overflows."""
@@ -20,7 +23,7 @@ MIN_SPREAD = 0.05
 
 
 @dataclass(frozen=True)
-class Detector:
+class Detector(Saved):
     """Puts each signal on the scale of its spread on held-out rows, and takes a weighted mean.
 
     A signal s becomes z = (ln(s + floor) − centre) / spread, and then softplus(z), which behaves
@@ -28,8 +31,9 @@ class Detector:
     outvote a strange one.
     """
 
+    keys = "reference names weights floors centres spreads surprise_weight"
     reference: Reference
-    names: tuple[str, ...]
+    names: list[str]
     weights: Tensor
     floors: Tensor
     centres: Tensor
@@ -42,15 +46,17 @@ class Detector:
         reference: Reference,
         likelihood: Likelihood,
         weights: Mapping[str, float],
-        held_out: Iterable[View],
+        predictor: Predictor,
+        held_out: Iterable[Chunk],
     ) -> "Detector":
         """`weights` names the signals. `held_out` are ordinary rows, but not calibration rows."""
-        if not len(reference.bank):
-            weights = {name: weights[name] for name in weights if name not in NEEDS_ROWS}
+        at_hand = predictor.offers | ({"rows"} if len(reference.bank) else set())
+        weights = {name: weight for name, weight in weights.items() if NEEDS[name] <= at_hand}
+        if "rows" not in at_hand:
             weights["mahalanobis"] = sum(weights.values()) or 1.0
-        names = tuple(weights)
-        signals = torch.cat([measure(names, view, likelihood, reference) for view in held_out])
-        signals = signals.nan_to_num(0, 0, 0)
+        names = list(weights)
+        parts = [measure(names, c, predictor.predict(c), likelihood, reference) for c in held_out]
+        signals = torch.cat(parts).nan_to_num(0, 0, 0)
         # Where rows repeat, most distances are exactly zero. A thousandth is beneath any notice.
         floors = 0.1 * signals.quantile(0.9, dim=0) + 1e-3 * signals.mean(0) + 1e-6
         logs = (signals + floors).log()
@@ -61,21 +67,14 @@ class Detector:
             reference, names, shares / shares.sum(), floors, centres, spreads, SURPRISE_WEIGHT
         )
 
-    def evidence(self, view: View, likelihood: Likelihood) -> Tensor:
+    def evidence(self, chunk: Chunk, prediction: Prediction, likelihood: Likelihood) -> Tensor:
         """Each signal's part of the score: [B, len(names)]."""
-        signals = measure(self.names, view, likelihood, self.reference)
+        signals = measure(self.names, chunk, prediction, likelihood, self.reference)
         return self.weights * softplus(
             ((signals + self.floors).log() - self.centres) / self.spreads
         )
 
-    def score(self, view: View, likelihood: Likelihood) -> Tensor:
-        fused = self.evidence(view, likelihood).sum(1) + self.surprise_weight * view.surprise
+    def score(self, chunk: Chunk, prediction: Prediction, likelihood: Likelihood) -> Tensor:
+        fused = self.evidence(chunk, prediction, likelihood).sum(1)
+        fused = fused + self.surprise_weight * chunk.surprise
         return fused.nan_to_num(UNREADABLE, UNREADABLE).clamp_max(UNREADABLE)
-
-    def to_tree(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_tree(cls, tree: dict[str, Any]) -> "Detector":
-        parts = {"reference": Reference(**tree["reference"]), "names": tuple(tree["names"])}
-        return cls(**{**tree, **parts})

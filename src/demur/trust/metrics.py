@@ -1,8 +1,4 @@
-"""How good predictions and alarms are. Shares are fractions, never per cent.
-
-`probabilities` is [N, K]. `labels` [N] are positions among the K classes, and -1 stands for a label
-that the model does not know, to which it gave probability 0. Higher scores are stranger.
-"""
+"""How well scores tell outliers from ordinary inputs. Higher scores are stranger."""
 
 import math
 from typing import Literal
@@ -10,54 +6,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.stats import betabinom
-from sklearn.metrics import roc_auc_score, roc_curve, root_mean_squared_error
+from sklearn.metrics import roc_auc_score, roc_curve
 
 Floats = NDArray[np.float64]
-
-N_BINS = 15
-SMALLEST_PROBABILITY = 1e-15
-"""Keeps the NLL finite: a label thought impossible costs 34.5 nats."""
-
-
-def accuracy(probabilities: ArrayLike, labels: ArrayLike) -> float:
-    return float((np.asarray(probabilities).argmax(1) == np.asarray(labels)).mean())
-
-
-def nll(probabilities: ArrayLike, labels: ArrayLike) -> float:
-    """The mean negative log-likelihood, in nats."""
-    return float(-np.log(_of_label(probabilities, labels).clip(SMALLEST_PROBABILITY)).mean())
-
-
-def brier(probabilities: ArrayLike, labels: ArrayLike) -> float:
-    """The squared error summed over classes and averaged over rows: from 0 to 2."""
-    squares = np.square(np.asarray(probabilities, np.float64)).sum(1)
-    return float((squares - 2 * _of_label(probabilities, labels) + 1).mean())
-
-
-def reliability(
-    probabilities: ArrayLike, labels: ArrayLike, n_bins: int = N_BINS
-) -> tuple[Floats, Floats, NDArray[np.int64]]:
-    """The mean confidence, the accuracy and the count in each occupied bin of top-class confidence.
-
-    The bins are of equal width and closed on the right.
-    """
-    table = np.asarray(probabilities, np.float64)
-    confidence, correct = table.max(1), table.argmax(1) == np.asarray(labels)
-    bins = np.searchsorted(np.arange(1, n_bins) / n_bins, confidence)
-    counts = np.bincount(bins)
-    used = counts > 0
-    means = [np.bincount(bins, values)[used] / counts[used] for values in (confidence, correct)]
-    return means[0], means[1], counts[used]
-
-
-def ece(probabilities: ArrayLike, labels: ArrayLike, n_bins: int = N_BINS) -> float:
-    """Expected calibration error: the gap between confidence and accuracy, weighted by count."""
-    confidence, correct, counts = reliability(probabilities, labels, n_bins)
-    return float(np.average(np.abs(confidence - correct), weights=counts))
-
-
-def rmse(predictions: ArrayLike, targets: ArrayLike) -> float:
-    return float(root_mean_squared_error(np.asarray(targets), np.asarray(predictions)))
 
 
 def auroc(inliers: ArrayLike, outliers: ArrayLike) -> float:
@@ -94,12 +45,6 @@ def most_by_chance(rate: float, n_rows: int, n_calibration: int) -> float:
     if not rank:
         return 0.0
     return float(betabinom.ppf(0.99, n_rows, rank, n_calibration + 1 - rank)) / n_rows
-
-
-def _of_label(probabilities: ArrayLike, labels: ArrayLike) -> Floats:
-    codes = np.asarray(labels)
-    chosen = np.asarray(probabilities, np.float64)[np.arange(len(codes)), codes]
-    return np.where(codes < 0, 0.0, chosen)
 
 
 def _pooled(inliers: ArrayLike, outliers: ArrayLike) -> tuple[NDArray[np.bool_], Floats]:

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
+from torch.nn.functional import normalize
 
+from demur.neighbours import nearest
 from demur.randomness import normal, seeded
-from demur.trust.neighbours import nearest
+from demur.saved import Saved
 
 FEATURE_DIMENSIONS = 32
 INPUT_DIMENSIONS = 128
-N_CLOSEST = 3
 
 # Each is the share of the mean variance that is added to every direction's before dividing by it.
 GAUSSIAN_RIDGE = 1e-3
@@ -38,25 +39,29 @@ def _principal_axes(centred: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return axes.flip(1)[:, :count].contiguous(), torch.cat([variances, rest[None]])
 
 
-def _scatter(rows: Tensor, groups: Tensor, count: int, ridge: float) -> tuple[Tensor, Tensor]:
-    """`_principal_axes` of how rows differ from their group's mean, with a ridge."""
-    sums = rows.new_zeros(int(groups.max()) + 1, rows.shape[1]).index_add_(0, groups, rows)
-    centred = rows - sums[groups] / groups.bincount()[groups, None]
+def _scatter(rows: Tensor, strata: Tensor, count: int, ridge: float) -> tuple[Tensor, Tensor]:
+    """`_principal_axes` of how rows differ from their stratum's mean, with a ridge."""
+    sums = rows.new_zeros(int(strata.max()) + 1, rows.shape[1]).index_add_(0, strata, rows)
+    centred = rows - sums[strata] / strata.bincount()[strata, None]
     axes, variances = _principal_axes(centred, count)
-    # The second term covers groups whose rows are all the same.
+    # The second term covers strata whose rows are all the same.
     floor = ridge * centred.square().mean() + 1e-6 * rows.var(0, correction=0).mean() + 1e-12
     return axes, variances + floor
 
 
-def _joined(features: Tensor) -> Tensor:
+def _joined(features: Tensor | None, n_rows: int) -> Tensor:
     """The members' features side by side, each of unit length: [M, B, H] -> [B, M·H]."""
-    return torch.nn.functional.normalize(features, dim=2).transpose(0, 1).flatten(1)
+    if features is None:
+        return torch.zeros(n_rows, 1)
+    return normalize(features, dim=2).transpose(0, 1).flatten(1).float().nan_to_num()
 
 
 @dataclass(frozen=True)
-class Reference:
+class Reference(Saved):
     """Stored rows, and the metrics to compare with. The banks are empty if none may be stored."""
 
+    keys = """bank whitening_axes whitening_variances feature_bank feature_centre feature_axes
+        centre axes variances n_closest n_neighbours radius_floors"""
     bank: Tensor
     whitening_axes: Tensor
     whitening_variances: Tensor
@@ -66,43 +71,47 @@ class Reference:
     centre: Tensor
     axes: Tensor
     variances: Tensor
+    n_closest: int = 3
+    n_neighbours: int = 5
+    radius_floors: tuple[float, float] = (0.1, 1e-3)
 
     @classmethod
     def fit(
-        cls, chunks: Iterable[tuple[Tensor, Tensor]], groups: Tensor, max_rows: int
+        cls, chunks: Iterable[tuple[Tensor, Tensor | None]], strata: Tensor | None, max_rows: int
     ) -> "Reference":
-        """`chunks` are the training rows' points [B, d] and features [M, B, H]. `groups` [N] are
-        their classes, or zeros: distances count in units of the spread within a group."""
-        parts = [(points, _joined(features).float().nan_to_num()) for points, features in chunks]
+        """`chunks` are the rows' points [B, d] and any features [M, B, H]. `strata` [N] are
+        their classes, if any: distances count in units of the spread within one."""
+        parts = [(points, _joined(features, len(points))) for points, features in chunks]
         points, features = (torch.cat(part) for part in zip(*parts, strict=True))
+        strata = torch.zeros(len(points)).long() if strata is None else strata
 
         feature_centre = features.mean(0)
         features = features - feature_centre
         span = _principal_axes(features, FEATURE_DIMENSIONS)[0]
-        turn, spreads = _scatter(features @ span, groups, FEATURE_DIMENSIONS, FEATURE_RIDGE)
+        turn, spreads = _scatter(features @ span, strata, FEATURE_DIMENSIONS, FEATURE_RIDGE)
         feature_axes = span @ turn / spreads[:-1].sqrt()
 
         # One absurd row would otherwise make its whole direction look ordinary.
         lengths = (points - points.median(0).values).square().sum(1)
         typical = lengths <= 4 * lengths.quantile(0.99, interpolation="lower")
-        rows, groups = points[typical].double(), groups[typical]
+        rows, strata = points[typical].double(), strata[typical]
         count = min(INPUT_DIMENSIONS, len(rows) // 2 + 1)
         return cls(
             points[:max_rows].float(),
-            *_scatter(rows, groups, count, INPUT_RIDGE),
+            *_scatter(rows, strata, count, INPUT_RIDGE),
             features[:max_rows] @ feature_axes,
             feature_centre,
             feature_axes,
             rows.mean(0),
-            *_scatter(rows, torch.zeros_like(groups), count, GAUSSIAN_RIDGE),
+            *_scatter(rows, torch.zeros_like(strata), count, GAUSSIAN_RIDGE),
         )
 
     def distance(self, points: Tensor) -> Tensor:
         """The mean Euclidean distance to the nearest stored rows: [B]."""
-        return nearest(points, self.bank)[0].mean(1)
+        return nearest(points, self.bank, self.n_neighbours)[0].mean(1)
 
     def whiten(self, points: Tensor) -> Tensor:
-        """`points` [B, d] stretched so that rows of one group vary alike in every direction."""
+        """`points` [B, d] stretched so that rows of one stratum vary alike in every direction."""
         axes, gains = self.whitening_axes, self.whitening_variances.rsqrt()
         along = points.double() @ axes
         if axes.shape[0] == axes.shape[1]:
@@ -117,19 +126,23 @@ class Reference:
     def radii(self) -> Tensor:
         """How far each stored row is from its own neighbours, with a floor: [n]."""
         bank = self.whitened_bank
-        radii = nearest(bank, bank, N_CLOSEST + 1)[0].sum(1) / N_CLOSEST
-        return radii + 0.1 * radii.mean() + 1e-3
+        radii = nearest(bank, bank, self.n_closest + 1)[0].sum(1) / self.n_closest
+        return radii + self.radius_floors[0] * radii.mean() + self.radius_floors[1]
 
-    def project(self, features: Tensor) -> Tensor:
-        """Features [M, B, H] in the coordinates of `feature_bank`."""
+    def nearest_by_features(self, features: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """`nearest` for features [M, B, H]."""
         # The same as projecting `_joined(features)`, without making that large copy.
         axes, features = self.feature_axes.double(), features.double()
         lengths = torch.linalg.vector_norm(features, dim=2, keepdim=True).clamp_min(1e-12)
         parts = features @ axes.unflatten(0, (features.shape[0], -1)) / lengths
-        return parts.sum(0) - self.feature_centre.double() @ axes
+        return nearest(parts.sum(0) - self.feature_centre.double() @ axes, self.feature_bank, count)
 
     def mahalanobis(self, points: Tensor) -> Tensor:
         centred = points.double() - self.centre
         along = centred @ self.axes
         beside = (centred - along @ self.axes.T).square().sum(1, keepdim=True)
         return (torch.cat([along.square(), beside], 1) / self.variances).sum(1).sqrt()
+
+    def draw(self, count: int, generator: Generator) -> Tensor:
+        spreads = self.variances[:-1].sqrt()
+        return self.centre + (normal(generator, count, len(spreads)) * spreads) @ self.axes.T

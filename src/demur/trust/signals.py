@@ -1,57 +1,48 @@
 """The separate measures of strangeness that the default score fuses."""
 
-from typing import NamedTuple
+from torch import Tensor, stack
 
-import torch
-from torch import Tensor
-
+from demur.encoding.encoder import Chunk
 from demur.likelihood import Likelihood
-from demur.trust.neighbours import nearest
-from demur.trust.reference import N_CLOSEST, Reference
+from demur.neighbours import nearest
+from demur.tasks import Prediction
+from demur.trust.reference import Reference
 
-NEEDS_ROWS = ("distance", "whitened", "isolation", "features")
-
-
-class View(NamedTuple):
-    """What an ensemble made of some inputs. All is on the CPU."""
-
-    index: Tensor  # type: ignore[assignment]
-    """The rows' positions: [B]."""
-    x: Tensor
-    """The encoded inputs: [B, ...]."""
-    points: Tensor
-    """The inputs as vectors whose distances mean something: [B, d]."""
-    features: Tensor
-    """[M, B, H]."""
-    outputs: Tensor
-    """float64 [M, B, O]."""
-    surprise: Tensor
-    """The encoder's own evidence, in nats: [B]."""
+NEEDS: dict[str, set[str]] = {
+    **{name: {"members"} for name in ("epds", "evs", "entropy")},
+    **{name: {"rows"} for name in ("distance", "whitened", "isolation")},
+    "features": {"rows", "features"},
+}
+"""What a signal takes: stored "rows", and what a predictor `offers`. "mahalanobis" takes none."""
 
 
 def measure(
-    names: tuple[str, ...], view: View, likelihood: Likelihood, reference: Reference
+    names: list[str],
+    chunk: Chunk,
+    prediction: Prediction,
+    likelihood: Likelihood,
+    reference: Reference,
 ) -> Tensor:
     """The signals called `names`, which are never negative: float64 [B, len(names)]."""
+    k = reference.n_closest
     if "whitened" in names or "isolation" in names:
-        gaps, closest = nearest(reference.whiten(view.points), reference.whitened_bank, N_CLOSEST)
+        gaps, closest = nearest(reference.whiten(chunk.points), reference.whitened_bank, k)
 
     def signal(name: str) -> Tensor:
         match name:
             case "epds" | "evs" | "entropy":
-                return getattr(likelihood, name)(view.outputs).clamp_min(0)
+                return getattr(likelihood, name)(prediction.members).clamp_min(0)
             case "distance":
-                return reference.distance(view.points)
+                return reference.distance(chunk.points)
             case "whitened":
                 return gaps.mean(1)
             case "isolation":
                 # Near a tight cluster, a small distance is already strange.
                 return gaps.mean(1) / reference.radii[closest].mean(1)
-            case "features":
-                projected = reference.project(view.features)
-                return nearest(projected, reference.feature_bank, N_CLOSEST)[0].mean(1)
+            case "features" if prediction.features is not None:
+                return reference.nearest_by_features(prediction.features, k)[0].mean(1)
             case "mahalanobis":
-                return reference.mahalanobis(view.points)
+                return reference.mahalanobis(chunk.points)
         raise KeyError(name)
 
-    return torch.stack([signal(name) for name in names], 1)
+    return stack([signal(name) for name in names], 1)

@@ -233,7 +233,10 @@ def test_round_trips_through_json_and_frames(table):
     restored = Schema.from_json(json.loads(json.dumps(schema.to_json(), allow_nan=False)))
     assert restored == schema
     cells = restored.read(table)
-    again = restored.read(restored.frame(cells.numbers, cells.codes))
+    columns = zip(
+        [*restored.numeric, *restored.categorical], [*cells.numbers.T, *cells.codes.T], strict=True
+    )
+    again = restored.read({column.name: column.restore(values) for column, values in columns})
     assert not cells.unseen
     np.testing.assert_array_equal(again.numbers, cells.numbers)
     np.testing.assert_array_equal(again.codes, cells.codes)

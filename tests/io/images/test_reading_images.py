@@ -8,10 +8,9 @@ import torch
 from PIL import Image
 
 from demur import DemurWarning, InputError, read_images
-from demur.encoding.images import encoder, pictures
+from demur.encoding.images import pictures, resized
 from demur.encoding.images.collection import as_images, is_images
-from demur.encoding.images.encoder import PixelEncoder
-from demur.encoding.images.space import ImageSpace
+from demur.encoding.images.resized import Pixels
 from demur.io.images import read_idx
 from tests.pictures import shapes, write_folder
 
@@ -21,7 +20,7 @@ GREY = RGB[..., 0]
 
 def seen(images, shape=(3, 12, 20)):
     """Pixels from 0 to 255, channels last, as a network of this shape gets them."""
-    encoded = PixelEncoder(ImageSpace(shape)).encode(images)
+    encoded = Pixels(as_images(images), shape)
     assert not encoded.faults
     return ((encoded[torch.arange(len(images))] + 1) * 127.5).movedim(1, -1).numpy()
 
@@ -89,7 +88,7 @@ def test_unreadable_images_are_named_and_the_others_are_read(tmp_path, monkeypat
     saved(tmp_path, Image.new("L", (40, 40)), "huge.png")
     names = ["cut.png", "empty.jpg", "script.png", "huge.png", "gone.png"]
     items = [good, *(tmp_path / name for name in names), None, np.full((4, 4), np.nan)]
-    encoded = PixelEncoder(ImageSpace((3, 8, 8))).encode(items)
+    encoded = Pixels(as_images(items), (3, 8, 8))
     assert list(encoded.faults) == [1, 2, 3, 4, 5, 6, 7]
     assert all(name in encoded.faults[row] for row, name in enumerate(names, 1))
     assert "limit is 1,000" in encoded.faults[4]
@@ -120,10 +119,10 @@ def test_tables_are_not_taken_for_images():
 
 
 def test_images_beyond_the_memory_limit_go_through_a_file(monkeypatch):
-    x, pixels = shapes(20)[0], PixelEncoder(ImageSpace((1, 8, 8)))
-    expected = pixels.encode(x)[torch.tensor([7, 2])]
-    monkeypatch.setattr(encoder, "IN_MEMORY_BYTES", 100)
-    streamed = pixels.encode(x)
+    x = as_images(shapes(20)[0])
+    expected = Pixels(x, (1, 8, 8))[torch.tensor([7, 2])]
+    monkeypatch.setattr(resized, "IN_MEMORY_BYTES", 100)
+    streamed = Pixels(x, (1, 8, 8))
     assert isinstance(streamed.levels, np.memmap)
     assert torch.equal(streamed[torch.tensor([7, 2])], expected)
 

@@ -1,9 +1,9 @@
 """Images as the embeddings of a frozen encoder."""
 
 import hashlib
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,14 +11,19 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 from torch.nn.functional import normalize
 
+from demur.encoding.encoder import TrainingRows
 from demur.encoding.images.backbone import Backbone, load_backbone
-from demur.encoding.images.collection import Images, as_images
+from demur.encoding.images.collection import Images
 from demur.encoding.images.embedding_cache import EmbeddingCache
-from demur.encoding.images.encoder import EncodedImages, Gallery, ImageEncoder, as_tensor
+from demur.encoding.images.encoder import EncodedImages, Gallery, ImageEncoder
+from demur.encoding.images.listing import images_of
+from demur.encoding.images.resized import Resized, as_tensor
 from demur.encoding.space import InputSpace, index_chunks
-from demur.errors import InputError
+from demur.errors import InputError, warn
+from demur.neighbours import nearest
 from demur.progress import progress_bar
 from demur.randomness import normal, uniform
+from demur.saved import Saved, Tree
 
 BATCH_PIXELS = 2**18
 BOX = 10.0
@@ -34,24 +39,23 @@ class EmbeddingSpace(InputSpace):
 
     kind = "embedding"
 
-    def __init__(self, width: int) -> None:
-        self.shape, self.jitter, self.deviations = (width,), 0.0, torch.zeros(1, width)
+    def __init__(self, jitter: float, deviations: Tensor) -> None:
+        self.shape, self.jitter, self.deviations = (deviations.shape[1],), jitter, deviations
 
-    def shape_noise(self, x: Tensor, y: Tensor) -> None:
-        """Fit `augment` to the training embeddings `x` [N, D] and their targets.
+    @classmethod
+    def fit(cls, x: Tensor, strata: Tensor | None) -> Self:
+        """With an `augment` that suits the training embeddings `x` [N, D] and their classes.
 
         Noise like the variation within a class teaches the members to ignore that variation, which
         few images cannot do alone.
         """
         strength = min(1.0, (NOISY_UP_TO / len(x)) ** 0.5)
-        if y.is_floating_point():
-            self.jitter = strength * QUANTITY_JITTER
-            return
-        sums = x.new_zeros(int(y.max()) + 1, x.shape[1]).index_add_(0, y, x)
-        counts, x, y = y.bincount(), x[:N_DEVIATIONS], y[:N_DEVIATIONS]
-        deviations = x - sums[y] / counts[y, None]
-        self.jitter = strength * JITTER
-        self.deviations = strength * CLASS_JITTER * deviations / len(x) ** 0.5
+        if strata is None:
+            return cls(strength * QUANTITY_JITTER, torch.zeros(1, x.shape[1]))
+        sums = x.new_zeros(int(strata.max()) + 1, x.shape[1]).index_add_(0, strata, x)
+        counts, x, strata = strata.bincount(), x[:N_DEVIATIONS], strata[:N_DEVIATIONS]
+        deviations = x - sums[strata] / counts[strata, None]
+        return cls(strength * JITTER, strength * CLASS_JITTER * deviations / len(x) ** 0.5)
 
     def clamp(self, x: Tensor) -> Tensor:
         return x.clamp(-BOX, BOX)
@@ -69,9 +73,10 @@ class EmbeddingSpace(InputSpace):
 
 
 @dataclass(frozen=True)
-class Origin:
+class Origin(Saved):
     """Which encoder made a model's embeddings, and from squares of which `side`."""
 
+    keys = "source revision fingerprint side cache"
     source: str
     revision: str | None
     fingerprint: str
@@ -79,28 +84,10 @@ class Origin:
     cache: bool
 
 
-class EmbeddingEncoder(ImageEncoder):
-    """Embeddings of unit length, less their training mean, over one scale.
-
-    One scale for all coordinates keeps the encoder's own notion of distance.
-    """
-
-    name = "embeddings"
-    space: EmbeddingSpace
-
-    def __init__(self, origin: Origin, device: torch.device) -> None:
-        self.origin, self.device, self.gallery = origin, device, Gallery()
-        self.picture_shape = (3, origin.side, origin.side)
-
-    def standardise_by(self, embeddings: Tensor) -> None:
-        unit = normalize(embeddings, dim=1)
-        self._set_scaling(unit.mean(0), float((unit - unit.mean(0)).square().mean().sqrt()) or 1.0)
-
-    def _set_scaling(self, centre: Tensor, scale: float) -> None:
-        self.centre, self.scale, self.space = centre, scale, EmbeddingSpace(len(centre))
-
-    def standardise(self, embeddings: Tensor) -> Tensor:
-        return (normalize(embeddings, dim=1) - self.centre.to(embeddings)) / self.scale
+@dataclass
+class Embedder:
+    origin: Origin
+    device: torch.device
 
     @cached_property
     def backbone(self) -> Backbone:
@@ -118,42 +105,16 @@ class EmbeddingEncoder(ImageEncoder):
             raise InputError(f"{origin.source} has other weights than in training. {advice}")
         return backbone
 
-    def encode(self, inputs: Any, verbose: bool = False) -> "EmbeddedImages":
-        return EmbeddedImages(self, as_images(inputs), verbose)
 
-    def decode(self, x: Tensor) -> NDArray[np.float32]:
-        """Embeddings of unit length. The encoder has no way back to pixels."""
-        return (x * self.scale + self.centre).numpy()
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "origin": asdict(self.origin),
-            "centre": self.centre,
-            "scale": self.scale,
-            "gallery": vars(self.gallery),
-        }
-
-    @classmethod
-    def from_json(cls, state: dict[str, Any]) -> "EmbeddingEncoder":
-        encoder = cls(Origin(**state["origin"]), torch.device("cpu"))
-        encoder._set_scaling(state["centre"], state["scale"])
-        encoder.gallery = Gallery(**state["gallery"])
-        return encoder
-
-    def move_to(self, device: torch.device) -> None:
-        self.device = device
-
-
-class EmbeddedImages(EncodedImages):
+class Embeddings(Resized):
     """The images pass through in small batches, and only `embeddings` [N, D] stay."""
 
-    encoder: EmbeddingEncoder
-
-    def __init__(self, encoder: EmbeddingEncoder, images: Images, verbose: bool) -> None:
-        super().__init__(encoder, images)
-        self.embeddings, cache = torch.empty(0, 0), EmbeddingCache(encoder.origin.cache)
-        batch_size = min(max(BATCH_PIXELS // encoder.origin.side**2, 1), 256)
+    def __init__(self, images: Images, embedder: Embedder, verbose: bool = False) -> None:
+        origin = embedder.origin
+        super().__init__(images, (3, origin.side, origin.side))
+        self.embedder, self.embeddings = embedder, torch.empty(0, 0)
+        cache = EmbeddingCache(origin.cache)
+        batch_size = min(max(BATCH_PIXELS // origin.side**2, 1), 256)
         with progress_bar("Embedding images", len(images), verbose) as report:
             for index in index_chunks(len(images), batch_size) if len(images) else ():
                 batch = self._embed([self._read(row) for row in index.tolist()], cache)
@@ -163,17 +124,63 @@ class EmbeddedImages(EncodedImages):
                 report(int(index[-1]) + 1)
 
     def _embed(self, batch: list[NDArray[np.uint16]], cache: EmbeddingCache) -> Tensor:
-        encoder, salt = self.encoder, self.encoder.origin.fingerprint.encode()
+        embedder, salt = self.embedder, self.embedder.origin.fingerprint.encode()
         keys = [hashlib.sha256(salt + levels.tobytes()).digest() for levels in batch]
         known = cache.find(keys)
-        if new := {
-            key: levels for key, levels in zip(keys, batch, strict=True) if key not in known
-        }:
-            x = as_tensor(np.stack(list(new.values()))).to(encoder.device)
-            computed = dict(zip(new, encoder.backbone.embed(x).cpu().numpy(), strict=True))
+        if new := {k: levels for k, levels in zip(keys, batch, strict=True) if k not in known}:
+            x = as_tensor(np.stack(list(new.values()))).to(embedder.device)
+            computed = dict(zip(new, embedder.backbone.embed(x).cpu().numpy(), strict=True))
             cache.add(computed)
             known |= computed
         return torch.from_numpy(np.stack([known[key] for key in keys]))
 
     def __getitem__(self, index: Tensor, /) -> Tensor:
-        return self.encoder.standardise(self.embeddings[index])
+        return self.embeddings[index]
+
+
+@dataclass
+class EmbeddingEncoder(ImageEncoder):
+    """Embeddings of unit length, less their training mean, over one scale.
+
+    One scale for all coordinates keeps the encoder's own notion of distance.
+    """
+
+    name = "embeddings"
+    embedder: Embedder
+    centre: Tensor
+    scale: float
+    gallery: Gallery
+    space: EmbeddingSpace
+
+    @classmethod
+    def fit(cls, embedder: Embedder, x: Tensor, strata: Tensor | None, gallery: Gallery) -> Self:
+        centre = (unit := normalize(x, dim=1)).mean(0)
+        scale = float((unit - centre).square().mean().sqrt()) or 1.0
+        space = EmbeddingSpace.fit((unit - centre) / scale, strata)
+        return cls(embedder, centre, scale, gallery, space)
+
+    def standardise(self, kept: Tensor) -> Tensor:
+        return (normalize(kept, dim=1) - self.centre.to(kept)) / self.scale
+
+    def encode(self, inputs: Any) -> EncodedImages:
+        return EncodedImages(self, Embeddings(images_of(inputs), self.embedder))
+
+    def decode(self, x: Tensor, training: TrainingRows) -> NDArray[np.uint8]:
+        no_way_back = "A pretrained encoder has no way back from embeddings to pixels"
+        if not len(training.bank):
+            raise InputError(f"{no_way_back}, and this model stores no training images to show.")
+        warn(f"{no_way_back}, so these are the training images nearest to the samples.")
+        return self.gallery.thumbnails[nearest(x, training.bank, 1)[1][:, 0]].numpy()
+
+    def chain_starts(self, count: int, generator: Generator, training: TrainingRows) -> Tensor:
+        return self.space.clamp(training.draw(count, generator).float())
+
+    def to_tree(self) -> Tree:
+        parts = {"origin": self.embedder.origin.to_tree(), "gallery": self.gallery.to_tree()}
+        return parts | {"centre": self.centre, "scale": self.scale}
+
+    @classmethod
+    def from_tree(cls, tree: Tree, device: torch.device) -> Self:
+        embedder, centre = Embedder(Origin.from_tree(tree["origin"]), device), tree["centre"]
+        noiseless = EmbeddingSpace(0.0, torch.zeros(1, len(centre)))
+        return cls(embedder, centre, tree["scale"], Gallery.from_tree(tree["gallery"]), noiseless)

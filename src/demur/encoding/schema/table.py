@@ -1,8 +1,8 @@
 """A table's columns as a model understands them."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ class Cells:
     codes: np.ndarray  # int64 [N, categorical columns]; a category's index, MISSING or UNSEEN
     unreadable: dict[int, list[tuple[str, str]]]  # row -> [(column name, cell text)]
     unseen: dict[tuple[int, int], str]  # (row, index in Schema.categorical) -> cell text
+    others: dict[str, pd.Series] = field(default_factory=dict)  # as they were given
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Schema:
     categorical: tuple[CategoryColumn, ...]
     left_out: tuple[tuple[str, str], ...] = ()  # (name, why)
     unnamed: bool = False
+    others: tuple[tuple[str, str], ...] = ()  # (name, kind) of columns that their block parses
 
     @property
     def used(self) -> tuple[str, ...]:
@@ -61,6 +63,7 @@ class Schema:
         training_rows: np.ndarray,
         kinds: Mapping[str, str] | None = None,
         date_order: str | None = None,
+        more_kinds: Collection[str] = (),
     ) -> "Schema":
         """Guess each column's kind from all of `frame`, and learn from its `training_rows`."""
         frame = as_frame(frame)
@@ -68,11 +71,12 @@ class Schema:
         if len(frame) == 0:
             raise InputError("The table has no rows.")
         names = tuple(frame.columns)
-        given = resolve_kinds(kinds, names)
+        given = resolve_kinds(kinds, names, more_kinds)
+        others = {name: kind for name, kind in given.items() if kind not in KINDS}
         columns: dict[str, NumberColumn | CategoryColumn] = {}
         left_out: dict[str, str] = {}
         counters: dict[str, NumberColumn] = {}
-        for name, cells in frame.items():
+        for name, cells in frame.drop(columns=list(others)).items():
             guess = Guess(given[name]) if name in given else guess_kind(name, cells)
             if guess.kind in ("ignore", "empty"):
                 left_out[name] = "as asked" if guess.kind == "ignore" else "it has no values"
@@ -94,7 +98,7 @@ class Schema:
         if not columns:
             # With nothing else to go on, a counter or a time stamp is what the user means.
             columns.update(counters)
-        if not columns:
+        if not (columns or others):
             name, why = next(iter(left_out.items()))
             raise InputError(f"No column is left to learn from. {quoted(name)} is left out: {why}.")
         return cls(
@@ -103,6 +107,7 @@ class Schema:
             tuple(column for column in columns.values() if isinstance(column, CategoryColumn)),
             tuple(item for item in left_out.items() if item[0] not in columns),
             is_unnamed(frame),
+            tuple(others.items()),
         )
 
     def read(self, X: Any) -> Cells:
@@ -128,20 +133,13 @@ class Schema:
         for index, category in enumerate(self.categorical):
             cells.codes[:, index], unseen = category.read(frame[labels[position[category.name]]])
             cells.unseen.update({(row, index): text for row, text in unseen.items()})
+        cells.others = {name: frame[labels[position[name]]] for name, _ in self.others}
         return cells
-
-    def frame(self, numbers: np.ndarray, codes: np.ndarray) -> pd.DataFrame:
-        """Cells as a table of the used columns, in the user's order, units and spelling."""
-        numbers, codes = np.asarray(numbers, dtype=np.float64), np.asarray(codes, dtype=np.int64)
-        columns: dict[str, Any] = {
-            c.name: c.restore(numbers[:, i]) for i, c in enumerate(self.numeric)
-        }
-        columns |= {c.name: c.restore(codes[:, i]) for i, c in enumerate(self.categorical)}
-        return pd.DataFrame({name: columns[name] for name in self.used})
 
     def describe(self) -> list[tuple[str, str, str]]:
         """(column, kind, detail) for every input column."""
         rows = {name: ("left out", why) for name, why in self.left_out}
+        rows |= {name: (kind, "") for name, kind in self.others}
         for column in self.numeric:
             if column.is_date:
                 kind, details = "date", ["used as a number of days", column.date_order]
@@ -164,6 +162,7 @@ class Schema:
             ],
             "left_out": [list(item) for item in self.left_out],
             "unnamed": self.unnamed,
+            "others": [list(item) for item in self.others],
         }
 
     @classmethod
@@ -178,9 +177,10 @@ class Schema:
             ),
             tuple((name, why) for name, why in state["left_out"]),
             state["unnamed"],
+            tuple((name, kind) for name, kind in state["others"]),
         )
         described = [c.name for c in schema.numeric] + [c.name for c in schema.categorical]
-        if sorted(described) != sorted(schema.used):
+        if sorted([*described, *dict(schema.others)]) != sorted(schema.used):
             raise InputError("The stored description of the columns contradicts itself.")
         return schema
 
@@ -202,11 +202,13 @@ def _is_unnamed_number(frame: pd.DataFrame, column: NumberColumn) -> bool:
     return not column.is_date and "unnamed" in frame.attrs
 
 
-def resolve_kinds(kinds: Mapping[Any, str] | None, names: tuple[str, ...]) -> dict[str, str]:
+def resolve_kinds(
+    kinds: Mapping[Any, str] | None, names: tuple[str, ...], more_kinds: Collection[str] = ()
+) -> dict[str, str]:
     """`kinds` under the table's own spelling of each name. A whole number is a position."""
     resolved = {}
     for key, kind in (kinds or {}).items():
-        if kind not in KINDS:
+        if kind not in (*KINDS, *more_kinds):
             raise InputError(
                 f"The kind of {quoted(key)} must be one of {listed(KINDS)}, not {quoted(kind)}."
             )

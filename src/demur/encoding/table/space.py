@@ -10,26 +10,32 @@ BOX_MARGIN = 3.0
 
 
 class TableSpace(InputSpace):
-    """Vectors of roughly unit scale: numbers first, then any one-hot and missing-cell marks.
+    """Vectors of roughly unit scale: numbers, and marks such as one-hot categories.
 
-    `low` and `high` [n_numbers] bound the numbers seen in training. `columns` [D] names the column
-    that each coordinate belongs to, so that a column's coordinates are always replaced together.
+    `low` and `high` bound the numbers seen in training, which stand at `numbers`, or else first.
+    `columns` [D] names the column that each coordinate belongs to, so that a column's coordinates
+    are always replaced together.
     """
 
     kind = "table"
 
-    def __init__(self, low: Tensor, high: Tensor, columns: Tensor | None = None) -> None:
-        self.low, self.high = low, high
-        self.n_numbers = len(low)
-        self.columns = torch.arange(self.n_numbers) if columns is None else columns
-        self.n_columns = int(self.columns.max()) + 1
-        self.shape = (len(self.columns),)
-        n_marks = len(self.columns) - self.n_numbers
-        if n_marks:
+    def __init__(
+        self,
+        low: Tensor,
+        high: Tensor,
+        columns: Tensor | None = None,
+        numbers: Tensor | None = None,
+    ) -> None:
+        self.low, self.high, self.n_numbers = low, high, len(low)
+        self.numbers = torch.arange(len(low)) if numbers is None else numbers
+        self.columns = self.numbers if columns is None else columns
+        self.n_columns, self.shape = int(self.columns.max()) + 1, (len(self.columns),)
+        zeros = low.new_zeros(self.shape)
+        if len(zeros) > len(low):
             # Noise on a one-hot column would make negatives trivial to spot.
-            self.movable = torch.cat([torch.ones(self.n_numbers), torch.zeros(n_marks)])
-        self._floor = torch.cat([low - BOX_MARGIN, torch.zeros(n_marks)])
-        self._ceiling = torch.cat([high + BOX_MARGIN, torch.ones(n_marks)])
+            self.movable = zeros.index_fill(0, self.numbers, 1)
+        self._floor = zeros.index_copy(0, self.numbers, low - BOX_MARGIN)
+        self._ceiling = (zeros + 1).index_copy(0, self.numbers, high + BOX_MARGIN)
 
     @classmethod
     def around(cls, x: Tensor) -> "TableSpace":
@@ -63,5 +69,5 @@ class TableSpace(InputSpace):
     def _jolt(self, x: Tensor, generator: Generator) -> Tensor:
         """A move of one number in each row, by one to five standard deviations."""
         size = 2 * uniform(generator, len(x), 1) - 1
-        column = integers(generator, self.n_numbers, len(x), 1)
+        column = self.numbers.to(x.device)[integers(generator, self.n_numbers, len(x), 1)]
         return torch.zeros_like(x).scatter_(1, column, (size.sign() + 4 * size).to(x))

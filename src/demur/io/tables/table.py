@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from demur.encoding.images.listing import remember_folder
 from demur.encoding.schema import Schema
 from demur.encoding.schema.table import resolve_kinds
 from demur.encoding.schema.text import match_names, name_key
@@ -61,7 +62,7 @@ def read_table(
         separator, encoding, decimal, thousands, header_line, sheet, date_order, missing
     )
     with open_table(path, options, kinds=columns) as table:
-        return table.load().reset_index(drop=True)
+        return remember_folder(table.load().reset_index(drop=True), path)
 
 
 @contextmanager

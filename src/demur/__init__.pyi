@@ -1,0 +1,30 @@
+from . import nn as nn
+from . import plots as plots
+from .analysis.comparison import compare as compare
+from .analysis.corrupted import evaluate_corrupted as evaluate_corrupted
+from .analysis.drift import drift as drift
+from .analysis.evaluation import evaluate as evaluate
+from .analysis.explanation import explain as explain
+from .ensemble import CNN as CNN
+from .ensemble import MLP as MLP
+from .ensemble import Pretrained as Pretrained
+from .ensemble import WideResNet as WideResNet
+from .errors import DemurError as DemurError
+from .errors import DemurWarning as DemurWarning
+from .errors import DivergenceError as DivergenceError
+from .errors import InputError as InputError
+from .estimators.classifier import EnsembleClassifier as EnsembleClassifier
+from .estimators.loading import load as load
+from .estimators.regressor import EnsembleRegressor as EnsembleRegressor
+from .export.graph import export_onnx as export_onnx
+from .io.images import read_images as read_images
+from .io.tables import read_table as read_table
+from .method import EBDE as EBDE
+from .method import DeepEnsemble as DeepEnsemble
+from .method import EBDEOriginal as EBDEOriginal
+from .method import FeatureWGD as FeatureWGD
+from .method import FunctionWGD as FunctionWGD
+from .method import WeightWGD as WeightWGD
+from .report.page import write_report as write_report
+
+__version__: str

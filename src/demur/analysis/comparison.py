@@ -1,0 +1,156 @@
+"""Every method on the user's own data and one split."""
+
+import math
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.base import clone
+from sklearn.utils import _safe_indexing
+
+from demur.analysis.evaluation import Evaluation, evaluate, named_sets
+from demur.encoding.schema.text import quoted
+from demur.errors import DemurError, InputError
+from demur.estimators.base import assessor_of
+from demur.estimators.ensemble import EnsembleEstimator
+from demur.fitting.options import Options
+from demur.fitting.stages import labelled, read_inputs
+from demur.method import METHODS, Method, resolve_method
+from demur.notes import Notes
+from demur.randomness import derive_seed
+from demur.settings import check_range
+
+SHOWN = (
+    *("accuracy", "rmse", "nll", "ece", "coverage", "set_size", "width"),
+    *("false_alarm_rate", "detected", "auroc", "epds_auroc"),
+)
+
+Positions = NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Methods side by side.
+
+    Attributes:
+        table: A row for each method: its main figures, and the `seconds` that its fit took.
+        notes: How the rows were split, what stood for outliers, and which methods failed.
+        evaluations: All the figures of each method that could be trained.
+    """
+
+    table: pd.DataFrame
+    notes: list[str]
+    evaluations: dict[str, Evaluation]
+
+    def __repr__(self) -> str:
+        return "\n".join([self.table.to_string(float_format="{:.4g}".format), *self.notes])
+
+
+def compare(
+    estimator: EnsembleEstimator,
+    X: Any,
+    y: Any,
+    *,
+    outliers: Any = None,
+    methods: Iterable[str | Method] | None = None,
+    test_fraction: float = 0.2,
+    false_alarm_rate: float = 0.05,
+    coverage: float = 0.9,
+) -> Comparison:
+    """Fit a copy of `estimator` under each method, all on the same rows, and evaluate them.
+
+    Args:
+        estimator: Gives the task, the seed and any other settings. It is left as it is.
+        X, y: As for `fit`.
+        outliers: As for `evaluate`. Without them a class is withheld, or test rows are corrupted.
+        methods: Names or settings objects. By default, all six.
+        test_fraction: The share of the rows that no method sees.
+        false_alarm_rate, coverage: As for `assess`.
+    """
+    if not isinstance(estimator, EnsembleEstimator):
+        raise InputError("compare takes an estimator first, such as demur.EnsembleRegressor().")
+    shares = {"test_fraction": test_fraction, "false_alarm_rate": false_alarm_rate}
+    for name, share in (shares | {"coverage": coverage}).items():
+        check_range(name, share, 0, 1, ends="()")
+    chosen, strange = _named_methods(methods), named_sets(outliers)
+    kind = read_inputs(X, Options.of(estimator.get_params(deep=False)), Notes())
+    kind.check_like(strange.values())
+    X, seed, sample = kind.inputs, kind.options.seed, labelled(y, len(kind.inputs))
+    target = pd.Series(sample.y, sample.rows, name=getattr(y, "name", None))
+
+    notes: list[str] = []
+    if methods is None and estimator.max_steps is None:
+        for name, why in kind.too_slow.items():
+            del chosen[name]
+            notes.append(f"{name} {why}, so it runs only when asked for by name.")
+    if not strange and (rare := estimator.task_type.to_withhold(target)) is not None:
+        withheld, target = target[target == rare], target[target != rare]
+        strange = {f"class {rare}": _safe_indexing(X, withheld.index)}
+        notes.append(
+            f"No outliers were given, so the class {quoted(rare)} ({len(withheld):,} rows) was "
+            "withheld from training, and stands for them."
+        )
+    training, test = _split(target.index.to_numpy(), test_fraction, derive_seed(seed, 2))
+    notes.insert(
+        0, f"Each method was fitted on {len(training):,} rows and tested on {len(test):,}."
+    )
+    X_fit, X_test = _safe_indexing(X, training), _safe_indexing(X, test)
+
+    evaluations: dict[str, Evaluation] = {}
+    seconds, errors = {}, {}
+    for name, method in chosen.items():
+        model = clone(estimator).set_params(method=method, random_state=seed, columns=kind.columns)
+        started = time.perf_counter()
+        try:
+            model.fit(X_fit, target[training])
+        except DemurError as error:
+            errors[name] = error
+            continue
+        seconds[name] = time.perf_counter() - started
+        if not strange and not evaluations:
+            strange, note = _corrupted(model, X_test, derive_seed(seed, 3))
+            notes.append(note)
+        evaluations[name] = evaluate(
+            model,
+            X_test,
+            target[test],
+            outliers=strange,
+            false_alarm_rate=false_alarm_rate,
+            coverage=coverage,
+        )
+    if not evaluations:
+        raise next(iter(errors.values()))
+    notes += [f"{name} could not be trained. {error}" for name, error in errors.items()]
+    table = pd.DataFrame([dict(e) for e in evaluations.values()], list(evaluations))
+    table = table.filter(SHOWN).assign(seconds=pd.Series(seconds)).reindex(list(chosen))
+    return Comparison(table.rename_axis("method"), notes, evaluations)
+
+
+def _named_methods(methods: Iterable[str | Method] | None) -> dict[str, Method]:
+    given = [methods] if isinstance(methods, str | Method) else methods
+    chosen = list(dict.fromkeys(map(resolve_method, METHODS if given is None else given)))
+    if not chosen:
+        raise InputError("There is nothing to compare: methods is empty.")
+    names = [method.name for method in chosen]
+    return {(m.name if names.count(m.name) == 1 else repr(m)): m for m in chosen}
+
+
+def _split(rows: Positions, test_fraction: float, seed: int) -> tuple[Positions, Positions]:
+    order = np.random.default_rng(seed).permutation(rows)
+    test, training = np.split(order, [math.ceil(test_fraction * len(rows))])
+    return np.sort(training), np.sort(test)
+
+
+def _corrupted(model: EnsembleEstimator, X: Any, seed: int) -> tuple[dict[str, Any], str]:
+    """Stand-ins for outliers, and the words for them."""
+    if (corrupted := assessor_of(model).encoder.corrupted(X, seed)) is None:
+        return {}, "No outliers were given, and one column leaves no combination to corrupt."
+    broken, how_made = corrupted
+    return {"corrupted": broken}, (
+        f"No outliers were given, so {how_made}. ebde trains against similar corruptions, which "
+        "favours it: real outliers are a fairer test."
+    )

@@ -1,0 +1,34 @@
+"""What makes an input strange."""
+
+from typing import Any
+
+import pandas as pd
+
+from demur.analysis.image_explanation import explain_images
+from demur.encoding.table.encoder import EncodedTable
+from demur.encoding.table.reasons import Reasons
+from demur.errors import warn
+from demur.estimators.base import Estimator, assessor_of
+from demur.trust.assessor import Assessor
+
+
+def explain(model: Estimator, X: Any) -> Any:
+    """Each column's share of each row's strangeness. A row's shares sum to 1.
+
+    Shares say where a row departs from the training rows most like it, not how far: read them
+    for the rows that `assess` flags. For images, the result holds Grad-CAM maps and the nearest
+    training images, which `demur.plots.contact_sheet` draws.
+    """
+    assessor = assessor_of(model)
+    return EXPLAINERS[assessor.encoder.kind](assessor, assessor.encode(X))
+
+
+def explain_table(model: Assessor, table: EncodedTable) -> pd.DataFrame:
+    if not len(bank := model.detector.reference.bank):
+        warn("This model stores no rows (max_stored_rows), so each cell is judged on its own.")
+    index = table.given.index if isinstance(table.given, pd.DataFrame) else None
+    shares = Reasons(table.layout, table.cells, bank).shares()
+    return pd.DataFrame(shares, index, table.layout.names)[list(table.encoder.schema.used)]
+
+
+EXPLAINERS: dict[str, Any] = {"table": explain_table, "image": explain_images}

@@ -1,0 +1,95 @@
+"""Where the members look in an image, where they disagree, and what it resembles."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from demur.analysis.gradcam import Maps, grad_cam
+from demur.encoding.encoder import Chunk
+from demur.encoding.images.embeddings import EmbeddingEncoder
+from demur.encoding.images.encoder import EncodedImages
+from demur.encoding.images.resized import as_bytes
+from demur.errors import warn
+from demur.predictors.ensemble import EnsemblePredictor, as_ensemble
+from demur.trust.assessor import Assessor
+
+N_NEAREST = 3
+BLOCK = 8
+
+
+@dataclass(frozen=True, eq=False)
+class ImageExplanation:
+    """Everything has a row for each image. `demur.plots.contact_sheet` draws it.
+
+    Attributes:
+        names: Each image's file, or its position.
+        images: uint8 [N, H, W, C], as the network sees them.
+        predictions: The ensemble's, as text.
+        votes: Each member's own prediction, as text: [N][M].
+        maps: Each member's Grad-CAM for its own prediction: [N, M, h, w].
+        disagreement: The same kind of map for the EPDS: [N, h, w].
+        epds: [N].
+        neighbours: Thumbnails of the nearest stored training images: uint8 [N, k, H', W', C].
+        neighbour_names: [N][k].
+    """
+
+    names: list[str]
+    images: NDArray[np.uint8]
+    predictions: list[str]
+    votes: list[list[str]]
+    maps: NDArray[np.float32]
+    disagreement: NDArray[np.float32]
+    epds: NDArray[np.float64]
+    neighbours: NDArray[np.uint8]
+    neighbour_names: list[list[str]]
+
+
+def explain_images(model: Assessor, encoded: EncodedImages) -> ImageExplanation:
+    gallery, predictor = encoded.encoder.gallery, as_ensemble(model.predictor, "Grad-CAM")
+    caption = partial(model.task.caption, temperature=predictor.temperature)
+    if not gallery.names:
+        warn("This model stores no training images (max_stored_rows), so none can be shown.")
+    for fault in list(encoded.faults.values())[:3]:
+        warn(f"{fault}, so it is shown as plain grey.")
+
+    def measure(chunk: Chunk) -> tuple[Tensor, ...]:
+        prediction: Any = predictor.predict(chunk)
+        x = encoded.resized.pictures(chunk.rows.tolist())
+        chosen = model.task.explained_outputs(prediction.members)
+        pairs = zip(x.split(BLOCK), chosen.split(BLOCK, 1), strict=True)
+        parts = [_maps(predictor, encoded.encoder, *pair) for pair in pairs]
+        return (
+            torch.from_numpy(as_bytes(x)),
+            prediction.members.transpose(0, 1),
+            torch.cat([part.members.transpose(0, 1) for part in parts]).float(),
+            torch.cat([part.disagreement for part in parts]).float(),
+            model.most_similar(chunk, prediction, N_NEAREST),
+        )
+
+    images, outputs, maps, disagreement, near = encoded.collect(measure)
+    return ImageExplanation(
+        names=[encoded.resized.images.name(row) for row in range(len(encoded))],
+        images=images.numpy(),
+        predictions=[caption(members) for members in outputs],
+        votes=[[caption(own[None]) for own in members] for members in outputs],
+        maps=maps.numpy(),
+        disagreement=disagreement.numpy(),
+        epds=model.task.likelihood.epds(outputs.transpose(0, 1)).numpy(),
+        neighbours=gallery.thumbnails[near].numpy(),
+        neighbour_names=[[gallery.names[i] for i in row] for row in near.tolist()],
+    )
+
+
+def _maps(predictor: EnsemblePredictor, encoder: Any, x: Tensor, chosen: Tensor) -> Maps:
+    def through_backbone(x: Tensor) -> tuple[Tensor, list[Tensor]]:
+        embeddings, activations = encoder.embedder.backbone.trace(x)
+        outputs = predictor.ensemble(predictor.place(encoder.standardise(embeddings)))
+        return outputs, [activations] * len(outputs)
+
+    trace = through_backbone if isinstance(encoder, EmbeddingEncoder) else None
+    return grad_cam(predictor.ensemble, predictor.task.likelihood, x, chosen, trace)

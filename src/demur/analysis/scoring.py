@@ -1,0 +1,65 @@
+"""Assessing a file batch by batch, in flat memory."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from demur.encoding.encoder import warn_of_empty_columns
+from demur.errors import warn
+from demur.io.datasets import DataSource
+from demur.io.tables import keeps_types, table_writer
+from demur.progress import progress_bar
+from demur.trust.assessor import Assessor, Request
+from demur.trust.detector import UNREADABLE
+
+MANY_ROWS = 5000
+
+
+class Tally(NamedTuple):
+    rows: int
+    flagged: int
+
+
+def score_file(
+    model: Assessor, data: DataSource, output: Path | None, request: Request, verbose: bool
+) -> Tally:
+    """Write the input's columns, then the results. Warnings speak of the file as a whole."""
+    done = n_flagged = n_unreadable = 0
+    first_fault, empty, many = "", None, min(MANY_ROWS, model.encoder.batch_size)
+    with (
+        data.batches(model.encoder, keeps_types(output)) as (n_rows, batches),
+        table_writer(output, n_rows) as write,
+        progress_bar("Scoring", n_rows, shown=verbose and n_rows > many) as report,
+    ):
+        for passed, inputs in batches:
+            results = model.assess(encoded := model.encoder.encode(inputs), request)
+            renamed = _making_room(passed.columns, results.columns)
+            write(pd.concat([passed.rename(columns=renamed), results], axis=1))
+            blank = encoded.empty_columns()
+            empty = {name: blank[name] for name in blank if empty is None or name in empty}
+            faults = results["reason"][results["ood_score"] >= UNREADABLE]
+            first_fault = first_fault or next(iter(faults), "")
+            n_unreadable += len(faults)
+            n_flagged += int(results["is_ood"].sum())
+            report(done := done + len(results))
+    if renamed:
+        changes = ", ".join(f"{old} as {new}" for old, new in renamed.items())
+        warn(f"To make room for the results, input columns were renamed: {changes}.")
+    if n_unreadable:
+        warn(
+            f"{n_unreadable:,} row(s) could not be read in full, and are flagged. "
+            f"In the first, {first_fault}."
+        )
+    warn_of_empty_columns(empty or {}, done)
+    return Tally(done, n_flagged)
+
+
+def _making_room(theirs: pd.Index, ours: pd.Index) -> dict[str, str]:
+    """Results keep their names, which programs rely on; a clashing input gets a new one."""
+    renamed = {}
+    for name in theirs.intersection(ours):
+        renamed[name] = f"input_{name}"
+        while renamed[name] in theirs:
+            renamed[name] = f"input_{renamed[name]}"
+    return renamed

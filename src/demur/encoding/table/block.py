@@ -1,0 +1,102 @@
+"""What the columns of one kind offer to the rest of demur."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Generator, Tensor
+
+from demur.encoding.aspects import Aspect, Features, distribution
+from demur.encoding.scaling import Floats
+from demur.encoding.schema import Cells, Schema
+from demur.saved import Tree
+
+Positions = NDArray[np.int64]
+
+ORDINARY_SHARE = 0.02
+"""Blanks or unseen categories at least this common in training are no evidence of strangeness."""
+
+
+def surprise_at(share: float, n_rows: int) -> float:
+    """Minus the log-probability of a kind of cell that had this share of the training rows."""
+    if share >= ORDINARY_SHARE:
+        return 0.0
+    # Small tables understate how rare a thing never seen is, so the floor is at most 1e-3.
+    return math.log(ORDINARY_SHARE / max(share, min(1 / n_rows, 1e-3) / 2))
+
+
+class Block(ABC):
+    """A slice of the encoded row. `x` is always that slice, and `column` a position in `names`."""
+
+    kind: ClassVar[str]
+    largest_gap: ClassVar[float] = math.inf
+    """The most spreads that a cell can be away from others."""
+
+    names: list[str]
+    owners: Positions
+    """The column that each coordinate belongs to. Corruption swaps a column's all together."""
+    ranges: Floats = np.zeros((2, 0))
+    """The lowest and highest training values of the leading coordinates, which corruption and
+    chains may also move freely."""
+    weight: float = 1.0
+    """What the coordinates are multiplied by in distances."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, schema: Schema, names: list[str], cells: Cells, rows: Positions) -> Self: ...
+
+    @abstractmethod
+    def to_tree(self) -> Tree: ...
+
+    @classmethod
+    @abstractmethod
+    def from_tree(cls, tree: Tree, schema: Schema) -> Self: ...
+
+    @abstractmethod
+    def encode(self, cells: Cells, rows: Positions) -> NDArray[Any]:
+        """[B, width], finite and of roughly unit scale."""
+
+    @abstractmethod
+    def decode(self, x: Tensor) -> dict[str, Any]:
+        """Each column's values, in the user's form."""
+
+    @abstractmethod
+    def phrase(self, cells: Cells, row: int, column: int, similar: Tensor) -> str:
+        """The cell beside its like in the rows `similar` [k, width], or "" if it is among them."""
+
+    def phrase_alone(self, cells: Cells, row: int, column: int) -> str:
+        """A cell that is outside `ranges`, for a model that stores no rows."""
+        return f"{self.names[column]} is outside the range of the training rows"
+
+    def deviation(self, column: int, x: Tensor, similar: Tensor, usual: Tensor) -> Tensor:
+        """How many spreads each row of `x` is from its `similar` rows [B, k, width]. Ordinary rows
+        are about `usual` from theirs."""
+        return (x - similar.mean(1))[:, self.owners == column].norm(dim=1) / usual
+
+    def surprise(self, cells: Cells, rows: Positions) -> Floats:
+        """Evidence of strangeness that the coordinates hide: nats [B, n_columns]."""
+        return np.zeros((len(rows), len(self.names)))
+
+    def oddity(self, cells: Cells, row: int, column: int) -> str:
+        """The cause of a cell's surprise."""
+        return f"{self.names[column]} is surprising"
+
+    def empty_columns(self, cells: Cells) -> dict[str, float]:
+        return {}
+
+    def aspects(self, cells: Cells, rows: Positions, x: Features, n_old: int) -> list[Aspect]:
+        """What the drift test compares. `x` holds `n_old` old rows, then `rows`."""
+        return [
+            distribution(self.names[owner], values, n_old, "its values have shifted")
+            for owner, values in zip(self.owners, x.T, strict=True)
+        ]
+
+    def draw(self, count: int, generator: Generator) -> NDArray[Any]:
+        """Where chains start if no rows are stored: [count, width]."""
+        return np.zeros((count, len(self.owners)))
+
+
+def missing_phrase(name: str, blank_share: float) -> str:
+    return f"{name} is missing, which it {'rarely' if blank_share else 'never'} was in training"

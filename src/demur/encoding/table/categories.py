@@ -1,0 +1,160 @@
+"""Columns of labels, one-hot."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Generator, Tensor
+
+from demur.encoding.aspects import Aspect, Features
+from demur.encoding.scaling import Floats
+from demur.encoding.schema import MISSING, UNSEEN, Cells, Schema
+from demur.encoding.schema.text import quoted
+from demur.encoding.table.block import Block, Positions, missing_phrase, surprise_at
+from demur.randomness import integers
+from demur.saved import Saved, Tree
+
+MAX_SLOTS = 128
+"""A column's most frequent categories get a coordinate each. The others share one."""
+
+
+@dataclass(frozen=True)
+class CategoryCoding(Saved):
+    keys = "own_slots shared_slot blank_share blank_surprise unseen_surprise"
+    own_slots: int
+    shared_slot: bool
+    blank_share: float
+    blank_surprise: float
+    unseen_surprise: float
+
+    @classmethod
+    def fit(cls, codes: Positions, n_categories: int) -> Self:
+        blank_share = float((codes == MISSING).mean())
+        # Good-Turing: new categories are about as common as those seen just once.
+        unseen_share = float((np.bincount(codes[codes >= 0]) == 1).sum() / len(codes))
+        surprises = (surprise_at(share, len(codes)) for share in (blank_share, unseen_share))
+        return cls(min(n_categories, MAX_SLOTS), n_categories > MAX_SLOTS, blank_share, *surprises)
+
+    @property
+    def n_slots(self) -> int:
+        return max(1, self.own_slots + self.shared_slot + (self.blank_share > 0))
+
+    def slots(self, codes: Positions) -> Positions:
+        """The coordinate that each code switches on, or -1 for none."""
+        slots = np.minimum(codes, self.own_slots)
+        slots[codes == UNSEEN] = self.own_slots if self.shared_slot else -1
+        slots[codes == MISSING] = self.n_slots - 1 if self.blank_share > 0 else -1
+        return slots
+
+    def surprise(self, codes: Positions) -> Floats:
+        unseen = np.where(codes == UNSEEN, self.unseen_surprise, 0)
+        return np.where(codes == MISSING, self.blank_surprise, unseen)
+
+
+class CategoryBlock(Block):
+    kind = "category"
+    largest_gap = 3.0
+    """What a category that no similar row shares is worth."""
+
+    def __init__(self, schema: Schema, codings: list[CategoryCoding]) -> None:
+        self.columns, self.codings = schema.categorical, codings
+        self.names = [column.name for column in self.columns]
+        widths = np.array([coding.n_slots for coding in codings])
+        self.starts = np.cumsum(widths) - widths
+        self.owners = np.repeat(np.arange(len(self.names)), widths)
+
+    @classmethod
+    def fit(cls, schema: Schema, names: list[str], cells: Cells, rows: Positions) -> Self:
+        pairs = zip(cells.codes.T, schema.categorical, strict=True)
+        codings = [CategoryCoding.fit(codes[rows], len(c.categories)) for codes, c in pairs]
+        return cls(schema, codings)
+
+    def to_tree(self) -> Tree:
+        return {"columns": [coding.to_tree() for coding in self.codings]}
+
+    @classmethod
+    def from_tree(cls, tree: Tree, schema: Schema) -> Self:
+        return cls(schema, [CategoryCoding.from_tree(column) for column in tree["columns"]])
+
+    def _encode(self, codes: Positions) -> Features:
+        x = np.zeros((len(codes), len(self.owners)), np.float32)
+        for column, coding in enumerate(self.codings):
+            slots = coding.slots(codes[:, column])
+            lit = np.flatnonzero(slots >= 0)
+            x[lit, self.starts[column] + slots[lit]] = 1
+        return x
+
+    def encode(self, cells: Cells, rows: Positions) -> Features:
+        return self._encode(cells.codes[rows])
+
+    def draw(self, count: int, generator: Generator) -> Features:
+        codes = [integers(generator, max(c.own_slots, 1), count).numpy() for c in self.codings]
+        return self._encode(np.stack(codes, 1))
+
+    def _slice(self, x: Any, column: int) -> Any:
+        return x[..., self.starts[column] : self.starts[column] + self.codings[column].n_slots]
+
+    def _codes(self, x: Tensor, column: int) -> Positions:
+        coding, slots = self.codings[column], self._slice(x.numpy(), column).argmax(1)
+        return np.where(slots < coding.own_slots + coding.shared_slot, slots, MISSING)
+
+    def decode(self, x: Tensor) -> dict[str, Any]:
+        return {c.name: c.restore(self._codes(x, i)) for i, c in enumerate(self.columns)}
+
+    def surprise(self, cells: Cells, rows: Positions) -> Floats:
+        pairs = zip(self.codings, cells.codes[rows].T, strict=True)
+        return np.stack([coding.surprise(codes) for coding, codes in pairs], 1)
+
+    def oddity(self, cells: Cells, row: int, column: int) -> str:
+        if cells.codes[row, column] == MISSING:
+            return missing_phrase(self.names[column], self.codings[column].blank_share)
+        text = quoted(cells.unseen[row, column])
+        return f"{self.names[column]} = {text} was not seen in training"
+
+    def empty_columns(self, cells: Cells) -> dict[str, float]:
+        empty = np.flatnonzero((cells.codes == MISSING).all(0))
+        return {self.names[i]: self.codings[i].blank_share for i in empty}
+
+    def deviation(self, column: int, x: Tensor, similar: Tensor, usual: Tensor) -> Tensor:
+        same = (self._slice(similar, column) == self._slice(x, column)[:, None]).all(2)
+        return self.largest_gap * (1 - same.float().mean(1)) ** 4
+
+    def phrase(self, cells: Cells, row: int, column: int, similar: Tensor) -> str:
+        code, codes = cells.codes[row, column], self._codes(similar, column)
+        codes = codes[(codes >= 0) & (codes < self.codings[column].own_slots)]
+        if code in codes or not len(codes):
+            return ""
+        categories = self.columns[column].categories
+        text = categories[code] if code >= 0 else cells.unseen.get((row, column))
+        shown = "is missing" if code == MISSING else f"= {quoted(text)}"
+        usual = quoted(categories[np.bincount(codes).argmax()])
+        return f"{self.names[column]} {shown} (similar training rows: mostly {usual})"
+
+    def aspects(self, cells: Cells, rows: Positions, x: Features, n_old: int) -> list[Aspect]:
+        def slots(column: int) -> NDArray[Any]:
+            """A column's one-hot coordinates, and one more for the cells that have none."""
+            own = self._slice(x, column)
+            return np.hstack([own, 1 - own.sum(1, keepdims=True)])
+
+        def describe(column: int) -> tuple[float, str]:
+            old, new = (part.mean(0) for part in np.split(slots(column), [n_old]))
+            # Shares sum to 1, so what one category gained tells more than what the others lost.
+            slot = int((new - old).argmax())
+            what = self._slot_name(column, slot, cells.codes[rows, column])
+            change = f"{what} in {new[slot]:.0%} of rows, was {old[slot]:.0%}"
+            return float(np.abs(new - old).sum() / 2), change
+
+        columns = enumerate(self.names)
+        return [Aspect(name, partial(slots, i), partial(describe, i)) for i, name in columns]
+
+    def _slot_name(self, column: int, slot: int, new_codes: Positions) -> str:
+        coding = self.codings[column]
+        if slot < coding.own_slots:
+            return quoted(self.columns[column].categories[slot])
+        if slot < coding.n_slots:
+            return "a rare category" if coding.shared_slot and slot == coding.own_slots else "blank"
+        if (new_codes == MISSING).sum() > (new_codes == UNSEEN).sum() and not coding.blank_share:
+            return "blank"
+        return "a category not seen in training"

@@ -1,0 +1,191 @@
+"""Columns of numbers, as squashed standard scores and then marks for blanks."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Generator, Tensor
+
+from demur.encoding.aspects import Aspect, Features, gap, residuals, thresholds
+from demur.encoding.scaling import Floats, Squash, centre_and_scale
+from demur.encoding.schema import Cells, Schema
+from demur.encoding.table.block import Block, Positions, missing_phrase, surprise_at
+from demur.randomness import normal
+from demur.saved import Saved, Tree
+
+CONSTANT_TOLERANCE = 1e-6
+"""A constant that passed through float32 or a shorter text has not changed."""
+
+MAX_RESIDUAL_COLUMNS = 200
+
+
+@dataclass(frozen=True)
+class NumberCoding(Saved):
+    keys = "name centre scale low high blank_share blank_surprise change_surprise"
+    name: str
+    centre: float
+    scale: float
+    low: float
+    high: float
+    blank_share: float
+    blank_surprise: float
+    change_surprise: float
+    """Zero unless the column was constant."""
+
+    @classmethod
+    def fit(cls, name: str, values: Floats) -> Self:
+        present = values[np.isfinite(values)]
+        centre, scale = centre_and_scale(present)
+        low, high = (float(present.min()), float(present.max())) if len(present) else (0.0, 0.0)
+        blank_share = 1 - len(present) / len(values)
+        change = surprise_at(0, len(values)) if len(present) and low == high else 0.0
+        blank = surprise_at(blank_share, len(values))
+        return cls(name, centre, scale or abs(centre) or 1.0, low, high, blank_share, blank, change)
+
+
+class NumberBlock(Block):
+    kind = "number"
+
+    def __init__(self, schema: Schema, codings: list[NumberCoding], squash: Squash) -> None:
+        self.codings, self.squash, self.names = codings, squash, [c.name for c in codings]
+        places = {column.name: place for place, column in enumerate(schema.numeric)}
+        self.places = [places[name] for name in self.names]
+        self.columns = [schema.numeric[place] for place in self.places]
+        self.centre = np.array([c.centre for c in codings])
+        self.scale = np.array([c.scale for c in codings])
+        self.blank_surprise = np.array([c.blank_surprise for c in codings])
+        self.change_surprise = np.array([c.change_surprise for c in codings])
+        self.marked = np.flatnonzero([c.blank_share > 0 for c in codings])
+        self.owners = np.concatenate([np.arange(len(codings)), self.marked])
+        self.ranges = self._standardise(np.array([(c.low, c.high) for c in codings]).T)
+
+    @classmethod
+    def fit(cls, schema: Schema, names: list[str], cells: Cells, rows: Positions) -> Self:
+        values = {c.name: v for c, v in zip(schema.numeric, cells.numbers.T, strict=True)}
+        return cls(schema, [NumberCoding.fit(name, values[name][rows]) for name in names], Squash())
+
+    def to_tree(self) -> Tree:
+        return {"columns": [c.to_tree() for c in self.codings], "squash": self.squash.to_tree()}
+
+    @classmethod
+    def from_tree(cls, tree: Tree, schema: Schema) -> Self:
+        codings = [NumberCoding.from_tree(column) for column in tree["columns"]]
+        return cls(schema, codings, Squash.from_tree(tree["squash"]))
+
+    def _standardise(self, numbers: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return self.squash.apply((numbers - self.centre) / self.scale)
+
+    def _encode(self, numbers: Floats) -> Floats:
+        blank = np.isnan(numbers)
+        return np.hstack([np.where(blank, 0, self._standardise(numbers)), blank[:, self.marked]])
+
+    def encode(self, cells: Cells, rows: Positions) -> Floats:
+        return self._encode(cells.numbers[rows][:, self.places])
+
+    def draw(self, count: int, generator: Generator) -> Floats:
+        scores = normal(generator, count, len(self.names)).numpy()
+        return self._encode(scores * self.scale + self.centre)
+
+    def _values(self, x: Any, column: int) -> Floats:
+        """The numbers that one column's coordinates stand for."""
+        coding, own = self.codings[column], np.asarray(x[:, self.owners == column], np.float64)
+        values = self.squash.undo(own[:, 0]) * coding.scale + coding.centre
+        # A zero that passed through float32 comes back as a speck.
+        values[np.abs(values) < 1e-6 * min(coding.scale, abs(coding.centre))] = 0
+        values[(own[:, 1:] > 0.5).any(1)] = np.nan
+        return values
+
+    def decode(self, x: Tensor) -> dict[str, Any]:
+        return {
+            coding.name: column.restore(self._values(x.numpy(), i).clip(coding.low, coding.high))
+            for i, (coding, column) in enumerate(zip(self.codings, self.columns, strict=True))
+        }
+
+    def surprise(self, cells: Cells, rows: Positions) -> Floats:
+        numbers = cells.numbers[rows][:, self.places]
+        with np.errstate(over="ignore"):
+            changed = np.abs(numbers - self.centre) > CONSTANT_TOLERANCE * self.scale
+        of_values = np.where(changed, self.change_surprise, 0)
+        return np.where(np.isnan(numbers), self.blank_surprise, of_values)
+
+    def oddity(self, cells: Cells, row: int, column: int) -> str:
+        coding, show = self.codings[column], self.columns[column].show
+        if np.isnan(value := cells.numbers[row, self.places[column]]):
+            return missing_phrase(coding.name, coding.blank_share)
+        return f"{coding.name} = {show(value)} (always {show(coding.centre)} in training)"
+
+    def empty_columns(self, cells: Cells) -> dict[str, float]:
+        empty = np.isnan(cells.numbers).all(0)[self.places]
+        return {self.names[i]: self.codings[i].blank_share for i in np.flatnonzero(empty)}
+
+    def deviation(self, column: int, x: Tensor, similar: Tensor, usual: Tensor) -> Tensor:
+        # The squashed tensor would understate how far out a wild value is.
+        own, others = (
+            torch.from_numpy(self.squash.undo(rows[..., column].double().numpy())).float()
+            for rows in (x, similar)
+        )
+        spread = ((similar[..., column].var(1, correction=0) + usual**2) / 2).sqrt()
+        return (own - others.quantile(0.5, dim=1)).abs() / spread
+
+    def phrase(self, cells: Cells, row: int, column: int, similar: Tensor) -> str:
+        value, show = cells.numbers[row, self.places[column]], self.columns[column].show
+        values = self._values(similar.numpy(), column)
+        if not len(values := values[~np.isnan(values)]):
+            return ""
+        low, high = show(values.min()), show(values.max())
+        if values.min() <= value <= values.max() or show(value) in (low, high):
+            return ""
+        shown = "is missing" if np.isnan(value) else f"= {show(value)}"
+        usual = low if low == high else f"{low} to {high}"
+        return f"{self.names[column]} {shown} (similar training rows: {usual})"
+
+    def phrase_alone(self, cells: Cells, row: int, column: int) -> str:
+        coding, show = self.codings[column], self.columns[column].show
+        if coding.change_surprise:
+            return ""
+        value = show(cells.numbers[row, self.places[column]])
+        return f"{coding.name} = {value} (training rows: {show(coding.low)} to {show(coding.high)})"
+
+    def aspects(self, cells: Cells, rows: Positions, x: Features, n_old: int) -> list[Aspect]:
+        def old_and_new(column: int) -> tuple[Floats, Floats]:
+            return self._values(x[:n_old], column), cells.numbers[rows, self.places[column]]
+
+        def of_blanks(column: int) -> tuple[float, str]:
+            old, new = (np.isnan(values).mean() for values in old_and_new(column))
+            return float(abs(new - old)), f"blank or unreadable in {new:.0%} of rows, was {old:.0%}"
+
+        def of_values(column: int) -> tuple[float, str]:
+            size, blanks = gap(x[:, column], n_old), of_blanks(column)
+            old, new = (values[~np.isnan(values)] for values in old_and_new(column))
+            if blanks[0] > size / 2 or not (len(old) and len(new)):
+                return max(size, blanks[0]), blanks[1]
+            now, before = (self._summary(column, values) for values in (new, old))
+            return size, f"median and middle 80%: {now}, was {before}"
+
+        n_columns, found = len(self.names), []
+        for i, name in enumerate(self.names):
+            found.append(Aspect(name, partial(thresholds, x[:, i]), partial(of_values, i)))
+        for mark, i in enumerate(self.marked.tolist(), n_columns):
+            found.append(Aspect(self.names[i], x[:, mark : mark + 1].copy, partial(of_blanks, i)))
+        if 2 <= n_columns <= min(MAX_RESIDUAL_COLUMNS, len(x) // 4):
+            for name, values in zip(self.names, residuals(x[:, :n_columns]).T, strict=True):
+                describe = partial(_of_residuals, values, n_old)
+                found.append(Aspect(name, partial(thresholds, values), describe, indirect=True))
+        return found
+
+    def _summary(self, column: int, values: Floats) -> str:
+        quantiles = np.quantile(values, [0.5, 0.1, 0.9], method="nearest")
+        quantiles[np.abs(quantiles) <= 1e-6 * self.scale[column]] = 0
+        return "{} ({} to {})".format(*map(self.columns[column].show, quantiles))
+
+
+def _of_residuals(values: NDArray[Any], n_old: int) -> tuple[float, str]:
+    rise = values[n_old:].mean() - values[:n_old].mean()
+    relation = "higher than" if rise > 0 else "lower than"
+    if abs(rise) <= 0.2 * values.std():
+        relation = "related otherwise to what"
+    return gap(values, n_old), f"{relation} the other columns suggest"

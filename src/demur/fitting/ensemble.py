@@ -1,0 +1,76 @@
+"""Planning and training an ensemble."""
+
+import math
+from dataclasses import replace
+
+import torch
+
+from demur.encoding.space import Subset
+from demur.ensemble import Ensemble
+from demur.ensemble.base import Network
+from demur.errors import warn
+from demur.fitting.identity import agree_on_plan, run_identity
+from demur.fitting.sample import Sample
+from demur.fitting.stages import Job
+from demur.method import Plan
+from demur.predictors.ensemble import EnsemblePredictor
+from demur.randomness import derive_seed
+from demur.training import Checkpoints, Dataset, Ranks, Trainer
+
+IN_MEMORY_BYTES = 2**29
+"""Encoded training rows larger than this are encoded batch by batch instead."""
+
+
+def train_ensemble(job: Job, ranks: Ranks, checkpoints: Checkpoints | None) -> EnsemblePredictor:
+    options, split, likelihood = job.kind.options, job.split, job.task.likelihood
+    plan, space, method = _plan(job), job.encoded.encoder.space, options.method
+    if checkpoints is not None or ranks.size > 1:
+        plan = agree_on_plan(plan, run_identity(job, ranks), ranks, checkpoints)
+    network = repr(plan.network) if isinstance(plan.network, Network) else "your network"
+    job.kind.notes.add(
+        f"Training {plan.n_members} × {network} with {method.name} for "
+        f"{plan.recipe.max_steps:,} steps on {len(split.training):,} rows; "
+        f"{len(split.validation):,} more validate and {len(split.calibration):,} calibrate."
+    )
+    sizes, seed = (space.shape, likelihood.n_outputs, plan.n_members), derive_seed(options.seed, 1)
+    ensemble = Ensemble(plan.network, *sizes, shared_head=method.shared_head, seed=seed)
+    if ranks.size > 1:
+        # A factory may draw from sources that no seed of ours reaches.
+        ensemble.load_state_dict(ranks.gather(ensemble.state_dict())[0])
+    validation = _dataset(job, split.validation) if split.validation else None
+    data = _dataset(job, split.training), validation
+    setup = ensemble.to(options.device), likelihood, method, plan.recipe, space, *data
+    history = Trainer(*setup, seed=options.seed, ranks=ranks).run(checkpoints, options.verbose)
+    if times := len(history.rollbacks):
+        warn(f"Training diverged {times} time(s), and went on from an earlier state more gently.")
+    return _with_temperature(EnsemblePredictor(ensemble, job.task, method, plan, history), job)
+
+
+def _plan(job: Job) -> Plan:
+    """The defaults for this data, then the method's, then the user's own choices."""
+    options, encoder, training = job.kind.options, job.encoded.encoder, job.split.training
+    x = Subset(job.encoded, training.index)
+    plan = options.method.adjust(job.kind.plan(encoder, x), encoder.space, len(x))
+    chosen = {name: getattr(options, name) for name in ("max_steps", "batch_size", "learning_rate")}
+    recipe = replace(plan.recipe, **{k: v for k, v in chosen.items() if v is not None})
+    network = options.network or plan.network
+    if isinstance(network, Network):
+        first = training.take(slice(max(2, min(20_000, 2**24 // math.prod(encoder.space.shape)))))
+        network = network.adapted(job.encoded[first.index], job.task.encode(first.y))
+    return Plan(network, int(options.n_members or plan.n_members), recipe)
+
+
+def _dataset(job: Job, part: Sample) -> Dataset:
+    y, shape = job.task.encode(part.y), job.encoded.encoder.space.shape
+    y = y.float() if y.dtype == torch.float64 else y
+    if 4 * len(part) * math.prod(shape) > IN_MEMORY_BYTES:
+        return Dataset(Subset(job.encoded, part.index), y)
+    return Dataset(job.encoded.collect(lambda chunk: (chunk.x,), part.index)[0], y)
+
+
+def _with_temperature(predictor: EnsemblePredictor, job: Job) -> EnsemblePredictor:
+    if not len(validation := job.split.validation):
+        return predictor
+    members: list = [predictor.predict(c).members for c in job.encoded.chunks(validation.index)]
+    outputs, y = torch.cat(members, 1), job.task.encode(validation.y)
+    return replace(predictor, temperature=job.task.likelihood.fit_temperature(outputs, y))

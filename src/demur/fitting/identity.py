@@ -1,0 +1,49 @@
+"""Making sure that a checkpoint, or another process, belongs to this run."""
+
+import hashlib
+import json
+from typing import Any
+
+from demur.ensemble import Network
+from demur.ensemble.names import network_to_json
+from demur.errors import InputError
+from demur.fitting.stages import Job
+from demur.method import Plan
+from demur.predictors.ensemble import plan_from_json, plan_to_json
+from demur.training import Checkpoints, Ranks
+
+_CHOICES = ("n_members", "max_steps", "batch_size", "learning_rate", "calibration_fraction")
+
+
+def run_identity(job: Job, ranks: Ranks) -> dict[str, Any]:
+    """The data and the user's choices, as JSON values."""
+    options = job.kind.options
+    digest = hashlib.sha256(job.task.encode(job.sample.y).numpy().tobytes())
+    for rows in job.sample.index.split(256):
+        digest.update(job.encoded[rows].numpy().tobytes())
+    identity = {
+        "data": digest.hexdigest(),
+        "seed": options.seed,
+        "method": options.method.to_json(),
+        "network": None if options.network is None else network_to_json(options.network),
+        **{name: getattr(options, name) for name in _CHOICES},
+        "device": options.device.type,
+        "number of processes": ranks.size,
+    }
+    return json.loads(json.dumps(identity, default=lambda number: number.item()))
+
+
+def agree_on_plan(
+    plan: Plan, identity: dict[str, Any], ranks: Ranks, checkpoints: Checkpoints | None
+) -> Plan:
+    """A resumed run keeps the plan that it began with, even if the defaults have changed since."""
+    resumes = checkpoints is not None and checkpoints.saved is not None
+    if any(other != (identity, resumes) for other in ranks.gather((identity, resumes))):
+        raise InputError(
+            "Every process of a run must be given the same data and settings, "
+            "and see the same checkpoint folder."
+        )
+    if checkpoints is None:
+        return plan
+    first_plan = checkpoints.claim(identity, plan_to_json(plan))
+    return plan_from_json(first_plan, None if isinstance(plan.network, Network) else plan.network)

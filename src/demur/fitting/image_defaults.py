@@ -1,0 +1,123 @@
+"""What demur chooses for images: their size, their augmentation and the recipe."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from demur.encoding.images.backbone import Backbone
+from demur.encoding.images.encoder import point_size, small_copies
+from demur.encoding.images.pictures import within
+from demur.encoding.images.resized import Pixels
+from demur.encoding.images.space import ImageSpace
+from demur.ensemble import CNN, Factory, Network
+from demur.ensemble.cnn import ImageNetwork
+from demur.method import Plan, Recipe
+from demur.neighbours import nearest
+
+MAX_SIDE, MAX_SIDE_FOR_FACTORIES = 64, 224
+MIN_COLOUR_SHARE = 0.01
+MAX_ENLARGEMENT, MIN_ENCODER_SIDE = 4, 64
+PHOTO_SIDE = {"colour": 32, "grey": 96}
+"""Images at least this large are taken for photographs, which a pretrained encoder suits."""
+
+N_MIRROR_PROBES = 1000
+EPOCHS = 60
+PIXELS_SEEN, MIN_IMAGES_SEEN = 430_000_000, 100_000
+"""Training ends after this many pixels, which take a CPU some minutes, or this many images."""
+
+
+def is_photographic(size: tuple[float, float], colour_share: float) -> bool:
+    return min(size) >= PHOTO_SIDE["colour" if colour_share >= 0.5 else "grey"]
+
+
+def pixel_shape(
+    size: tuple[float, float], colour_share: float, network: Network | Factory | None
+) -> tuple[int, ...]:
+    """(C, H, W) for images whose median height and width are `size`."""
+    largest = MAX_SIDE if isinstance(network, Network | None) else MAX_SIDE_FOR_FACTORIES
+    asked = network.size if isinstance(network, ImageNetwork) else None
+    channels = 3 if colour_share >= MIN_COLOUR_SHARE else 1
+    return channels, *within(*size, asked or min(round(max(size)), largest))
+
+
+def encoder_side(size: tuple[float, float], backbone: Backbone) -> int:
+    """Enlarging adds no detail, so small images are not blown up to the encoder's full size."""
+    wanted = max(MAX_ENLARGEMENT * round(max(size)), MIN_ENCODER_SIDE)
+    side = wanted - wanted % backbone.patch
+    return side if side < backbone.side and backbone.accepts(side) else backbone.side
+
+
+def augmented_space(network: object, pixels: Pixels, rows: Any, strata: Any) -> ImageSpace:
+    """A quantity may be a position or an angle, so only classes are augmented unasked."""
+    asked = network if isinstance(network, ImageNetwork) else CNN()
+    flip, shift = asked.flip, asked.shift
+    if flip is None:
+        flip = strata is not None and mirroring_is_safe(pixels, rows, strata)
+    if shift is None:
+        shift = 0 if strata is None else min(pixels.shape[1:]) // 16
+    return ImageSpace(pixels.shape, flip, shift)
+
+
+def mirroring_is_safe(pixels: Pixels, rows: NDArray[np.int64], y: Tensor) -> bool:
+    """Whether mirrored images have their nearest neighbour's label as often as upright ones do.
+
+    They do not for digits or for arrows, but do for most photographs.
+    """
+    n_probes = min(N_MIRROR_PROBES, len(rows) // 3)
+    if not n_probes:
+        return False
+    index, y = torch.from_numpy(rows[: 5 * N_MIRROR_PROBES]), y[: 5 * N_MIRROR_PROBES]
+    size = point_size(pixels.shape)
+    small = torch.cat([small_copies(pixels[part], size) for part in index.split(256)])
+    probes, bank = small[:n_probes].flatten(1), small[n_probes:].flatten(1)
+    mirrored = small[:n_probes].flip(3).flatten(1)
+    upright_right, mirrored_right = (
+        y[n_probes:][nearest(queries, bank, 1)[1][:, 0]] == y[:n_probes]
+        for queries in (probes, mirrored)
+    )
+    lost = int((upright_right & ~mirrored_right).sum())
+    gained = int((mirrored_right & ~upright_right).sum())
+    # McNemar's test, at one and a half standard errors.
+    return lost - gained <= 1.5 * math.sqrt(lost + gained)
+
+
+def pixel_plan(network: Network | Factory | None, shape: tuple[int, ...], n_rows: int) -> Plan:
+    batch_size = 128 if n_rows >= 10_000 else 64
+    seen = min(EPOCHS * n_rows, max(PIXELS_SEEN // math.prod(shape[1:]), MIN_IMAGES_SEEN))
+    recipe = Recipe(
+        max_steps=max(int(round(seen / batch_size, -2)), 200),
+        batch_size=batch_size,
+        learning_rate=5e-3,
+        optimiser="soap",
+        betas=(0.9, 0.99),
+        weight_decay=0.1,
+        schedule="cosine",
+        warmup=0.05,
+        clip=10.0,
+        n_checks=12,
+        keep="error",
+    )
+    if not isinstance(network, ImageNetwork | None):
+        recipe = replace(recipe, learning_rate=1.5e-3, optimiser="adam")
+    return Plan(network or CNN(), 3, recipe)
+
+
+def embedding_plan(network: Network | Factory, n_rows: int) -> Plan:
+    recipe = Recipe(
+        max_steps=int(np.clip(round(EPOCHS * n_rows / 128, -2), 300, 6000)),
+        batch_size=128,
+        learning_rate=4e-3,
+        betas=(0.9, 0.99),
+        weight_decay=min(1.0, 2000 / n_rows),
+        schedule="cosine",
+        warmup=0.05,
+        clip=10.0,
+        n_checks=12,
+        keep="last",
+    )
+    return Plan(network, 5, recipe)

@@ -1,0 +1,59 @@
+"""How a model of one kind of input is fitted."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sized
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from demur.encoding.encoder import Encoded
+from demur.encoding.space import Rows
+from demur.fitting.options import Options
+from demur.method import Plan
+from demur.notes import Notes
+
+
+class InputKind(ABC):
+    """Holds the user's inputs, read."""
+
+    held_out_shares: ClassVar[tuple[float, float]]
+    """For calibration and for validation."""
+    too_slow: ClassVar[dict[str, str]] = {}
+    """The methods that `compare` runs only when asked, and why."""
+
+    def __init__(self, inputs: Any, options: Options, notes: Notes) -> None:
+        self.inputs, self.options, self.notes = inputs, options, notes
+
+    @staticmethod
+    @abstractmethod
+    def read(X: Any, options: Options, notes: Notes) -> Sized | None:
+        """The user's `X` as `inputs`, which scikit-learn can index, or None if of another kind."""
+
+    @property
+    def columns(self) -> Mapping[str, str] | None:
+        """The part of `options.columns` that applies to `inputs`."""
+        return None
+
+    @abstractmethod
+    def fingerprints(self) -> NDArray[np.uint64] | None:
+        """A hash of each row, if duplicates can be found cheaply."""
+
+    def check_like(self, others: Iterable[Any]) -> None:  # noqa: B027
+        """Refuse other inputs that no model of these could read."""
+
+    def unusable(self) -> dict[int, str]:
+        """The rows that a fit should skip, and why."""
+        return {}
+
+    @abstractmethod
+    def encode(self, training: NDArray[np.int64], strata: Tensor | None) -> Encoded:
+        """All inputs, through an encoder that learnt from the rows `training` and their strata.
+
+        The detector stores the first of these rows, in this order.
+        """
+
+    @abstractmethod
+    def plan(self, encoder: Any, x: Rows) -> Plan:
+        """The defaults for the training rows `x`, with `options.network` if there is one."""

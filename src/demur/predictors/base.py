@@ -1,0 +1,55 @@
+"""All that the assessor asks of whatever predicts."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from demur.encoding.encoder import Chunk, Encoded, Encoder
+from demur.errors import InputError
+from demur.saved import Tree
+from demur.tasks import Prediction, Task
+
+
+class Predictor(ABC):
+    name: ClassVar[str]
+    offers: ClassVar[frozenset[str]] = frozenset()
+    """Which of "members" and "features" its predictions have."""
+
+    @abstractmethod
+    def predict(self, chunk: Chunk) -> Prediction: ...
+
+    @abstractmethod
+    def to_tree(self) -> Tree: ...
+
+    @classmethod
+    @abstractmethod
+    def from_tree(
+        cls, tree: Tree, encoder: Encoder, task: Task, code: Any, device: torch.device
+    ) -> Self:
+        """`code` is whatever the user gave `load`, because a file holds none."""
+
+    @property
+    def tolerance(self) -> float:
+        """Scores this close are ties: a repeated row must not beat its twin by a rounding error."""
+        return 1e-9
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """For reports."""
+        return {"method": self.name}
+
+    def predict_rows(self, encoded: Encoded, rows: Tensor | None = None) -> Prediction:
+        """Without the members, and with NaN where it failed."""
+
+        def measure(chunk: Chunk) -> tuple[Tensor, ...]:
+            if (prediction := self.predict(chunk)).failed is not None:
+                prediction.value[prediction.failed] = torch.nan
+            return prediction.summary
+
+        value, aleatoric, epistemic = encoded.collect(measure, rows)
+        return Prediction(value, aleatoric, epistemic)
+
+    def own_score(self, chunk: Chunk, kind: str) -> Tensor:
+        raise InputError(f'The "{kind}" score needs an ensemble.')

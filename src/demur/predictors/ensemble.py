@@ -1,0 +1,128 @@
+"""A trained ensemble as a predictor."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from demur.encoding.encoder import Chunk, Encoder
+from demur.ensemble import Ensemble, Factory
+from demur.ensemble.mlp import BatchedMLP
+from demur.ensemble.names import NETWORKS, network_to_json
+from demur.errors import InputError
+from demur.method import METHODS, Method, Plan, Recipe
+from demur.predictors.base import Predictor
+from demur.predictors.scores import score
+from demur.saved import Tree
+from demur.settings import frozen, settings_from_json
+from demur.tasks import Prediction, Task
+from demur.training import History
+
+HISTORY_KEYS = ("steps", "training_nll", "validation_nll", "rollbacks", "kept_step")
+
+
+@dataclass
+class EnsemblePredictor(Predictor):
+    name = "ensemble"
+    offers = frozenset({"members", "features"})
+    ensemble: Ensemble
+    task: Task
+    method: Method
+    plan: Plan
+    history: History
+    temperature: float = 1.0
+
+    def __post_init__(self) -> None:
+        self.ensemble.eval().requires_grad_(False)
+        # Float64 is cheap for an MLP, and makes a row's result the same in any batch.
+        self._is_exact = isinstance(self.ensemble.bodies, BatchedMLP)
+        if self._is_exact:
+            self.ensemble.double()
+
+    def place(self, x: Tensor) -> Tensor:
+        """`x` with the network's type and device."""
+        return x.to(self.ensemble.head.weight)
+
+    @torch.no_grad()
+    def predict(self, chunk: Chunk) -> Prediction:
+        features = self.ensemble.features(self.place(chunk.x))
+        members = self.ensemble.head(features).cpu().double()
+        summary = self.task.summarise(members.nan_to_num(0, 0, 0), self.temperature)
+        failed = ~members.isfinite().all(2).all(0)
+        return Prediction(*summary, failed, members, features.cpu(), self.temperature)
+
+    def own_score(self, chunk: Chunk, kind: str) -> Tensor:
+        return score(self.ensemble, self.task.likelihood, chunk.x, kind)
+
+    @property
+    def tolerance(self) -> float:
+        return 1e-9 if self._is_exact else 1e-4
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        history = asdict(self.history)
+        return {"method": self.method.name, "members": self.plan.n_members, "history": history}
+
+    def to_tree(self) -> Tree:
+        weights = dict(self.ensemble.state_dict())
+        if self._is_exact:
+            # They were trained in float32, so nothing is lost.
+            weights = {k: w.float() if w.is_floating_point() else w for k, w in weights.items()}
+        return plan_to_json(self.plan) | {
+            "shared_head": self.ensemble.shared_head,
+            "weights": weights,
+            "temperature": self.temperature,
+            "method": self.method.to_json(),
+            "history": {key: getattr(self.history, key) for key in HISTORY_KEYS},
+        }
+
+    @classmethod
+    def from_tree(
+        cls, tree: Tree, encoder: Encoder, task: Task, code: Any, device: torch.device
+    ) -> Self:
+        plan = plan_from_json(tree, code)
+        sizes = encoder.space.shape, task.likelihood.n_outputs, plan.n_members
+        ensemble = Ensemble(plan.network, *sizes, shared_head=tree["shared_head"])
+        try:
+            ensemble.load_state_dict(tree["weights"])
+        except RuntimeError as error:
+            raise InputError(f"The saved weights do not fit the network. {error}") from error
+        method, history = method_from_json(tree["method"]), History(**tree["history"])
+        return cls(ensemble.to(device), task, method, plan, history, tree["temperature"])
+
+
+def as_ensemble(predictor: Predictor, purpose: str) -> EnsemblePredictor:
+    if not isinstance(predictor, EnsemblePredictor):
+        raise InputError(f"{purpose} needs an ensemble.")
+    return predictor
+
+
+def plan_to_json(plan: Plan) -> Tree:
+    """The fields of `Recipe` and of settings are public arguments, so their names cannot change."""
+    network = network_to_json(plan.network)
+    return {"network": network, "n_members": plan.n_members, "recipe": asdict(plan.recipe)}
+
+
+def plan_from_json(state: Tree, factory: Factory | None) -> Plan:
+    recipe = Recipe(**{name: frozen(value) for name, value in state["recipe"].items()})
+    return Plan(network_from_json(state["network"], factory), state["n_members"], recipe)
+
+
+def network_from_json(state: Tree, factory: Factory | None) -> Any:
+    if state["name"] != "factory":
+        if factory is not None:
+            raise InputError(f"This model has the built-in network {state['name']}: pass no other.")
+        return settings_from_json(state, NETWORKS)
+    if factory is None:
+        raise InputError(
+            f"This model was made with your own network factory ({state['called']}), and a model "
+            "file holds no code. Open it in Python with demur.load(path, network=factory)."
+        )
+    return factory
+
+
+def method_from_json(state: Tree) -> Method:
+    """Scoring needs no method, so a model trained with the user's own one still opens."""
+    known = state["name"] in METHODS
+    return settings_from_json(state, METHODS) if known else METHODS["deep-ensemble"]()

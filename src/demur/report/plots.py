@@ -1,0 +1,194 @@
+"""The report's plots. Each draws on `ax`, or on new pyplot axes, and returns the axes."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
+
+from demur.analysis.evaluation import Evaluation
+from demur.errors import InputError
+from demur.notes import shortened
+from demur.trust import metrics
+from demur.trust.detector import UNREADABLE
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_GUIDE: dict[str, Any] = {"color": "#8a8f98", "linestyle": "--", "linewidth": 1, "zorder": 1}
+_MAX_POINTS = 500
+_MAX_COLUMNS = 20
+_MIN_HISTOGRAM_ROWS = 10
+
+
+def calibration(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
+    """Accuracy against confidence; for regression, the actual error against the predicted."""
+    _labelled(evaluation)
+    x, y, counts = np.asarray(evaluation.reliability, float).T
+    wording, ax = evaluation.task.wording, _axes(ax)
+    ax.set(xlabel=wording.claimed, ylabel=wording.actual)
+    if wording.in_per_cent:
+        _per_cent(ax.xaxis, ax.yaxis)
+    ends = [min(x.min(), y.min()), max(x.max(), y.max())]
+    ax.plot(ends, ends, **_GUIDE)
+    ax.scatter(x, y, 12 + 50 * np.sqrt(counts / counts.max()), color=_COLOURS[0], zorder=2)
+    return ax
+
+
+def coverage(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
+    """The share of targets inside their intervals or label sets, against the share asked for."""
+    if not (curve := evaluation.coverage_curve):
+        raise InputError("This plot needs targets, and a model with calibration rows.")
+    ax = _axes(ax)
+    ax.plot([0.5, 1], [0.5, 1], **_GUIDE)
+    ax.plot(list(curve), list(curve.values()), color=_COLOURS[0])
+    ax.plot(evaluation["asked_coverage"], evaluation["coverage"], "o", color=_COLOURS[0])
+    ax.set(xlabel="Coverage asked for", ylabel="Coverage reached")
+    _per_cent(ax.xaxis, ax.yaxis)
+    return ax
+
+
+def declining(evaluation: Evaluation | Mapping[str, Evaluation], ax: Axes | None = None) -> Axes:
+    """The error on the rows kept, as more of the least certain, or the strangest, are declined.
+
+    Given a dict of evaluations, it draws the least certain first for each.
+    """
+    if isinstance(evaluation, Evaluation):
+        orders = {"least certain first": "uncertainty", "strangest first": "ood_score"}
+        curves = {label: (evaluation, column) for label, column in orders.items()}
+    else:
+        curves = {name: (each, "uncertainty") for name, each in evaluation.items()}
+    ax, lines = _axes(ax), {}
+    for colour, (label, (each, column)) in zip(itertools.cycle(_COLOURS), curves.items()):
+        losses = _labelled(each).sort_values(column, kind="stable")["loss"].to_numpy()
+        kept = np.unique(np.ceil(np.linspace(0.1, 1, 91) * len(losses) - 1e-9).astype(int))
+        errors, wording = each.task.error(losses.cumsum()[kept - 1] / kept), each.task.wording
+        lines[label] = ax.plot(1 - kept / len(losses), errors, color=colour)[0]
+        ax.set(xlabel="Rows declined", ylabel=f"{wording.error} on the rest")
+        _per_cent(ax.xaxis, *([ax.yaxis] if wording.in_per_cent else []))
+    return _legend(ax, lines)
+
+
+def scores(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
+    """How the score is distributed over the ordinary inputs and over each set of outliers."""
+    sets = [("ordinary", evaluation.inliers), *evaluation.outliers.items()]
+    readable = [s.scores[s.scores < UNREADABLE] for _, s in sets]
+    pooled = np.concatenate(readable).clip(1e-3) if any(map(len, readable)) else np.ones(1)
+    edges = np.geomspace(pooled.min() / 1.05, pooled.max() * 1.05, 41)
+    ax = _axes(ax)
+    lines: list[tuple[str, Any]] = []
+    for colour, (name, scored) in zip(itertools.cycle(_COLOURS), sets):
+        values = scored.scores.clip(edges[0], edges[-1])
+        if len(values) < _MIN_HISTOGRAM_ROWS:
+            lines.append((name, ax.plot(values, 0 * values, "^", color=colour, clip_on=False)[0]))
+            continue
+        counts = np.histogram(values, edges)[0]
+        ax.stairs(counts / counts.sum(), edges, color=colour, fill=True, alpha=0.2)
+        lines.append((name, ax.stairs(counts / counts.sum(), edges, color=colour, linewidth=1.3)))
+    flagged = [s.scores[s.flagged] for _, s in sets if s.flagged is not None and s.flagged.any()]
+    if flagged:
+        lowest = min(*(part.min() for part in flagged), edges[-1])
+        lines.append(("flagged from here", ax.axvline(lowest, **_GUIDE)))
+    ax.set(xscale="log", xlabel="OOD score", ylabel="Share of the set")
+    ax.set_ylim(0, 1.25 * ax.get_ylim()[1])
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_formatter(NullFormatter())
+    if edges[-1] < 300 * edges[0]:
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    _per_cent(ax.yaxis)
+    return _legend(ax, lines)
+
+
+def roc(evaluation: Evaluation | Mapping[str, Evaluation], ax: Axes | None = None) -> Axes:
+    """Outliers caught against false alarms: for each set of outliers, or each evaluation."""
+    if isinstance(evaluation, Evaluation):
+        pairs = {n: (evaluation.inliers.scores, s.scores) for n, s in evaluation.outliers.items()}
+    else:
+        pairs = {
+            name: (each.inliers.scores, np.concatenate([s.scores for s in each.outliers.values()]))
+            for name, each in evaluation.items()
+            if each.outliers
+        }
+    if not pairs:
+        raise InputError("This plot needs outliers: evaluate(..., outliers=...).")
+    ax, lines = _axes(ax), {}
+    ax.plot([0, 1], [0, 1], **_GUIDE)
+    # A set of outliers keeps its colour from `scores`.
+    colours = itertools.cycle(_COLOURS[1:] if isinstance(evaluation, Evaluation) else _COLOURS)
+    for colour, (name, pair) in zip(colours, pairs.items(), strict=False):
+        x, y = metrics.roc(*pair)
+        shown = np.unique(np.linspace(0, len(x) - 1, _MAX_POINTS).astype(int))
+        label = f"{name[:26]} ({metrics.auroc(*pair):.3f})"
+        lines[label] = ax.plot(x[shown], y[shown], color=colour)[0]
+    ax.set(xlabel="Ordinary inputs flagged", ylabel="Outliers flagged")
+    _per_cent(ax.xaxis, ax.yaxis)
+    return _legend(ax, lines)
+
+
+def training(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
+    """The NLL on training and validation rows during the fit, and the step that was kept."""
+    if (history := evaluation.history) is None:
+        raise InputError("This plot needs an ensemble.")
+    ax = _axes(ax)
+    lines: dict[str, Any] = {}
+    for colour, part in zip(_COLOURS, ("training", "validation"), strict=False):
+        values = np.array(history[f"{part}_nll"], float)
+        if np.isfinite(values).any():
+            lines[part] = ax.plot(history["steps"], values, ".-", color=colour, markersize=3)[0]
+    # A late rise in the validation NLL can be vast, and would flatten all that matters.
+    bottom, top = ax.dataLim.intervaly
+    if lines and top > (ceiling := max(line.get_ydata()[0] for line in lines.values()) + 2):
+        ax.set_ylim(bottom - 0.1, ceiling)
+    lines["step kept"] = ax.axvline(history["kept_step"], **_GUIDE)
+    for step in history["rollbacks"]:
+        lines["rolled back"] = ax.axvline(step, color=_COLOURS[3], linewidth=1)
+    ax.set(xlabel="Step", ylabel="NLL")
+    return _legend(ax, lines)
+
+
+def shares(shares: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """Some rows of `demur.explain`'s result as a heat map, over the columns that matter most."""
+    shown, ax = shares[shares.sum().nlargest(_MAX_COLUMNS).index], _axes(ax)
+    ax.imshow(shown, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    rows = [shortened(f"{shares.index.name or 'row'} {row}") for row in shown.index]
+    ax.set_yticks(range(len(rows)), rows, parse_math=False)
+    names = [shortened(name) for name in shown]
+    slanted: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(range(len(names)), names, parse_math=False, **slanted)
+    for (row, column), share in np.ndenumerate(shown.to_numpy()):
+        if share >= 0.1:
+            colour = "white" if share > 0.55 else "black"
+            ax.text(column, row, f"{share:.0%}", ha="center", va="center", color=colour, size=8)
+    ax.set_title("Each column's share of a row's strangeness")
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _labelled(evaluation: Evaluation) -> pd.DataFrame:
+    if evaluation.rows is None:
+        raise InputError("This plot needs targets: evaluate(model, X, y).")
+    return evaluation.rows
+
+
+def _per_cent(*axes: Any) -> None:
+    for axis in axes:
+        axis.set_major_formatter(PercentFormatter(1))
+
+
+def _legend(ax: Axes, lines: Any) -> Axes:
+    labels, handles = zip(*(lines.items() if isinstance(lines, dict) else lines), strict=True)
+    # matplotlib would drop a label that starts with _, and typeset one between dollar signs.
+    legend = ax.legend(handles, ["label"] * len(labels), frameon=False, fontsize="small")
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=shortened(label), parse_math=False)
+    return ax

@@ -1,0 +1,1 @@
+"""What a model file holds, and how older files become today's."""

@@ -1,0 +1,87 @@
+"""An assessor, and the arguments of its estimator, as the tree that a file holds."""
+
+import os
+from typing import Any
+
+import torch
+
+from demur.encoding.images.embeddings import EmbeddingEncoder
+from demur.encoding.images.encoder import PixelEncoder
+from demur.encoding.table.encoder import TableEncoder
+from demur.ensemble import Factory
+from demur.ensemble.names import network_to_json, resolve_network
+from demur.predictors.base import Predictor
+from demur.predictors.ensemble import EnsemblePredictor, method_from_json, network_from_json
+from demur.saved import Tree
+from demur.settings import Settings
+from demur.storage.migrations import migrate
+from demur.tasks import TASKS
+from demur.tensorfile import interpreting, read_tree
+from demur.trust.assessor import Assessor, Record
+from demur.trust.conformal import Alarms, Coverage
+from demur.trust.detector import Detector
+
+ENCODERS: dict[str, Any] = {e.name: e for e in (TableEncoder, PixelEncoder, EmbeddingEncoder)}
+PREDICTORS: dict[str, type[Predictor]] = {EnsemblePredictor.name: EnsemblePredictor}
+
+
+def read_model(path: str | os.PathLike[str]) -> Tree:
+    """A model file's tree, in today's layout."""
+    tree = read_tree(path, "model")
+    with interpreting(path, "model"):
+        return migrate(tree)
+
+
+def assessor_to_tree(assessor: Assessor) -> Tree:
+    return {
+        "encoder": {"name": assessor.encoder.name, **assessor.encoder.to_tree()},
+        "task": {"name": assessor.task.name, **assessor.task.to_tree()},
+        "predictor": {"name": assessor.predictor.name, **assessor.predictor.to_tree()},
+        "detector": assessor.detector.to_tree(),
+        "record": assessor.record.to_tree(),
+        "alarms": assessor.alarms and assessor.alarms.to_tree(),
+        "coverage": assessor.coverage and assessor.coverage.to_tree(),
+    }
+
+
+def assessor_from_tree(tree: Tree, code: Any, device: torch.device) -> Assessor:
+    encoder = ENCODERS[tree["encoder"]["name"]].from_tree(tree["encoder"], device)
+    task = TASKS[tree["task"]["name"]].from_tree(tree["task"])
+    kind = PREDICTORS[tree["predictor"]["name"]]
+    predictor = kind.from_tree(tree["predictor"], encoder, task, code, device)
+    detector, record = Detector.from_tree(tree["detector"]), Record.from_tree(tree["record"])
+    alarms = tree["alarms"] and Alarms.from_tree(tree["alarms"])
+    coverage = tree["coverage"] and Coverage.from_tree(tree["coverage"])
+    assessor = Assessor(encoder, task, predictor, detector, record, alarms, coverage)
+    # Scoring one made-up input fails if the parts do not fit together.
+    prediction, scores = assessor.score(encoder.made_up(torch.zeros(1, *encoder.space.shape)))
+    task.columns(task.results(prediction, 1.0))
+    if assessor.alarms is not None:
+        assessor.alarms.p_values(scores)
+    return assessor
+
+
+def params_to_json(params: dict[str, Any], seed: int) -> Tree:
+    """The estimator's arguments, so that a clone of a loaded model repeats the fit."""
+    plain = {name: v.to_json() if isinstance(v, Settings) else v for name, v in params.items()}
+    if isinstance(network := plain.get("network"), os.PathLike):
+        plain["network"] = os.fspath(network)
+    elif callable(network):
+        plain["network"] = network_to_json(resolve_network(network) or network)
+    if params.get("random_state") is not None:
+        plain["random_state"] = seed
+    if params.get("columns") is not None:
+        plain["columns"] = list(params["columns"].items())
+    plain.pop("device", None)
+    return plain
+
+
+def params_from_json(state: Tree, factory: Factory | None) -> dict[str, Any]:
+    params = dict(state)
+    if isinstance(state.get("method"), dict):
+        params["method"] = method_from_json(state["method"])
+    if isinstance(state.get("network"), dict):
+        params["network"] = network_from_json(state["network"], factory)
+    if state.get("columns") is not None:
+        params["columns"] = dict(state["columns"])
+    return params

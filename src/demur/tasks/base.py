@@ -1,0 +1,163 @@
+"""What is predicted, and all that follows from that."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from torch import Tensor
+
+from demur.likelihood import Likelihood
+from demur.saved import Saved
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What a predictor makes of B inputs, in float64 on the CPU and in the task's coding."""
+
+    value: Tensor
+    """Probabilities [B, K], or means [B]."""
+    aleatoric: Tensor
+    epistemic: Tensor
+    failed: Tensor | None = None
+    """Where the predictor overflowed, so that `value` only stands in."""
+    members: Tensor | None = None
+    """An ensemble's outputs [M, B, O]."""
+    features: Tensor | None = None
+    """[M, B, H]."""
+    temperature: float = 1.0
+    """What `members` were scaled by."""
+
+    @property
+    def summary(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.value, self.aleatoric, self.epistemic
+
+    def take(self, rows: Tensor) -> "Prediction":
+        """Some of the rows, as `outcomes` takes them."""
+        members = None if self.members is None else self.members[:, rows]
+        value, aleatoric, epistemic = (part[rows] for part in self.summary)
+        return Prediction(value, aleatoric, epistemic, None, members, None, self.temperature)
+
+
+class Outcomes(NamedTuple):
+    """Predictions beside the true targets."""
+
+    figures: dict[str, float]
+    rows: pd.DataFrame
+    """The `target`, `prediction`, `loss` and `uncertainty` of each row."""
+    reliability: pd.DataFrame
+    """For rows that are about as uncertain: what was claimed, what came, and their count."""
+
+
+class Wording(NamedTuple):
+    """How reports speak of a task."""
+
+    score: str
+    """The key of the main figure."""
+    sets: str
+    error: str
+    claimed: str
+    actual: str
+    in_per_cent: bool
+
+
+class Task(Saved, ABC):
+    """`y` is an array of the user's targets, or a tensor of encoded ones."""
+
+    name: ClassVar[str]
+    wording: ClassVar[Wording]
+    cell_kind: ClassVar[str]
+    """How a file's target column is parsed."""
+    signal_weights: ClassVar[dict[str, dict[str, float]]]
+    """For each encoder, the signals that the default score fuses."""
+
+    @property
+    @abstractmethod
+    def likelihood(self) -> Likelihood: ...
+
+    @property
+    def labels(self) -> NDArray[Any] | None:
+        """What the positions in `results` stand for."""
+        return None
+
+    @classmethod
+    @abstractmethod
+    def clean(cls, y: Any) -> Any:
+        """The user's targets as a file's would be read, so that both give one model."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, y: NDArray[Any], training: NDArray[Any]) -> Self:
+        """The task for the targets `y`, of which `training` may be learnt from."""
+
+    @classmethod
+    def to_withhold(cls, y: pd.Series) -> Any:
+        """A target whose rows can stand for outliers, if there is one."""
+        return None
+
+    @abstractmethod
+    def from_cells(self, frame: pd.DataFrame, name: str) -> pd.Series:
+        """A file's column as targets for this model."""
+
+    @abstractmethod
+    def encode(self, y: NDArray[Any]) -> Tensor: ...
+
+    def learnable(self, y: NDArray[Any]) -> NDArray[np.bool_]:
+        return np.ones(len(y), bool)
+
+    def strata(self, y: Tensor) -> Tensor | None:
+        """Whole numbers [N] that say which rows belong together, if targets can tell."""
+        return None
+
+    @abstractmethod
+    def summarise(self, members: Tensor, temperature: float) -> tuple[Tensor, Tensor, Tensor]:
+        """A prediction's value and its two uncertainties, from outputs [M, B, O]."""
+
+    def condense(self, members: Tensor) -> Tensor:
+        """As little of the outputs [M, B, O] as `outcomes` needs."""
+        return members
+
+    def tuned(self, prediction: Prediction, y: Tensor) -> Self:
+        """This task with whatever it takes from the validation rows."""
+        return self
+
+    @abstractmethod
+    def conformity(self, prediction: Prediction, y: Tensor) -> Tensor:
+        """How far off each prediction is, in the terms of the threshold of `results`: [B]."""
+
+    @abstractmethod
+    def results(self, prediction: Prediction, threshold: float) -> dict[str, Tensor]:
+        """The task's part of `assess`, in operations that an exported graph can hold."""
+
+    def columns(self, results: dict[str, Tensor]) -> dict[str, Any]:
+        """`results` as the user sees them."""
+        return {name: values.numpy() for name, values in results.items()}
+
+    @abstractmethod
+    def size(self, results: dict[str, Tensor]) -> dict[str, float]:
+        """How large the intervals or label sets are, on average."""
+
+    @abstractmethod
+    def outcomes(self, prediction: Prediction, y: NDArray[Any]) -> tuple[Outcomes, Tensor]:
+        """With the encoded targets. Those that the model cannot predict count as errors."""
+
+    def error(self, mean_loss: Any) -> Any:
+        return mean_loss
+
+    @abstractmethod
+    def skill(self, figures: Any) -> tuple[float, float, str]:
+        """The error, that of the best constant guess, and both in words."""
+
+    @abstractmethod
+    def in_words(self, signal: str, members: Tensor, temperature: float) -> str:
+        """What a signal says of one input with the outputs [M, O], or ""."""
+
+    @abstractmethod
+    def caption(self, members: Tensor, temperature: float) -> str:
+        """The prediction from the outputs [M, O], as text."""
+
+    @abstractmethod
+    def explained_outputs(self, members: Tensor) -> Tensor:
+        """Which of the outputs [M, B, O] stands for each member's prediction: [M, B]."""

@@ -1,0 +1,52 @@
+"""Inputs that a fitted model finds ordinary."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from demur.method.sampling.energy import Energy, input_gradient
+from demur.method.sampling.langevin import Langevin
+from demur.predictors.ensemble import as_ensemble
+from demur.randomness import seeded
+from demur.trust.assessor import Assessor
+
+STEPS_AT_EACH = 20
+BLOCK = 64
+
+
+def sample_inputs(model: Assessor, count: int, y: Any, seed: int) -> Any:
+    """`count` ends of Langevin chains on E(x), or given a target, on E(x) − ln p(y | x).
+
+    More chains are run than are asked for, and those that score as most ordinary are kept.
+    """
+    predictor, encoder = as_ensemble(model.predictor, "Sampling"), model.encoder
+    ensemble, likelihood, space = predictor.ensemble, model.task.likelihood, encoder.space
+    temperature = getattr(predictor.method, "temperature", 1.0)
+    energy = Energy(ensemble, likelihood, temperature=temperature)
+    target = None if y is None else model.task.encode(np.array([y], object))
+    generator, spare = seeded(seed), 8 if len(space.shape) == 1 else 1
+
+    def misfit(outputs: Any) -> Tensor:
+        if target is None:
+            return outputs.new_zeros(outputs.shape[1])
+        return likelihood.mixture_nll(outputs, target.to(outputs.device).repeat(outputs.shape[1]))
+
+    def gradient(x: Tensor) -> Tensor:
+        if target is None:
+            return energy.gradient(x)
+        return input_gradient(ensemble, lambda out: energy.of_outputs(out) + misfit(out), x)
+
+    kept, reference = [], model.detector.reference
+    for start in range(0, count, BLOCK):
+        wanted = min(BLOCK, count - start)
+        x = predictor.place(encoder.chain_starts(spare * wanted, generator, reference))
+        for length in encoder.step_lengths:
+            langevin = Langevin(STEPS_AT_EACH, length, length / 2, normalise=True, clamp=True)
+            x = langevin.run(gradient, x, space, generator)
+        x = x.float().cpu()
+        prediction, scores = model.score(encoder.made_up(x))
+        badness = scores + misfit(prediction.members)
+        kept.append(x[badness.topk(wanted, largest=False).indices.sort().values])
+    return encoder.decode(torch.cat(kept), reference)
