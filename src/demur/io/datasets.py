@@ -17,7 +17,7 @@ from demur.errors import InputError
 from demur.io.images.folders import holds_images, read_images
 from demur.io.tables import ReadOptions, TableFile, open_table
 from demur.notes import aligned
-from demur.tasks import Classification, Task
+from demur.tasks import TASKS, Classification, Task
 from demur.tasks.target_column import parsed_as, read_target
 
 Batches = Iterator[tuple[pd.DataFrame, Any]]
@@ -159,8 +159,9 @@ class ImageSource(DataSource):
             y, task, _ = read_target(pd.DataFrame({"label": labels}), "label", task)
             labels = y.to_numpy()
         task = task or Classification.name
-        found = f"Found {len(images):,} images with {pd.Series(labels).nunique():,} targets"
-        return TrainingData(images, labels, task, [f"{found} in {self.path}: {task} (see --task)."])
+        found = f"Found {len(images):,} images in {self.path}, labelled with"
+        notice = f"{found} {TASKS[task].describe(labels)} (see --task)."
+        return TrainingData(images, labels, task, [notice])
 
     def inputs(self, encoder: Encoder | None, max_rows: int | None = None) -> Any:
         images = self._read(encoder)[0]

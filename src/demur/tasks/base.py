@@ -93,6 +93,10 @@ class Task(Saved, ABC):
         """The task for the targets `y`, of which `training` may be learnt from."""
 
     @classmethod
+    def describe(cls, y: Any) -> str:
+        return "quantities"
+
+    @classmethod
     def to_withhold(cls, y: pd.Series) -> Any:
         """A target whose rows can stand for outliers, if there is one."""
         return None

@@ -84,6 +84,10 @@ class Classification(Task):
         return cls(classes.tolist(), classes.dtype.str)
 
     @classmethod
+    def describe(cls, y: Any) -> str:
+        return f"{pd.Series(y).nunique():,} classes"
+
+    @classmethod
     def to_withhold(cls, y: pd.Series) -> Any:
         """The rarest class with enough rows to measure by, if two such classes would be left."""
         counts = y.value_counts(sort=False).sort_values(kind="stable")

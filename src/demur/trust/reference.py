@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
+from sklearn.utils.extmath import randomized_svd
 from torch import Generator, Tensor
 from torch.nn.functional import normalize
 
 from demur.neighbours import nearest
-from demur.randomness import normal, seeded
+from demur.randomness import normal
 from demur.saved import Saved
 
 FEATURE_DIMENSIONS = 32
@@ -27,16 +28,13 @@ def _principal_axes(centred: Tensor, count: int) -> tuple[Tensor, Tensor]:
     n_rows, width = centred.shape
     if width <= 2 * count:
         variances, axes = torch.linalg.eigh(centred.T @ centred / n_rows)
+        variances, axes = variances.flip(0)[:count].clamp_min(0), axes.flip(1)[:, :count]
     else:
-        span = normal(seeded(0), width, 2 * count).to(centred)
-        for _ in range(3):
-            span = torch.linalg.qr(centred.T @ (centred @ span)).Q
-        variances, within = torch.linalg.eigh((centred @ span).T @ (centred @ span) / n_rows)
-        axes = span @ within
-    variances = variances.flip(0)[:count].clamp_min(0)
+        found = randomized_svd(centred.numpy(), count, n_oversamples=count, random_state=0)
+        variances, axes = torch.tensor(found[1] ** 2 / n_rows), torch.tensor(found[2].T)
     rest = (centred.square().sum() / n_rows - variances.sum()).clamp_min(0)
     rest = rest / max(width - len(variances), 1)
-    return axes.flip(1)[:, :count].contiguous(), torch.cat([variances, rest[None]])
+    return axes.contiguous(), torch.cat([variances, rest[None]])
 
 
 def _scatter(rows: Tensor, strata: Tensor, count: int, ridge: float) -> tuple[Tensor, Tensor]:
