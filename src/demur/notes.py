@@ -4,6 +4,8 @@ import logging
 import sys
 from collections.abc import Iterable, Sequence
 
+from demur.errors import warn
+
 
 class _StandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -27,6 +29,11 @@ class Notes:
         """Log `message`, and keep it for the model."""
         self.kept.append(message)
         self.log(message)
+
+    def warn(self, message: str) -> None:
+        """Issue `message` as a warning, and keep it for the model."""
+        self.kept.append(message)
+        warn(message)
 
 
 def printable(text: object) -> str:

@@ -18,8 +18,10 @@ _READ_OPTIONS: dict[str, tuple[Any, str, str]] = {
     "thousands": (str | None, "MARK", "The thousands mark: comma, point, space, ' or none."),
     "header_line": (int | None, "LINE", "The line with the column names; 0 if there is none."),
     "sheet": (str | None, "NAME", "A workbook's sheet, by name or counting from 1."),
-    "date_order": (str | None, "ORDER", "For 03/04/2024: day-first or month-first."),
+    "date_order": (str | None, "ORDER", "For 03/04/2024: day-first, month-first or year-first."),
     "missing": (list[str] | None, "TEXT", "Another spelling of a missing value. Repeatable."),
+    "not_missing": (list[str] | None, "TEXT", "A label, such as NA, that is no missing value."),
+    "last_year": (int | None, "YEAR", "The latest year that two digits stand for."),
 }
 
 

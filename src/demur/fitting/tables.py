@@ -72,6 +72,8 @@ class TableKind(InputKind):
             raise InputError(f"The {options.network.name} network takes images, not a table.")
         encoded = TableEncoder.fit(self.inputs, training, options.columns, options.date_order)
         self.notes.log(_describe(encoded.encoder.schema))
+        for notice in encoded.encoder.schema.notices:
+            self.notes.warn(notice)
         return encoded
 
     def plan(self, encoder: TableEncoder, x: Rows) -> Plan:

@@ -35,6 +35,7 @@ def _table_from_1(old: Tree) -> Tree:
 
     for column, described in zip(old["numbers"], old["schema"]["numeric"], strict=True):
         column["name"] = described["name"]
+        described |= {"has_bounds": False, "last_year": None}
         column["change_surprise"] = surprise(0) if column["constant"] else 0.0
     for column in old["categories"]:
         column["unseen_surprise"] = surprise(column["unseen_share"])
@@ -44,7 +45,8 @@ def _table_from_1(old: Tree) -> Tree:
     numbers = {"kind": "number", "columns": old["numbers"], "squash": squash}
     categories = {"kind": "category", "columns": old["categories"]}
     blocks = [block for block in (numbers, categories) if block["columns"]]
-    return {"name": "table", "schema": old["schema"] | {"others": []}, "blocks": blocks}
+    schema = old["schema"] | {"others": [], "missing": [], "not_missing": []}
+    return {"name": "table", "schema": schema, "blocks": blocks}
 
 
 def _images_from_1(old: Tree) -> Tree:

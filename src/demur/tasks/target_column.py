@@ -7,14 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from demur.encoding.schema.clock import CLOCK
 from demur.encoding.schema.columns import UNSEEN, CategoryColumn, usual_spellings
+from demur.encoding.schema.conventions import Conventions, blank_out
 from demur.encoding.schema.frames import as_frame, place
 from demur.encoding.schema.guess import guess_kind
-from demur.encoding.schema.numbers import common_unit, to_numbers
-from demur.encoding.schema.text import MISSING_TEXT, cell_text, distinct, name_words, quoted
-from demur.errors import InputError
+from demur.encoding.schema.learning import check_clock_spellings
+from demur.encoding.schema.numbers import FEW_VALUES, column_unit, to_numbers
+from demur.encoding.schema.text import MISSING_TEXT, cell_text, distinct, listed, name_words, quoted
+from demur.errors import InputError, warn
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
+MANY_CLASSES = 20
 
 _CLASS_WORDS = {"class", "label", "type", "category", "kind", "code"}
 _CLASS_WORDS |= {"digit", "cluster", "group", "species"}
@@ -25,16 +29,25 @@ def read_target(
     frame: pd.DataFrame, name: str, task: str | None = None
 ) -> tuple[pd.Series, str, str]:
     """The targets, the task, and why that task was guessed if none was given."""
-    kind = guess_kind(name, frame[name]).kind
-    if kind == "empty":
+    cells = frame[name]
+    guess = guess_kind(name, cells)
+    if guess.kind == "empty":
         raise InputError(f"The target {quoted(name)} has no values.")
-    if task == CLASSIFICATION or (task is None and kind == "category"):
-        return _as_labels(frame[name]), CLASSIFICATION, "holds labels"
-    if kind == "date":
+    if task == CLASSIFICATION or (task is None and guess.kind == "category"):
+        labels = _as_labels(cells, Conventions.of(frame).not_missing)
+        if task is None:
+            _check_classes(name, labels, guess.like_quantities)
+        return labels, CLASSIFICATION, "holds labels"
+    if guess.kind == "date":
         raise InputError(f"The target {quoted(name)} holds dates. Give it as a number of days.")
-    numbers = as_quantity(frame, name)
+    numbers, unit = as_quantity(frame, name), column_unit(cells)
     if task is not None:
         return numbers, task, ""
+    if unit:
+        what = (
+            "clock times or durations, taken in seconds" if unit == CLOCK else f"amounts in {unit}"
+        )
+        return numbers, REGRESSION, f"holds {what}"
     task, why = _guess_task(name, numbers.dropna().unique())
     return (_as_labels(numbers) if task == CLASSIFICATION else numbers), task, why
 
@@ -44,16 +57,31 @@ def parsed_as(name: str, task: str | None) -> dict[str, str]:
     return {name: "number"} if task == REGRESSION else {}
 
 
+def _check_classes(name: str, labels: pd.Series, like_quantities: bool) -> None:
+    """Quantities that do not parse, or IDs, must not quietly become hundreds of classes."""
+    classes = labels.dropna().unique().tolist()
+    found = (
+        f"The target {quoted(name)} has {len(classes):,} different labels ({listed(classes, 3)})"
+    )
+    advice = "For a quantity, spell it as plain numbers. For classes, use --task classification."
+    if len(classes) > MANY_CLASSES and 2 * len(classes) > labels.count():
+        raise InputError(f"{found} in {labels.count():,} rows. {advice}")
+    if like_quantities and len(classes) > FEW_VALUES:
+        warn(f"{found}, which look like numbers but are taken for classes. {advice}")
+
+
 def as_quantity(frame: pd.DataFrame, name: str) -> pd.Series:
     """A regression target as floats; a cell that is not a finite number is refused by line."""
     cells = frame[name]
-    unit = "" if cells.dtype.kind in "fiub" else common_unit(distinct(cells)[1])
-    numbers, unreadable = to_numbers(cells, unit)
+    unit = column_unit(cells)
+    if unit == CLOCK:
+        check_clock_spellings(name, distinct(cells)[1])
+    numbers, unreadable = to_numbers(blank_out(cells, Conventions.of(frame).missing, unit), unit)
     if unreadable.any():
         row = int(unreadable.argmax())
         raise InputError(
             f"{place(as_frame(frame), row)}, target {quoted(name)}: {quoted(cells.iloc[row])} "
-            "is not a finite number. Correct it or leave it blank. "
+            "is not a finite number. Correct it, leave it blank, or name it with --missing. "
             "For labels, fit with --task classification."
         )
     return pd.Series(numbers, name=name)
@@ -84,7 +112,7 @@ def _guess_task(name: str, values: np.ndarray) -> tuple[str, str]:
     return REGRESSION, f"{counted}, taken as an ordered scale"
 
 
-def _as_labels(cells: pd.Series) -> pd.Series:
+def _as_labels(cells: pd.Series, not_missing: tuple[str, ...] = ()) -> pd.Series:
     """One type for all labels: booleans, whole numbers, or else text."""
     codes, values = distinct(cells)
     labels: list[Any] = values
@@ -92,7 +120,7 @@ def _as_labels(cells: pd.Series) -> pd.Series:
         texts = [cell_text(value) for value in values]
         counts: Counter[str] = Counter()
         for text, count in zip(texts, np.bincount(codes[codes >= 0]), strict=True):
-            if text not in MISSING_TEXT:
+            if text not in MISSING_TEXT or text in not_missing:
                 counts[text] += int(count)
         usual: dict[str, Any] = usual_spellings(counts)
         if all(map(_WHOLE.fullmatch, usual)):

@@ -37,11 +37,21 @@ def kind_of(name, values, **options):
         ("n", RANDOM.permutation(N) + 1, "left out"),
         ("PassengerId", RANDOM.choice(10**6, N, replace=False), "left out"),
         ("customer", [f"C{i:05d}" for i in RANDOM.permutation(N)], "left out"),
-        ("when", DAYS, "left out"),
-        ("when", DAYS.strftime("%d %b %Y"), "left out"),
-        ("t", 1_700_000_000 + np.cumsum(RANDOM.integers(1, 900, N)), "left out"),
+        ("when", DAYS, "date"),
+        ("when", DAYS.strftime("%d %b %Y"), "date"),
+        ("t", 1_700_000_000 + np.cumsum(RANDOM.integers(1, 900, N)), "date"),
         ("note", [f"this is what we saw on visit {i % 120}" for i in range(N)], "left out"),
-        ("clock", [f"{i % 24}:{i % 20:02d}" for i in range(N)], "left out"),
+        ("clock", [f"{i % 24}:{i % 20:02d}" for i in range(N)], "number"),
+        ("Datum", DAYS.strftime("%Y%m%d").astype(int), "date"),
+        ("logged", DAYS.strftime("%Y%m%d%H%M"), "date"),
+        ("created_at", 1.7e12 + np.abs(NOISE) * 1e9, "date"),
+        ("user id", 1_700_000_000 + np.arange(N) ** 2, "left out"),
+        ("revenue", (2e7 + 3e5 * NOISE).round(), "number"),
+        ("sample number", np.arange(N) % 100 + 1, "left out"),
+        ("season", [f"{2000 + i % 11}/{i % 11 + 1:02d}" for i in range(N)], "category"),
+        ("month", [f"2008-{i % 12 + 1:02d}" for i in range(N)], "date"),
+        ("animal", [f"{300 + i % 40}{'A' if i % 40 < 5 else ''}" for i in range(N)], "category"),
+        ("grade", ["U" if i < 12 else str(i % 4) for i in range(N)], "category"),
         ("nothing", [None] * N, "left out"),
         ("nothing", ["?"] * N, "left out"),
         ("depth", np.sort(NOISE), "number"),
@@ -65,6 +75,8 @@ def kind_of(name, values, **options):
 )
 def test_guesses(name, values, kind):
     assert kind_of(name, values) == kind
+    shuffled = pd.Series(values).sample(frac=1, random_state=0).reset_index(drop=True)
+    assert kind_of(name, shuffled) == kind
 
 
 def test_guesses_can_be_overridden():
@@ -264,3 +276,43 @@ def test_task_guess(name, values, task):
 def test_labels_take_the_models_spelling():
     labels = as_classes(pd.Series(["7.0", "3", "?", "9"]), np.array([3, 7]))
     assert labels.tolist() == [7, 3, None, "9"]
+
+
+@pytest.mark.parametrize("fitted", [[0, 1, 2], [2, 0, 1]])
+@pytest.mark.parametrize("scored", [[0, 1, 2], [2, 1, 0], ["1", "2", "0"]])
+def test_numbered_columns_are_matched_by_name(fitted, scored):
+    frame = pd.DataFrame([[10.0, 11, 12], [20, 21, 22]])
+    new = pd.DataFrame({name: frame[int(name)] for name in scored})
+    schema = infer(frame[fitted])
+    np.testing.assert_array_equal(schema.read(new).numbers, frame[fitted])
+    np.testing.assert_array_equal(schema.read(frame[fitted].to_numpy()).numbers, frame[fitted])
+
+
+def arrow(*arguments):
+    return pd.arrays.ArrowExtensionArray(pytest.importorskip("pyarrow").array(*arguments))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: arrow([[1], [2]] * 2),
+        lambda: arrow([{"a": 1}, {"a": 2}] * 2),
+        lambda: pd.Series(["a\udc80", "b"] * 2, dtype=object),
+        lambda: np.array([1.5, 2.5] * 2, np.longdouble),
+        lambda: pd.Series([1.5, 2.5] * 2, dtype="Float32"),
+    ],
+    ids=["list", "struct", "surrogate", "longdouble", "nullable"],
+)
+def test_unusual_types_are_read_and_saved(make):
+    table = pd.DataFrame({"c": make()})
+    schema = infer(table)
+    json.dumps(schema.to_json(), ensure_ascii=False).encode()
+    cells = schema.read(table)
+    assert len(np.unique(np.c_[cells.numbers, cells.codes])) == 2
+
+
+def test_a_dict_is_one_row_or_named_columns():
+    schema = infer({"a": [1.0, 2.0], "b": [3.0, 4.0]})
+    assert schema.read({"b": 5, "a": 6}).numbers.tolist() == [[6, 5]]
+    with pytest.raises(InputError, match="not a table"):
+        schema.read({"a": [1], "b": [1, 2]})

@@ -77,6 +77,20 @@ AB = {"a": [1, 3], "b": [2.5, 4]}
         ("a,b\n5'10\",O'Neil\n6'1\",'tis\n", {"a": ["5'10\"", "6'1\""], "b": ["O'Neil", "'tis"]}),
         ("a,tags\n1,x;y;z\n2,u;v;w\n", {"a": [1, 2], "tags": ["x;y;z", "u;v;w"]}),
         ("mass, g;b\n1,5;2\n2,5;3\n", {"mass, g": [1.5, 2.5], "b": [2, 3]}),
+        ('a,b\n1.234,0.5\n"1,5",0.25\n', {"a": [1.234, "1,5"], "b": [0.5, 0.25]}),
+        (
+            'a  b  c\n1.5   2\t"x y"\n3.5   4\t"z w"\n',
+            {"a": [1.5, 3.5], "b": [2, 4], "c": ["x y", "z w"]},
+        ),
+        (
+            "a\tb\nr\t1\t2\ns\t3\t4\nt\t5\t6\n",
+            {"Unnamed: 0": [*"rst"], "a": [1, 3, 5], "b": [2, 4, 6]},
+        ),
+        (
+            '"a","b"\n"r",1.5,2\n"s",3,4\n"t",5,6\n',
+            {"Unnamed: 0": [*"rst"], "a": [1.5, 3, 5], "b": [2, 4, 6]},
+        ),
+        ("a,b\n12.50-,(3)\n1,2\n", {"a": [-12.5, 1], "b": [-3, 2]}),
         (",a\n0,x\n1,y\n", {"Unnamed: 0": [0, 1], "a": ["x", "y"]}),
         ("0,1\n5.5,6\n7,8\n", {"0": [5.5, 7], "1": [6, 8]}),
         ("k,2019,2020\nx,5,6\n", {"k": ["x"], "2019": [5], "2020": [6]}),
@@ -134,7 +148,12 @@ def test_nothing_is_skipped_or_made_up_in_silence(read, content, expected, warni
         ('a,b\nx,1\n"y,2\nz,3\n"w",4\n', "Line 3 has a quote"),
         ('a,b\n"1,234",1\n', r'"a".*"1,234".*--decimal'),
         ("a;b\n1.234;1\n", r'"a".*"1.234".*--decimal'),
-        ('a,b\n1.234,0.5\n"1,5",0.25\n', r'"a".*"1.234".*--decimal'),
+        ('a,b\n1.234,0.5\n"7,5",0.25\n"8,5",1\n', r'"a".*"1.234".*--decimal'),
+        ('a,b\n6.096,"7,5"\n1.250,"3,25"\n', r'"a".*"6.096".*--decimal'),
+        ("a;b\n" + "6.096;1\n" * 30 + "2,5;1\n", r'"a".*"6.096".*--decimal'),
+        ("% by hand\n@RELATION r\n\n@ATTRIBUTE a numeric\n@data\n1\n", "ARFF"),
+        ('// export\n{"a": 1, "b": "x"}\n', "JSON Lines below a comment"),
+        ("k,price\nx,1,5\ny,2,25\nz,3,5\n", "Line 2 has 3 cells"),
         ("a,b\n03/04/2024,1\n", r'"a".*--date-order'),
         ("a,b\n13/04/2024,1\n04/13/2024,1\n", "day first in .* but the month first"),
         (gzip.compress(CLEAN)[:-20], "cut short"),
@@ -204,7 +223,8 @@ def test_options_override_guesses(read):
 def test_the_last_row_can_settle_the_number_format(read, batch_rows, monkeypatch):
     monkeypatch.setattr(sources, "BATCH_ROWS", batch_rows)
     n = 29_000 if batch_rows > 7 else 300
-    table = read("a;b\n" + "1.250;3\n" * n + "2,5;0,5\n")
+    with pytest.warns(DemurWarning, match='"1.250" in the thousands, which few cells prove'):
+        table = read("a;b\n" + "1.250;3\n" * n + "2,5;0,5\n")
     assert table == {"a": [1250] * n + [2.5], "b": [3] * n + [0.5]}
 
 
@@ -290,8 +310,8 @@ ROWS = st.tuples(
 def test_round_trip_in_many_dialects(
     tmp_path_factory, rows, separator, marks, dates, encoding, line_end, quoting, blank, titled
 ):
-    # The last row settles what the others may leave open.
-    rows = [*rows, ("last", 1, 1234.5, dt.date(2024, 1, 31))]
+    # The last rows settle what the others may leave open. One row alone may not.
+    rows = [*rows, *[("last", 1_234_567, 1234.5, dt.date(2024, 1, 31))] * 4]
     swap = str.maketrans({",": marks[0], ".": marks[1]})
     text = io.StringIO()
     writer = csv.writer(text, delimiter=separator, lineterminator=line_end, quoting=quoting)

@@ -2,14 +2,16 @@
 
 import math
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from demur.encoding.schema.clock import CLOCK, show_clock
 from demur.encoding.schema.dates import from_days, to_days
-from demur.encoding.schema.numbers import to_numbers
+from demur.encoding.schema.numbers import parse_number, split_bound, to_numbers
 from demur.encoding.schema.text import (
     MISSING_TEXT,
     category_key,
@@ -18,7 +20,7 @@ from demur.encoding.schema.text import (
     override,
     quoted,
 )
-from demur.errors import InputError
+from demur.errors import InputError, warn
 from demur.limits import MAX_CATEGORIES, MAX_CATEGORY_CHARS
 
 MISSING = -1
@@ -27,23 +29,63 @@ UNSEEN = -2
 
 @dataclass(frozen=True)
 class NumberColumn:
-    """Numbers, or dates as days since 1970."""
+    """Numbers, clock times and durations as seconds, or dates as days since 1970."""
 
     name: str
     is_date: bool = False
     date_order: str | None = None
-    unit: str = ""  # allowed beside a number, because the training cells had it
+    unit: str = ""  # what the training cells had beside a number, or CLOCK, or that of Unix time
     whole: bool = False  # all training values were whole numbers, or dates without a time
     decimals: int = 0  # places that tell typical training values apart
+    has_bounds: bool = False  # <0.05 is read as 0.05, because the training cells had the like
+    last_year: int | None = None  # the latest that two digits stand for
 
     def read(self, column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         """Finite floats or NaN, and the mask of unreadable cells."""
-        return to_days(column, self.date_order) if self.is_date else to_numbers(column, self.unit)
+        if self.is_date:
+            return to_days(column, self.date_order, self.last_year, self.unit)
+        values, unreadable = to_numbers(column, self.unit)
+        if unreadable.any() and (self.has_bounds or self.holds_fractions):
+            rows = np.flatnonzero(unreadable)
+            values[rows] = [self._read_marked(str(cell)) for cell in column.iloc[rows]]
+            unreadable[rows] = np.isnan(values[rows])
+        return values, unreadable
+
+    @property
+    def holds_fractions(self) -> bool:
+        """Whether the training values had no unit, and spread over less than 1."""
+        return not (self.is_date or self.unit or self.whole) and self.decimals >= 2
+
+    def _read_marked(self, text: str) -> float:
+        number = parse_number(split_bound(text)[0]) if self.has_bounds else None
+        if number is None and self.holds_fractions:
+            percent = parse_number(text, "%")
+            number = None if percent is None else percent / 100
+        return number if number is not None and math.isfinite(number) else math.nan
+
+    def check_percents(self, column: pd.Series) -> None:
+        """Warn where per cents and fractions may have been mixed up."""
+        if self.unit == "%" and self.decimals < 2:
+            bare = np.abs(to_numbers(column)[0])
+            if 0 < np.fmax.reduce(bare, initial=0) <= 1:
+                warn(
+                    f"The column {quoted(self.name)} holds per cents, so a bare 0.5 is read as "
+                    "0.5%. If its bare numbers are fractions, multiply them by 100."
+                )
+        elif self.holds_fractions and column.dtype.kind == "O":
+            texts = map(str, distinct(column)[1])
+            if any(text.rstrip().endswith("%") for text in texts):
+                warn(
+                    f"The column {quoted(self.name)} held small numbers in training, so 50% is "
+                    "read as 0.5. If those were per cents too, remove the signs."
+                )
 
     def restore(self, values: np.ndarray) -> np.ndarray:
         """Values in the user's type."""
         if self.is_date:
             return from_days(values, "D" if self.whole else "s").astype("datetime64[s]")
+        if self.unit == CLOCK:
+            return np.round(values * 1000).astype("timedelta64[ms]")
         return values
 
     def show(self, value: float) -> str:
@@ -54,6 +96,8 @@ class NumberColumn:
             stamp = from_days(np.array([value]), "s")[0]
             day, time = str(stamp).split("T")
             return day if self.whole or time == "00:00:00" else f"{day} {time}"
+        if self.unit == CLOCK and abs(value) < 1e9:
+            return show_clock(round(value, self.decimals))
         if value == 0 or not 1e-4 <= abs(value) < 1e15:
             return f"{value + 0.0:.4g}"
         leading = math.floor(math.log10(abs(value))) + 1
@@ -71,12 +115,14 @@ class CategoryColumn:
     values: str = "text"  # or "boolean" or "number": what the user's cells were
 
     @classmethod
-    def learn(cls, name: str, column: pd.Series) -> "CategoryColumn":
+    def learn(
+        cls, name: str, column: pd.Series, not_missing: Collection[str] = ()
+    ) -> "CategoryColumn":
         """The vocabulary of the training cells in `column`."""
         codes, values = distinct(column)
         counts: Counter[str] = Counter()
         for value, count in zip(values, np.bincount(codes[codes >= 0]), strict=True):
-            if (text := cell_text(value)) not in MISSING_TEXT:
+            if (text := cell_text(value)) not in MISSING_TEXT or text in not_missing:
                 counts[text] += int(count)
             if len(counts) > MAX_CATEGORIES:
                 raise InputError(
@@ -122,10 +168,10 @@ class CategoryColumn:
         ).infer_objects()
 
     def _code(self, text: str) -> int:
-        if text in MISSING_TEXT:
-            return MISSING
         exact, loose = self._lookups
-        return exact[text] if text in exact else loose.get(category_key(text), UNSEEN)
+        if text in exact:
+            return exact[text]
+        return MISSING if text in MISSING_TEXT else loose.get(category_key(text), UNSEEN)
 
     @cached_property
     def _lookups(self) -> tuple[dict[str, int], dict[str, int]]:

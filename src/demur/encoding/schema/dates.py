@@ -3,16 +3,19 @@
 import datetime as dt
 import math
 import re
-from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
-from demur.encoding.schema.numbers import normalise
+from demur.encoding.schema.numbers import normalise, parse_number
 from demur.encoding.schema.text import distinct, means_no_value, quoted
 from demur.errors import InputError
 
-DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
+DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day-first", "month-first", "year-first"
+LAST_YEAR = 2068
+"""The latest year that two digits stand for unless the user says otherwise, as POSIX has it."""
+
+TICKS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 # The years 1 to 9999, which is all that can be written down again.
 EARLIEST_DAY, LATEST_DAY = -719_162.0, 2_932_896.0
 
@@ -46,18 +49,25 @@ _SPELLINGS = [
         r"(?P<month>\d\d?|[a-z]{3,9})\.?[-/ ](?P<year>(?:19|20)\d\d)",
     )
 ]
-_COMPACT = re.compile(r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)(?:\.0)?")
+_COMPACT = re.compile(
+    r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)"
+    r"(?:t?(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d)?z?)?(?:\.0)?"
+)
+_SEASON = re.compile(r"(\d{4})[-/](\d\d)")
 
 
 def check_order(order: str | None) -> None:
-    """Refuse anything but the two orders, or None."""
-    if order not in (None, DAY_FIRST, MONTH_FIRST):
+    """Refuse anything but the three orders, or None."""
+    if order not in (None, DAY_FIRST, MONTH_FIRST, YEAR_FIRST):
         raise InputError(
-            f'The date order must be "{DAY_FIRST}" or "{MONTH_FIRST}", not {quoted(order)}.'
+            f'The date order must be "{DAY_FIRST}", "{MONTH_FIRST}" or "{YEAR_FIRST}", '
+            f"not {quoted(order)}."
         )
 
 
-def parse_date(value: object, order: str | None = None) -> float | None:
+def parse_date(
+    value: object, order: str | None = None, last_year: int | None = None
+) -> float | None:
     """One cell in days since 1970: NaN if it is missing, None if it is not a date.
 
     Without an `order`, 03/04/2024 is not a date, while 31/01/2024 is, and so is 03.04.2024,
@@ -76,63 +86,44 @@ def parse_date(value: object, order: str | None = None) -> float | None:
                 return _days(dt.datetime.fromisoformat(text))
             except ValueError:
                 pass  # it may yet be a looser spelling, with "pm" or "UTC"
-        return math.nan if means_no_value(text) else _parse_text(_lower(text), order)
+        return (
+            math.nan if means_no_value(text) else _parse_text(text, order, last_year or LAST_YEAR)
+        )
     except (ValueError, OverflowError):
         return None
 
 
-def is_date(value: object) -> bool:
+def is_date(value: object, order: str | None = None) -> bool:
     """Whether a cell is, by its look alone, a date in one order or the other."""
     if not isinstance(value, str):
         return isinstance(value, dt.date | np.datetime64)
-    if _COMPACT.fullmatch(value.strip()):
+    if parse_number(value) is not None:
         return False
+    if (season := _SEASON.fullmatch(value.strip())) and int(season[1]) % 100 + 1 == int(season[2]):
+        return False  # 2008/09
     # Version and section numbers such as 1.2.10 are not dates.
     if re.fullmatch(r"\d\.\d\d?\.\d\d|\d\d\.\d\.\d\d", value.strip()):
         return False
-    days = (parse_date(value, order) for order in (DAY_FIRST, MONTH_FIRST))
+    days = (parse_date(value, either) for either in {DAY_FIRST, MONTH_FIRST, order or DAY_FIRST})
     return any(day is not None and not math.isnan(day) for day in days)
 
 
-class OrderEvidence:
-    """What a column's cells, seen in any number of batches, say about day and month."""
-
-    def __init__(self) -> None:
-        self.proofs: dict[str, str] = {}
-        self.ambiguous: str | None = None
-
-    def add(self, values: Iterable[object]) -> None:
-        for value in values:
-            found = _EITHER_ORDER.fullmatch(_lower(value)) if isinstance(value, str) else None
-            if found is None:
-                continue
-            first, following = int(found["first"]), int(found["next"])
-            if following <= 12 < first <= 31:
-                self.proofs.setdefault(DAY_FIRST, str(value))
-            elif first <= 12 < following <= 31:
-                self.proofs.setdefault(MONTH_FIRST, str(value))
-            elif first != following and max(first, following) <= 12 and found["mark"] != ".":
-                self.ambiguous = self.ambiguous or str(value)
-
-    def order(self, name: str) -> str | None:
-        """The order that the cells prove, or None if they need none."""
-        option = f'--date-order {DAY_FIRST} or {MONTH_FIRST} (in Python: date_order="{DAY_FIRST}")'
-        if len(self.proofs) == 2:
-            raise InputError(
-                f"The column {quoted(name)} has the day first in {quoted(self.proofs[DAY_FIRST])} "
-                f"but the month first in {quoted(self.proofs[MONTH_FIRST])}. "
-                f"Spell its dates one way, or say which is right with {option}."
-            )
-        if self.ambiguous and not self.proofs:
-            raise InputError(
-                f"In the column {quoted(name)}, nothing says whether {quoted(self.ambiguous)} has "
-                f"the day or the month first. Say which with {option}."
-            )
-        return next(iter(self.proofs), None)
+def date_parts(text: str) -> dict[str, str]:
+    """The pieces of a date. "first" and "next" are those of 03/04/2024, in either order."""
+    text = " ".join(normalise(text[:80]).lower().split())
+    for spelling in (_EITHER_ORDER, *_SPELLINGS, _COMPACT):
+        if found := spelling.fullmatch(text):
+            return found.groupdict()
+    return {}
 
 
-def to_days(column: pd.Series, order: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """A column in days since 1970, NaN where missing or unreadable, and the unreadable cells."""
+def to_days(
+    column: pd.Series, order: str | None, last_year: int | None = None, unix_unit: str = ""
+) -> tuple[np.ndarray, np.ndarray]:
+    """A column in days since 1970, NaN where missing or unreadable, and the unreadable cells.
+
+    With a `unix_unit`, numbers are time stamps in that unit.
+    """
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     if isinstance(column.dtype, pd.DatetimeTZDtype):
@@ -142,8 +133,8 @@ def to_days(column: pd.Series, order: str | None) -> tuple[np.ndarray, np.ndarra
         days = (stamps - np.datetime64(0, "us")) / np.timedelta64(1, "D")
         return days, np.zeros(len(days), dtype=bool)
     codes, values = distinct(column)
-    parsed = [math.inf if (day := parse_date(v, order)) is None else day for v in values]
-    days = np.array([*parsed, math.nan])[codes]
+    parsed = (_unix_days(v, unix_unit) or parse_date(v, order, last_year) for v in values)
+    days = np.array([*(math.inf if day is None else day for day in parsed), math.nan])[codes]
     unreadable = np.isinf(days)
     days[unreadable] = np.nan
     return days, unreadable
@@ -158,8 +149,12 @@ def from_days(days: np.ndarray, unit: str = "us") -> np.ndarray:
     return stamps
 
 
-def _lower(text: str) -> str:
-    return " ".join(normalise(text[:80]).lower().split())
+def _unix_days(value: object, unit: str) -> float | None:
+    if not unit or (number := parse_number(value)) is None:
+        return None
+    seconds = number / TICKS_PER_SECOND[unit]
+    # A thousand times off is another unit, and must not pass for a date.
+    return seconds / 86400 if 1e8 <= seconds < 1e10 else None
 
 
 def _days(moment: dt.datetime) -> float:
@@ -167,28 +162,29 @@ def _days(moment: dt.datetime) -> float:
     return (moment.replace(tzinfo=None) - _EPOCH - offset) / _DAY
 
 
-def _parse_text(text: str, order: str | None) -> float | None:
-    if found := _EITHER_ORDER.fullmatch(text):
-        first, following = found["first"], found["next"]
-        if order is None:
-            if int(following) > 12:
-                order = MONTH_FIRST
-            elif int(first) > 12 or int(first) == int(following) or found["mark"] == ".":
-                order = DAY_FIRST
-            else:
-                return None
-        day, month = (first, following) if order == DAY_FIRST else (following, first)
-        return _assemble({**found.groupdict(), "day": day, "month": month})
-    for spelling in (*_SPELLINGS, _COMPACT):
-        if found := spelling.fullmatch(text):
-            return _assemble(found.groupdict())
-    return None
+def _parse_text(text: str, order: str | None, last_year: int) -> float | None:
+    parts = date_parts(text)
+    if "first" not in parts:
+        return _assemble(parts, last_year) if parts else None
+    first, following = parts["first"], parts["next"]
+    if order == YEAR_FIRST and len(first) == len(parts["year"]) == 2:
+        parts |= {"year": first, "month": following, "day": parts["year"]}
+        return _assemble(parts, last_year)
+    if order not in (DAY_FIRST, MONTH_FIRST):
+        if int(following) > 12:
+            order = MONTH_FIRST
+        elif int(first) > 12 or int(first) == int(following) or parts["mark"] == ".":
+            order = DAY_FIRST
+        else:
+            return None
+    day, month = (first, following) if order == DAY_FIRST else (following, first)
+    return _assemble(parts | {"day": day, "month": month}, last_year)
 
 
-def _assemble(parts: dict) -> float:
+def _assemble(parts: dict, last_year: int) -> float:
     year = int(parts["year"])
     if len(parts["year"]) == 2:
-        year += 2000 if year < 69 else 1900  # as POSIX has it
+        year = last_year - (last_year - year) % 100
     month = _MONTHS.get(parts["month"]) or int(parts["month"])
     hour = int(parts.get("hour") or 0)
     if parts.get("half"):

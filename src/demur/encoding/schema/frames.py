@@ -1,6 +1,7 @@
 """Whatever the user holds a table in, as a pandas frame."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +42,7 @@ def as_frame(X: Any) -> pd.DataFrame:
             raise InputError("Complex data not supported. Pass real and imaginary parts apart.")
     if list(frame.columns) == list(range(frame.shape[1])):
         frame.columns = _default_names(frame.shape[1])
-        frame.attrs["unnamed"] = True
+        frame.attrs["unnamed"] = "numbered" if isinstance(X, pd.DataFrame | dict) else "array"
     else:
         frame.columns = [str(label) for label in frame.columns]
     if not frame.columns.is_unique:
@@ -50,7 +51,17 @@ def as_frame(X: Any) -> pd.DataFrame:
     if frame.index.name == "line":
         frame.attrs["lines"] = _Lines(frame.index.to_numpy())
     frame.index = pd.RangeIndex(len(frame))
+    for name, dtype in frame.dtypes.items():
+        if dtype.kind == "f" and dtype.itemsize > 8:
+            frame[name] = frame[name].astype(np.float64)
+        elif isinstance(dtype, pd.ArrowDtype) and _pandas_lacks(str(dtype)):
+            frame[name] = pd.Series(frame[name].array.__arrow_array__().to_pylist(), dtype=object)
     return frame
+
+
+def _pandas_lacks(arrow_type: str) -> bool:
+    """Whether pandas can hold an Arrow type, but not compute with it."""
+    return "_view" in arrow_type or "<" in arrow_type.removeprefix("dictionary<")
 
 
 def check_width(n_columns: int) -> None:
@@ -65,6 +76,14 @@ def check_width(n_columns: int) -> None:
 def is_unnamed(frame: pd.DataFrame) -> bool:
     """Whether `as_frame` made up the frame's column names."""
     return "unnamed" in frame.attrs and list(frame.columns) == _default_names(frame.shape[1])
+
+
+def offered_names(frame: pd.DataFrame, known: Sequence[str]) -> list[str] | None:
+    """The names by which to find a model's `known` columns, or None to go by position."""
+    if not is_unnamed(frame):
+        return list(frame.columns)
+    numbers = [str(position) for position in range(frame.shape[1])]
+    return numbers if frame.attrs["unnamed"] == "numbered" and set(known) <= set(numbers) else None
 
 
 def place(frame: pd.DataFrame, row: int) -> str:
@@ -83,9 +102,11 @@ def _convert(X: Any) -> pd.DataFrame:
     if hasattr(X, "toarray"):
         raise InputError("Sparse input is not supported. Use X.toarray().")
     if isinstance(X, dict):
-        return pd.DataFrame(X)
+        return _from_columns(X)
     if isinstance(X, list | tuple):
         return _from_rows(X)
+    if hasattr(X, "requires_grad"):
+        X = X.detach().cpu()
     if not isinstance(X, np.ndarray):
         import narwhals.stable.v1 as nw
 
@@ -101,6 +122,14 @@ def _convert(X: Any) -> pd.DataFrame:
         raise _not_a_table(f"a {array.ndim}-D array" if array.ndim else type(X).__name__)
     check_width(array.shape[1])
     return pd.DataFrame(array, copy=False)
+
+
+def _from_columns(columns: dict) -> pd.DataFrame:
+    is_one_row = not any(pd.api.types.is_list_like(cells) for cells in columns.values())
+    try:
+        return pd.DataFrame([columns] if is_one_row else columns)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The dict is not a table of named columns: {error}.") from error
 
 
 def _from_rows(rows: list | tuple) -> pd.DataFrame:

@@ -1,24 +1,49 @@
-"""What a column holds, and whether a model should use it. When in doubt, it is kept."""
+"""What a column holds, and whether a model should use it. When in doubt, it is kept.
+
+Every guess follows from the column's name and its values as a set with counts, never their order.
+"""
 
 import re
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from demur.encoding.schema.dates import is_date
-from demur.encoding.schema.numbers import FEW_VALUES, common_unit, parse_number, split_unit
-from demur.encoding.schema.text import MISSING_TEXT, cell_text, distinct, means_no_value, name_words
+from demur.encoding.schema.dates import TICKS_PER_SECOND, is_date, parse_date
+from demur.encoding.schema.numbers import (
+    FEW_VALUES,
+    are_codes,
+    common_unit,
+    is_list,
+    is_padded,
+    parse_number,
+    split_bound,
+    split_unit,
+)
+from demur.encoding.schema.text import (
+    MISSING_TEXT,
+    cell_text,
+    distinct,
+    even_sample,
+    means_no_value,
+    name_words,
+)
 from demur.limits import MAX_CATEGORY_CHARS
 
 _SAMPLE = 1000
+_FEW_MARKERS = 3
 _ID_WORDS = {"id", "uid", "uuid", "guid", "identifier", "rowid", "userid"}
 _COUNTER_WORDS = {"index", "idx", "row", "rownames", "record", "key", "serial", "seq"}
 _COUNTER_WORDS |= {"no", "nr", "num", "number"}
-_TIME_WORDS = {"timestamp", "datetime", "date", "epoch", "unix", "ts"}
-_PADDED = re.compile(r"0[0-9]+")
+_DATE_WORDS = {"timestamp", "datetime", "date", "datum", "unix", "ts"}
+_TIME_WORDS = _DATE_WORDS | {"time", "epoch", "at", "created", "updated"}
 _WITH_COMMAS = re.compile(r"[-+]?[0-9][0-9.]*,[0-9]+(\.[0-9]+)?")
 _TIME_LIKE = re.compile(r"\d\d?:\d\d|(?<!\d)(19|20)\d\d[-/. ]\w|\w[-/., ](19|20)\d\d(?!\d)")
+_QUANTITY_LIKE = re.compile(r"(?:\W{0,3}|[^\W\d_]{1,4}[ .$]{1,2})\d.{0,24}")
+_FILL_VALUE = re.compile(r"-99|-?9{3,}(\.9+)?|-99\.9+|-999\.25|-?1e\+[23]\d|9\.9692\d*e\+36")
 
 
 @dataclass(frozen=True)
@@ -27,9 +52,10 @@ class Guess:
 
     kind: str
     why_unused: str = ""
+    like_quantities: bool = False  # a category whose labels may well stand for amounts
 
 
-def guess_kind(name: str, column: pd.Series) -> Guess:
+def guess_kind(name: str, column: pd.Series, date_order: str | None = None) -> Guess:
     """Number, date or category, from the type and the text of the cells."""
     dtype = column.dtype
     if column.isna().all():
@@ -41,56 +67,75 @@ def guess_kind(name: str, column: pd.Series) -> Guess:
     if dtype.kind == "b" or isinstance(dtype, pd.CategoricalDtype):
         return Guess("category")
     codes, values = distinct(column)
-    counts = np.bincount(codes[codes >= 0])
-    # Weighted by count, an even sample of the distinct values speaks for the column.
-    step = -(-len(values) // _SAMPLE)
-    sample = [
-        (value, int(count))
-        for value, count in zip(values[::step], counts[::step], strict=True)
-        if not (isinstance(value, str) and means_no_value(value))
-    ]
+    counts = dict(zip(values, np.bincount(codes[codes >= 0]).tolist(), strict=True))
+    sample = Counter(
+        {
+            value: counts[value]
+            for value in even_sample(values, _SAMPLE)
+            if not (isinstance(value, str) and means_no_value(value))
+        }
+    )
     if not sample:
         blank = all(cell_text(value) in MISSING_TEXT for value in values)
         return Guess("empty" if blank else "category")
-    filled = sum(count for _, count in sample)
-    if 2 * sum(count for value, count in sample if is_date(value)) > filled:
+    if _share(sample, lambda value: is_date(value, date_order)) > 0.5:
         return Guess("date")
-    variety = len(sample) / filled
+    n_blank = sum(counts[value] for value in counts.keys() & MISSING_TEXT)
+    variety = len(counts.keys() - MISSING_TEXT) / (sum(counts.values()) - n_blank)
     if _holds_numbers(name, sample, variety):
         return Guess("number")
-    texts = [cell_text(value) for value, _ in sample]
-    return Guess("category", _why_text_is_unused(name, texts, len(values), variety))
+    texts = [cell_text(value) for value in sample]
+    like_quantities = 2 * sum(bool(_QUANTITY_LIKE.fullmatch(text)) for text in texts) > len(texts)
+    why = _why_text_is_unused(name, texts, len(values), variety)
+    if like_quantities and why.startswith("an ID"):
+        why = "an ID, or quantities in a spelling that is not understood"
+    return Guess("category", why, like_quantities)
 
 
-def _holds_numbers(name: str, sample: list[tuple[object, int]], variety: float) -> bool:
-    if any(isinstance(value, str) and _PADDED.fullmatch(value.strip()) for value, _ in sample):
-        fractions = any("." in str(value) for value, _ in sample)
-        if not fractions:
-            return False  # codes such as 007
-    if common_unit([value for value, _ in sample]):
+def _share(sample: Counter[Any], test: Callable[[Any], object]) -> float:
+    return sum(count for value, count in sample.items() if test(value)) / sample.total()
+
+
+def _holds_numbers(name: str, sample: Counter[Any], variety: float) -> bool:
+    """Whether the column is meant as numbers. If a cell then is none, it is refused by name."""
+    n_padded = sum(count for value, count in sample.items() if is_padded(value))
+    if are_codes(n_padded, sample.total()) and not any("." in str(value) for value in sample):
+        one_width = len({len(str(value).strip()) for value in sample}) == 1
+        if one_width or 50 * n_padded >= sample.total():
+            return False
+    if common_unit(list(sample)):
         return True
-    filled = sum(count for _, count in sample)
-    strays = [
-        (str(value), count)
-        for value, count in sample
-        if isinstance(value, bool | np.bool_) or parse_number(value) is None
-    ]
+    strays = Counter(
+        {
+            str(value): count
+            for value, count in sample.items()
+            if isinstance(value, bool | np.bool_) or parse_number(value) is None
+        }
+    )
     if not strays:
         return True
     if variety > 0.5 and _ID_WORDS.intersection(name_words(name)):
         return False
-    stray = sum(count for _, count in strays)
-    if len(sample) <= FEW_VALUES and 20 * stray >= filled and min(n for _, n in strays) >= 3:
-        return False  # a short scale such as 1, 2, 3, more
-    if len(sample) > FEW_VALUES:
-        # Badly spelled numbers count as numbers, so that they are refused by name.
-        some_plain = 10 * stray <= 9 * filled
-        stray -= sum(
-            count
-            for text, count in strays
-            if _WITH_COMMAS.fullmatch(text.strip()) or (some_plain and split_unit(text)[1])
-        )
-    return 2 * stray < filled
+    if strays.total() >= 3 and all(map(is_list, strays)):
+        return False  # several answers to one question, such as 1,4
+    n_numbers, n_stray = len(sample) - len(strays), strays.total()
+    if len(sample) <= FEW_VALUES:
+        is_scale = 50 * n_stray >= sample.total() and min(strays.values()) >= 3  # 1, 2, 3, more
+        return not is_scale and 2 * n_stray < sample.total()
+    if n_numbers > FEW_VALUES and len(strays) <= _FEW_MARKERS:
+        return True  # however often "not detected" stands among them
+    are_labels = (text.isalnum() and count >= 3 for text, count in strays.items())
+    if len(strays) > _FEW_MARKERS and all(are_labels):
+        return False  # codes such as 309 and 508A, each of several rows
+    some_plain = 10 * n_stray <= 9 * sample.total()
+    n_stray -= sum(
+        count
+        for text, count in strays.items()
+        if _WITH_COMMAS.fullmatch(text.strip())
+        or (n_numbers and split_bound(text)[1])
+        or (some_plain and split_unit(text)[1])
+    )
+    return 2 * n_stray < sample.total()
 
 
 def _why_text_is_unused(name: str, texts: list[str], n_values: int, variety: float) -> str:
@@ -110,31 +155,20 @@ def _why_text_is_unused(name: str, texts: list[str], n_values: int, variety: flo
     return ""
 
 
-def why_dates_are_unused(days: np.ndarray) -> str:
-    """Why these dates should be left out, if they should."""
-    return "a time stamp that only rises or falls" if _one_way(days[~np.isnan(days)]) else ""
-
-
 def why_numbers_are_unused(name: str, numbers: np.ndarray) -> str:
     """Why these numbers should be left out, if they should."""
     values = numbers[~np.isnan(numbers)]
-    if len(values) < 5:
+    if len(values) < 5 or not np.array_equal(values, np.round(values)):
         return ""
     words = set(name_words(name))
     low, high = values.min(), values.max()
-    unix_time = any(1e9 * scale <= low and high < 2.2e9 * scale for scale in (1, 1e3, 1e6, 1e9))
-    if (words & _TIME_WORDS or (unix_time and (high - low > 600 or "time" in words))) and _one_way(
-        values
-    ):
-        return "a time stamp that only rises or falls"
-    if not np.array_equal(values, np.round(values)):
-        return ""
     nameless = all(word == "unnamed" or word.isdigit() for word in words)
     only_counter = nameless or all(word in _COUNTER_WORDS or word.isdigit() for word in words)
     gapless = high - low + 1 == len(values)
     if not (gapless or only_counter or words & (_ID_WORDS | _COUNTER_WORDS)):
         return ""
-    variety = len(pd.unique(values)) / len(values)
+    n_distinct = len(pd.unique(values))
+    variety = n_distinct / len(values)
     # A short run that starts elsewhere may be years or ages.
     like_a_counter = low in (0, 1) or low > 2200 or len(values) >= 200
     if gapless and variety == 1 and len(values) >= 20 and like_a_counter:
@@ -143,16 +177,55 @@ def why_numbers_are_unused(name: str, numbers: np.ndarray) -> str:
         return "an ID"
     if variety == 1 and only_counter:
         return "a row number"
-    counts_up = np.mean(np.diff(values) == 1) > 0.9
-    if words & _COUNTER_WORDS and len(values) >= 20 and counts_up and high - low >= 20:
+    few_gaps = n_distinct > 20 and n_distinct > 0.9 * (high - low + 1)
+    # A "sample number" may start again in each group, while a "number of rooms" is a count.
+    restarts = variety > 0.25 and low in (0, 1) and _COUNTER_WORDS & set(name_words(name)[-1:])
+    if words & _COUNTER_WORDS and few_gaps and (variety > 0.9 or restarts):
         return "a row number"
     return ""
 
 
-def _one_way(values: np.ndarray) -> bool:
-    steps = np.diff(values)
-    rises, falls = int(np.sum(steps > 0)), int(np.sum(steps < 0))
-    # Logs often have a few entries out of order.
-    return (
-        len(values) >= 10 and max(rises, falls) >= 3 and 50 * min(rises, falls) <= max(rises, falls)
-    )
+def is_named_like_a_date(name: str) -> bool:
+    return not _DATE_WORDS.isdisjoint(name_words(name))
+
+
+def are_dates(name: str, numbers: np.ndarray) -> bool:
+    """Whether a column's numbers are evidently dates: 20240131, or Unix time stamps."""
+    values, words = numbers[~np.isnan(numbers)], set(name_words(name))
+    if not len(values) or words & _ID_WORDS or np.median(values) < 1e7:
+        return False
+    values = np.unique(values)
+    is_named = bool(words & _TIME_WORDS)
+    if unit := unix_unit(values):
+        seconds = values / TICKS_PER_SECOND[unit]
+        if is_named:
+            return bool(np.mean(seconds >= (3e8 if words & _DATE_WORDS else 1e9)) > 0.9)
+        is_whole = np.array_equal(values, np.round(values))
+        in_range = seconds[0] >= 1e9 and seconds[0] + 600 < seconds[-1] < 2.2e9
+        return is_whole and in_range and len(values) >= 20
+    some = values[:: -(-len(values) // _SAMPLE)].tolist()
+    n_dates = sum(str(v)[:2] in ("19", "20") and parse_date(v) is not None for v in some)
+    return (is_named or len(some) >= 5) and n_dates > 0.9 * len(some)
+
+
+def unix_unit(numbers: np.ndarray) -> str:
+    """The unit in which these numbers are time stamps between 1979 and 2039, if there is one."""
+    known = numbers[~np.isnan(numbers)]
+    typical = np.median(known) if len(known) else 0
+    units = (unit for unit, ticks in TICKS_PER_SECOND.items() if 3e8 <= typical / ticks < 2.2e9)
+    return next(units, "")
+
+
+def fill_value(numbers: np.ndarray) -> str:
+    """A value such as -999 that stands far from all others, if there is one."""
+    low, high = np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
+    for extreme in (low, high):
+        text = f"{extreme:.7g}" if abs(extreme) > 1e15 or extreme % 1 else f"{extreme:.0f}"
+        if not _FILL_VALUE.fullmatch(text):
+            continue
+        others = numbers[(numbers != extreme) & ~np.isnan(numbers)]
+        if len(others) and (
+            np.abs(others - extreme).min() > np.ptp(others) or extreme < 0 <= others.min()
+        ):
+            return str(float(extreme)) if abs(extreme) > 1e15 else text
+    return ""

@@ -1,16 +1,19 @@
 """Cells and names as text: what counts as missing, and which spellings are the same."""
 
 import difflib
+import heapq
 import json
 import re
 import shlex
 import unicodedata
+import zlib
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 
+from demur.encoding.schema.clock import parse_clock, show_clock
 from demur.errors import InputError
 
 # Case matters here, and the list is short: "None", "unknown" and "Na" are often real categories.
@@ -24,7 +27,7 @@ _NO_VALUE = frozenset(
 )
 _WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0+")
 _DECIMAL = re.compile(r"[-+]?[0-9]{1,20}(\.[0-9]{1,20})?")
-_COMMA_FRACTION = re.compile(r"-?(0,[0-9]+|[0-9]+,(?![0-9]{3}$)[0-9]+)")
+_COMMA_FRACTION = re.compile(r"[<>]?-?(0,[0-9]+|[0-9]+,(?![0-9]{3}$)[0-9]+)")
 _INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b\u200e\u200f"))
 
 
@@ -41,6 +44,8 @@ def means_no_value(text: str) -> bool:
 def cell_text(value: object) -> str:
     """One spelling for a cell, so that 1, 1.0 and "1" are the same category."""
     text = tidy(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
+    if not text.isascii():
+        text = text.encode(errors="replace").decode()  # half a surrogate pair cannot be saved
     whole = _WHOLE_WITH_POINT.fullmatch(text)
     return whole[1] if whole else text
 
@@ -54,6 +59,8 @@ def category_key(text: str) -> str:
         key = key.replace(",", ".")
     elif key[:2] in ("'=", "'+", "'-", "'@"):
         key = key[1:]  # as written to CSV, to keep it from running as a formula
+    if ":" in key and (seconds := parse_clock(key)) is not None:
+        return show_clock(seconds)
     return str(Decimal(key).normalize()) if _DECIMAL.fullmatch(key) else key
 
 
@@ -79,6 +86,12 @@ def quoted(text: object, limit: int = 60) -> str:
 def override(name: str, kind: str) -> str:
     """How to tell demur what a column is, on the command line and in Python."""
     return f'--{kind} {shlex.quote(name)} (in Python: columns={{{quoted(name)}: "{kind}"}})'
+
+
+def option_hint(option: str, value: str | int) -> str:
+    """An option for reading files, on the command line and in Python."""
+    shown = value if isinstance(value, int) else f'"{value}"'
+    return f"--{option} {value} (in Python: {option.replace('-', '_')}={shown})"
 
 
 def match_names(
@@ -135,6 +148,12 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list]:
     """Each cell's index among the column's distinct values (-1 for nulls), and those values."""
     try:
         codes, values = pd.factorize(column)
-    except TypeError:  # lists or dicts as cells
-        codes, values = pd.factorize(column.map(str, na_action="ignore"))
+    except (TypeError, UnicodeError):  # lists or dicts as cells, or half a surrogate pair
+        texts = (None if cell is None or cell is pd.NA else cell_text(cell) for cell in column)
+        codes, values = pd.factorize(pd.Series(texts, dtype=object))
     return codes, list(values.to_numpy()) if values.dtype.kind == "f" else values.tolist()
+
+
+def even_sample(values: Iterable, size: int) -> list:
+    """Up to `size` of some distinct values: the same ones, in whatever order they come."""
+    return heapq.nsmallest(size, values, lambda v: zlib.crc32(str(v).encode(errors="replace")))

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import chardet
 
-from demur.encoding.schema.text import quoted
+from demur.encoding.schema.text import option_hint, quoted
 from demur.errors import InputError
 from demur.io.tables.dialect import declared_separator, detect_dialect
-from demur.io.tables.options import SEPARATORS, ReadOptions, option_hint
+from demur.io.tables.options import SEPARATORS, ReadOptions
 from demur.io.tables.sources import GridSource
 from demur.io.tables.unpacking import first_bytes
 from demur.limits import MAX_CELL_CHARS, MAX_LINE_CHARS

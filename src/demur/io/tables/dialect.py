@@ -14,6 +14,7 @@ from demur.io.tables.options import SEPARATORS
 
 _SAMPLE_ROWS = 200
 _DECLARED = re.compile(r'"?sep=([^\r\n"])"?[^\w\r\n]*(?:\r|\n|$)', re.I)
+_SPACED_PAIR = re.compile(r"^ *[-+]?[\d.]+(?: {2,}|(?<=\.\d) |(?<=\.\d\d) )[-+]?[\d.]+\s", re.M)
 _DECIMAL_COMMA = re.compile(r"\s*([-+]?[\d.]+(,\d+)?|[^\d,]{0,4})\s*")
 
 
@@ -26,6 +27,8 @@ class Dialect:
 
     def reader(self, lines: Iterable[str], strict: bool = True) -> Any:
         """A csv reader. A strict one refuses a stray quote, which would swallow whole rows."""
+        if self.separator == " ":
+            lines = (line.replace("\t", " ") for line in lines)
         if self.padded_quotes:
             padding = re.compile(f"{self.quote} +(?={re.escape(self.separator)}|\\r|$)")
             lines = (padding.sub(self.quote, line) for line in lines)
@@ -81,8 +84,13 @@ def _find_separator(sample: str, expected: Collection[str]) -> str:
         if not widths:
             continue
         width, count = widths.most_common(1)[0]
-        if separator == " " and (scores or not _spaced_numbers(rows, width, count)):
-            continue
+        if separator == " ":
+            if not _spaced_numbers(rows, width, count):
+                continue
+            if list(scores) == ["\t"] and len(_SPACED_PAIR.findall(sample)) >= count - 1 > 0:
+                return " "  # spaces between the numbers, and a tab before a name
+            if scores:
+                continue
         if separator == "," and _one_column_of_decimals(sample):
             return "\t"
         named = max(len(keys.intersection(map(name_key, row))) for row in rows[:30] if row)

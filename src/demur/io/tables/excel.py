@@ -7,9 +7,11 @@ import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 from demur.encoding.schema.text import listed, name_key, quoted
 from demur.errors import InputError, import_extra
+from demur.io.tables.excel_layout import Layout, position, read_layout
 from demur.io.tables.options import ReadOptions
 from demur.io.tables.sources import GridSource
 from demur.limits import MAX_EXCEL_BYTES, MAX_EXCEL_CELLS
@@ -32,6 +34,7 @@ class ExcelSource(GridSource):
             self._texts, errors = sheet.to_arrow_with_errors()
             # As text, numbers are rounded to nine places, so they are read a second time.
             self._numbers = _load(book, name, "float").to_arrow()
+            self._layout = _layout(path, name)
         except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError) as error:
             cause = str(error).partition("\n")[0]
             raise InputError(f"The workbook is damaged, or has a password ({cause}).") from error
@@ -42,11 +45,20 @@ class ExcelSource(GridSource):
             self._errors.setdefault(row, []).append(
                 (column, _ERRORS.get(code, f"#{code.upper()}!"))
             )
+        # The library drops empty columns on the left, and its versions differ on which are empty.
+        written = (
+            i
+            for i, column in enumerate(self._texts.columns)
+            if any(text.strip() for text in column.drop_null().to_pylist())
+        )
+        faulty = [column for cells in self._errors.values() for column, _ in cells]
+        self._offset = self._layout.first_column - min([next(written, 0), *faulty])
         others = f" of {len(book.sheet_names)}" if len(book.sheet_names) > 1 else ""
         self.understood.append(("sheet", quoted(name) + others, "--sheet"))
         self.read_header(expected, options.header_line)
 
     def rows(self) -> Iterator[tuple[int, list]]:
+        merged: dict[int, tuple[int, object]] = {}  # column -> its last row, and its value
         for start in range(0, self._texts.num_rows, 1000):
             columns = [
                 list(map(_cell, texts.to_pylist(), numbers.to_pylist()))
@@ -60,7 +72,30 @@ class ExcelSource(GridSource):
                 row = list(cells)
                 for column, error in self._errors.get(index, ()):
                     row[column] = error
+                for column, text in self._laid_out(self._layout.shown, index):
+                    row[column] = text
+                for column, last in self._laid_out(self._layout.merged, index):
+                    merged[column] = (last, row[column])
+                merged = {column: span for column, span in merged.items() if span[0] >= index}
+                for column, (_, value) in merged.items():
+                    row[column] = value
                 yield index + 1, row
+
+    def _laid_out(self, entries: dict[int, dict], row: int) -> Iterator[tuple[int, Any]]:
+        for column, entry in entries.get(row, {}).items():
+            if 0 <= column - self._offset < self._texts.num_columns:
+                yield column - self._offset, entry
+
+
+def _layout(path: Path, sheet_name: str) -> Layout:
+    if not zipfile.is_zipfile(path):
+        return Layout()
+    with zipfile.ZipFile(path) as archive:
+        try:
+            is_xlsx = "xl/workbook.xml" in archive.namelist()
+            return read_layout(archive, sheet_name) if is_xlsx else Layout()
+        except (ElementTree.ParseError, LookupError, ValueError, OverflowError) as error:
+            raise InputError(f"The workbook is damaged ({error}).") from error
 
 
 def _cell(text: str | None, number: float | None) -> object:
@@ -137,12 +172,12 @@ def _check_size(path: Path) -> None:
             if not re.fullmatch(r"xl/worksheets/[^/]+\.xml", member):
                 continue
             with archive.open(member) as sheet:
-                corner = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', sheet.read(4096))
+                corner = re.search(rb'<dimension ref="\w+:([A-Z]+\d+)"', sheet.read(4096))
             if corner is None:
                 continue
-            width = sum(26**place * (letter - 64) for place, letter in enumerate(corner[1][::-1]))
-            if width * int(corner[2]) > MAX_EXCEL_CELLS:
+            row, column = position(corner[1].decode())
+            if (row + 1) * (column + 1) > MAX_EXCEL_CELLS:
                 raise InputError(
-                    f"A sheet reaches to cell {(corner[1] + corner[2]).decode()}, and the limit is "
+                    f"A sheet reaches to cell {corner[1].decode()}, and the limit is "
                     f"{MAX_EXCEL_CELLS:,} cells. Delete the stray cells, or save the table as CSV."
                 )

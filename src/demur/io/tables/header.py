@@ -27,11 +27,14 @@ class Header:
     names: list[str]  # blank where the file gives none
     line: int  # 0 if the file has no header
     first_line: int  # where the data may start
-    units_line: int = 0
+    remark: str = ""  # on rows below the header that are skipped
 
 
 def find_header(
-    rows: Sequence[Row], expected: Collection[str] = (), line: int | None = None
+    rows: Sequence[Row],
+    expected: Collection[str] = (),
+    line: int | None = None,
+    separator: str = "",
 ) -> Header:
     """The header among a file's first non-blank `rows`; `line` settles it, if given."""
     if not rows:
@@ -52,15 +55,60 @@ def find_header(
     below = rows[index + 1 :]
     if names[0].startswith("# ") and names[0] not in expected:
         names[0] = names[0][2:]  # as numpy.savetxt writes it
-    if len(below) > 2 and all(
-        len(cells) == len(names) + 1 and cells[0] == str(count) and not _is_value(names[0])
-        for count, (_, cells) in enumerate(below, 1)
-    ):
-        names.insert(0, "")  # R's write.table gives its row numbers no name
+    if _has_row_names(names, [cells for _, cells in below], separator):
+        names.insert(0, "")
     check_distinct(names)
-    if len(below) > 1 and _is_units(below[0][1], [cells for _, cells in below[1:]]):
-        return Header(names, number, below[0][0] + 1, units_line=below[0][0])
+    body = [cells for _, cells in below]
+    if len(body) > 1 and _is_units(body[0], body[1:]):
+        remark = f"Line {below[0][0]} holds units, and was skipped."
+        return Header(names, number, below[0][0] + 1, remark)
+    if count := _count_descriptions(body):
+        remark = (
+            f"What stands between the header and line {below[count][0]} describes the columns "
+            f"({quoted(max(body[0], key=len), 40)}), and was skipped."
+        )
+        return Header(names, number, below[count][0], remark)
     return Header(names, number, number + 1)
+
+
+def _has_row_names(names: Sequence[str], body: Sequence[Sequence[str]], separator: str) -> bool:
+    """Whether each row starts with a name that the header lacks, as R's write.table has it."""
+    if len(body) < 3 or _is_value(names[0]) or any(len(row) != len(names) + 1 for row in body):
+        return False
+    firsts = {row[0] for row in body}
+    if firsts == set(map(str, range(1, len(body) + 1))):
+        return True
+    if len(firsts) < len(body) or not any(row[-1] for row in body):
+        return False
+    # Decimal commas without quotes also make one cell too many.
+    split_number = separator == "," and any(
+        all(row[i][-1:].isdigit() and "." not in row[i] and row[i + 1].isdigit() for row in body)
+        for i in range(len(names))
+    )
+    return not split_number and not any("." in name and _is_value(name) for name in firsts)
+
+
+def _count_descriptions(body: Sequence[Sequence[str]]) -> int:
+    """How many rows below the header hold a survey's questions, and not answers to them."""
+    for count, row in enumerate(body[:3]):
+        if any(cell.startswith('{"ImportId":') for cell in row):
+            return count + 1 if len(body) > count + 1 else 0
+    if len(body) < 20:
+        return 0
+    row, below = body[0][:200], body[1:]
+    answers = [{cells[i] for cells in below if i < len(cells)} for i in range(len(row))]
+    measured = set(_value_columns(below))
+    closed = [
+        i
+        for i, cell in enumerate(row)
+        if cell and (i in measured or 4 * len(answers[i]) < len(below))
+    ]
+    if len(closed) < 2 or not _is_labels(row) or any(row[i] in answers[i] for i in closed):
+        return 0
+    wordy = sum(
+        row[i].endswith("?") or row[i].count(" ") > 1 or row[i] == "Response" for i in closed
+    )
+    return 1 if 2 * wordy > len(closed) else 0
 
 
 def check_distinct(names: Sequence[str]) -> None:

@@ -1,7 +1,7 @@
 """What the user can say about a file instead of letting demur guess."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from demur.encoding.schema.dates import check_order
@@ -24,14 +24,17 @@ class ReadOptions:
     sheet: str | int | None = None
     date_order: str | None = None
     missing: Sequence[str] = ()
+    not_missing: Sequence[str] = ()
+    last_year: int | None = None
 
     def __post_init__(self) -> None:
         self.separator, self.decimal, self.thousands = (
             mark and _SPELLED.get(mark, mark)
             for mark in (self.separator, self.decimal, self.thousands)
         )
-        words = [self.missing] if isinstance(self.missing, str) else self.missing
-        self.missing = tuple(str(word).strip() for word in words)
+        self.missing, self.not_missing = _words(self.missing), _words(self.not_missing)
+        if self.last_year is not None and self.last_year not in range(1000, 10_000):
+            raise InputError(f"The last year must have four digits, not {quoted(self.last_year)}.")
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n\0'):
             raise InputError(
                 f'The separator must be one character, or "tab", not {quoted(self.separator)}.'
@@ -58,7 +61,6 @@ class ReadOptions:
             ) from None
 
 
-def option_hint(option: str, value: str | int) -> str:
-    """An option as it is written on the command line and in Python."""
-    shown = value if isinstance(value, int) else f'"{value}"'
-    return f"--{option} {value} (in Python: {option.replace('-', '_')}={shown})"
+def _words(given: object) -> tuple[str, ...]:
+    words = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return tuple(dict.fromkeys(str(word).strip() for word in words))

@@ -1,24 +1,32 @@
 """The user's own columns, on their way from the input file to the output file."""
 
 import datetime as dt
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from demur.io.tables.marks import MarkEvidence
+from demur.io.tables.marks import NumberFormat
 from demur.io.tables.sources import CellBatch, Source
-from demur.io.tables.survey import ColumnFormat
 
 
 class PassThrough:
-    """Gives each batch's cells as they were written, in one type per column for the whole file."""
+    """Gives each batch's cells as they were written, in one type per column for the whole file.
+
+    Text becomes numbers in the columns that a model reads as `numbers`, and elsewhere only if the
+    numbers would be spelled the same again: +4915 and 1.10 stay as they are.
+    """
 
     def __init__(
-        self, source: Source, formats: Sequence[ColumnFormat], shown: Mapping[str, int], typed: bool
+        self,
+        source: Source,
+        numbers: Mapping[int, NumberFormat],
+        shown: Mapping[str, int],
+        decimal: str,
+        typed: bool,
     ) -> None:
-        self._formats, self._shown = formats, shown
+        self._numbers, self._shown, self._decimal = numbers, shown, decimal
         self._types: dict[int, str] = {}
         # Only reading every cell can tell that a column will never need to hold text.
         for batch in source.batches() if typed else ():
@@ -40,23 +48,23 @@ class PassThrough:
             return "boolean"
         if types <= {dt.date, dt.datetime}:
             return "datetime64[us]"
-        form = self._formats[index]
-        if str in types and (form.kind != "number" or form.refusal is not None):
-            return "string"
-        numbers = self._numbers(index, cells)
+        numbers = self._parse(index, cells)
         if numbers.dtype == object:
             return "string"
         known = numbers[~np.isnan(numbers)]
-        if np.array_equal(known, np.round(known)) and np.all(np.abs(known) < 2**53):
+        is_whole = np.array_equal(known, np.round(known)) and np.all(np.abs(known) < 2**53)
+        if index in self._numbers:
+            return "Int64" if is_whole else "float64"
+        texts = (str(cell).replace(self._decimal, ".") for cell in cells)
+        written = {text: n for text, n in zip(texts, numbers.tolist(), strict=True) if text}
+        if is_whole and all(text == f"{number:.0f}" != "nan" for text, number in written.items()):
             return "Int64"
-        # Whole numbers this long are IDs, whose last digits a float would change.
-        evidence = MarkEvidence()
-        evidence.add([str(cell) for cell in cells])
-        return "string" if evidence.has_codes else "float64"
+        # Longer whole numbers are IDs, whose last digits a float would change.
+        same = (abs(n) < 2**53 and text in (str(n), f"{n:.0f}") for text, n in written.items())
+        return "float64" if types == {float} or all(same) else "string"
 
-    def _numbers(self, index: int, cells: list) -> np.ndarray:
-        form = self._formats[index]
-        return np.asarray(ColumnFormat("number", form.decimal, form.thousands).parse(cells))
+    def _parse(self, index: int, cells: list) -> np.ndarray:
+        return self._numbers.get(index, NumberFormat(self._decimal)).parse(cells)
 
     def _series(self, index: int, cells: Any) -> pd.Series:
         if not isinstance(cells, list):
@@ -65,7 +73,7 @@ class PassThrough:
         if dtype is None:
             return pd.Series(np.fromiter(cells, object, len(cells)), dtype=object, copy=False)
         if dtype in ("Int64", "float64"):
-            return pd.Series(self._numbers(index, cells)).astype(dtype)
+            return pd.Series(self._parse(index, cells)).astype(dtype)
         if dtype in ("string", "blank"):
             return pd.Series([None if cell == "" else str(cell) for cell in cells], dtype="string")
         return pd.Series([None if cell == "" else cell for cell in cells], dtype=dtype)

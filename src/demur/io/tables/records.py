@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -15,38 +16,60 @@ from demur.errors import InputError, import_extra
 from demur.io.tables.delimited import read_lines
 from demur.io.tables.header import check_distinct
 from demur.io.tables.sources import BATCH_CHARS, CellBatch, Source
+from demur.io.tables.unpacking import parquet_parts
 from demur.limits import MAX_CELL_CHARS, MAX_JSON_ARRAY_BYTES, MAX_UNPACKED_BYTES
+
+_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
 class ParquetSource(Source):
+    """One file, or a folder of parts with the same columns."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(has_lines=False)
         self._parquet = import_extra("pyarrow.parquet", "parquet", "Reading Parquet files")
-        self._path = path
-        with self._open() as file:
-            fields, self.stated_rows = file.schema_arrow.names, file.metadata.num_rows
-            groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
-        if sum(group.total_byte_size for group in groups) > MAX_UNPACKED_BYTES:
+        self._path, self._parts = path, parquet_parts(path) if path.is_dir() else [path]
+        if any((path / name).is_dir() for name in ("_delta_log", ".hoodie")):
+            raise InputError("This folder may hold deleted rows. Export the table as Parquet.")
+        layouts, size = [], 0
+        for part in self._parts:
+            with self._open(part) as file:
+                layouts.append([*file.schema_arrow.names, *self._keys(part)])
+                self.stated_rows += file.metadata.num_rows
+                groups = map(file.metadata.row_group, range(file.num_row_groups))
+                size += sum(group.total_byte_size for group in groups)
+            if layouts[-1] != layouts[0]:
+                raise InputError(f"{part.name} has other columns than {self._parts[0].name}.")
+        if size > MAX_UNPACKED_BYTES:
             raise InputError(f"It unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB, the limit.")
+        check_width(len(layouts[0]))
+        check_distinct(layouts[0])
+        self.names = layouts[0]
         # pandas stores a frame's unnamed index as a column.
-        self.names = [name for name in fields if not name.startswith("__index_level_")]
-        check_width(len(self.names))
-        check_distinct(self.names)
+        self.index_names = [name for name in self.names if name.startswith("__index_level_")]
 
     def batches(self) -> Iterator[CellBatch]:
+        import pyarrow
+
         start = 0
-        with self._open() as file:
-            for batch in file.iter_batches(self.batch_rows(), use_threads=False):
-                columns = [batch.column(name) for name in self.names]
-                yield CellBatch(columns, np.arange(start, start + batch.num_rows))
-                start += batch.num_rows
+        for part in self._parts:
+            with self._open(part) as file:
+                for batch in file.iter_batches(self.batch_rows(), use_threads=False):
+                    keys = [pyarrow.repeat(key, len(batch)) for key in self._keys(part).values()]
+                    yield CellBatch([*batch.columns, *keys], np.arange(start, start + len(batch)))
+                    start += len(batch)
+
+    def _keys(self, part: Path) -> dict[str, str]:
+        """The columns that a part's folders name, as in year=2024/part-0.parquet."""
+        folders = (name.partition("=") for name in part.relative_to(self._path).parts[:-1])
+        return {key: unquote(value.replace(_NO_KEY, "")) for key, _, value in folders}
 
     @contextmanager
-    def _open(self) -> Iterator[Any]:
+    def _open(self, part: Path) -> Iterator[Any]:
         import pyarrow
 
         try:
-            with self._parquet.ParquetFile(self._path, pre_buffer=False, buffer_size=2**16) as file:
+            with self._parquet.ParquetFile(part, pre_buffer=False, buffer_size=2**16) as file:
                 yield file
         except MemoryError:
             raise

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from demur.encoding.schema.text import quoted
+from demur.encoding.schema.text import option_hint, quoted
 from demur.errors import InputError
 from demur.io.tables.header import find_header
-from demur.io.tables.options import option_hint
 
 BATCH_CELLS = 400_000
 BATCH_ROWS = 20_000
@@ -46,6 +45,7 @@ class Source:
     """A file's cells. `batches` can be called more than once."""
 
     names: list[str] = field(default_factory=list)
+    index_names: list[str] = field(default_factory=list)  # passed through, but never loaded
     only_text: bool = False  # every cell is a str
     has_lines: bool = True
     separator: str = ""
@@ -77,7 +77,7 @@ class GridSource(Source):
             size += len(row)
             if (size > 50_000 and len(head) > 4) or self.chars_read > 4 * BATCH_CHARS:
                 break
-        header = find_header(head, expected, line)
+        header = find_header(head, expected, line, self.separator)
         self.names, self.first_line = header.names, header.first_line
         self.understood.append(
             ("header", f"line {header.line}" if header.line else "none", "--header-line")
@@ -92,8 +92,8 @@ class GridSource(Source):
                 f"The table starts at line {header.line}; what stands above was skipped. "
                 f"To change that, use {option_hint('header-line', head[0][0])}."
             )
-        if header.units_line:
-            self.warnings["units"] = f"Line {header.units_line} holds units, and was skipped."
+        if header.remark:
+            self.warnings["below the header"] = header.remark
 
     def batches(self) -> Iterator[CellBatch]:
         width, limit = len(self.names), self.batch_rows()

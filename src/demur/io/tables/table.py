@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,15 @@ import numpy as np
 import pandas as pd
 
 from demur.encoding.images.listing import remember_folder
-from demur.encoding.schema import Schema
+from demur.encoding.schema import NumberColumn, Schema
+from demur.encoding.schema.conventions import Conventions
 from demur.encoding.schema.table import resolve_kinds
-from demur.encoding.schema.text import match_names, name_key
+from demur.encoding.schema.text import match_names, name_key, option_hint
 from demur.errors import InputError, warn
 from demur.io.tables.delimited import DelimitedSource, guess_encoding, read_sample
 from demur.io.tables.excel import ExcelSource
-from demur.io.tables.marks import COMMA
-from demur.io.tables.options import ReadOptions, option_hint
+from demur.io.tables.marks import COMMA, POINT
+from demur.io.tables.options import ReadOptions
 from demur.io.tables.passing import PassThrough
 from demur.io.tables.records import JsonSource, ParquetSource
 from demur.io.tables.sources import Source
@@ -39,13 +41,16 @@ def read_table(
     sheet: str | int | None = None,
     date_order: str | None = None,
     missing: Sequence[str] = (),
+    not_missing: Sequence[str] = (),
+    last_year: int | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
     """Read a CSV, TSV, Excel, Parquet or JSON Lines file, compressed or not; "-" is standard input.
 
     Whatever is not given is worked out from the file, and what the file leaves open raises an
     `InputError` that names the argument to give. A cell that is not a number, in a column of
-    numbers, stays as text.
+    numbers, stays as text. A model fitted on the frame remembers `missing`, `not_missing`,
+    `last_year` and the order of its dates.
 
     Args:
         separator: one character, or "tab".
@@ -54,12 +59,23 @@ def read_table(
         thousands: ",", ".", "'", " ", or "" for none.
         header_line: the line with the column names, counting from 1; 0 if there is none.
         sheet: a workbook's sheet, by name or counting from 1.
-        date_order: "day-first" or "month-first".
+        date_order: "day-first", "month-first" or "year-first".
         missing: more spellings of a missing value, such as ["-999"].
+        not_missing: labels that would pass for a missing value, such as ["NA"].
+        last_year: the latest year that two digits stand for.
         columns: "number", "date" or "category" for columns whose kind should not be guessed.
     """
     options = ReadOptions(
-        separator, encoding, decimal, thousands, header_line, sheet, date_order, missing
+        separator,
+        encoding,
+        decimal,
+        thousands,
+        header_line,
+        sheet,
+        date_order,
+        missing,
+        not_missing,
+        last_year,
     )
     with open_table(path, options, kinds=columns) as table:
         return remember_folder(table.load().reset_index(drop=True), path)
@@ -77,6 +93,12 @@ def open_table(
 ) -> Iterator["TableFile"]:
     """Open and check a file. With a `schema`, only its columns and `target` are parsed."""
     options = options or ReadOptions()
+    if schema is not None:
+        options = replace(
+            options,
+            missing=(*schema.missing, *options.missing),
+            not_missing=(*schema.not_missing, *options.not_missing),
+        )
     label = "Standard input" if os.fspath(path) == "-" else os.fspath(path)
     expected = [*(schema.used if schema else ()), *(kinds or ()), *([target] if target else [])]
     expected = [str(name) for name in expected]
@@ -105,33 +127,40 @@ class TableFile:
         schema: Schema | None,
         target: str | None,
     ) -> None:
-        self._source = source
+        self._source, self._options = source, options
         named = [bool(name) for name in source.names]
         names = source.names = _fill_names(source.names)
         position = {name: index for index, name in enumerate(names)}
         given = {position[n]: _PARSED_AS[k] for n, k in resolve_kinds(kinds, tuple(names)).items()}
         needed: dict[str, int] = {}
-        units: dict[int, str] = {}
-        self.target = None
+        learnt: dict[int, NumberColumn] = {}
+        self.target, at = None, None
         if target is not None:
             at = match_names([target], names, known=schema.names if schema else ())[0]
             self.target = target if schema else names[at]
             needed[self.target] = at
         if schema is not None:
-            offered = [name for index, name in enumerate(names) if index not in needed.values()]
+            offered = [n for i, n in enumerate(names) if i != at and n not in source.index_names]
             found = (position[offered[index]] for index in schema.locate(offered))
             needed = dict(zip(schema.used, found, strict=True)) | needed
             given |= {needed[column.name]: "text" for column in schema.categorical}
             for column in schema.numeric:
                 given[needed[column.name]] = "date" if column.is_date else "number"
-                units[needed[column.name]] = column.unit
-        self.n_rows, self._formats = survey(source, options, given, units, to_load=schema is None)
+                learnt[needed[column.name]] = column
+        if schema is None:
+            given |= {position[name]: "text" for name in source.index_names}
+        used = set(needed.values()) if schema else None
+        self.n_rows, self._formats = survey(source, options, given, learnt, used, at)
+        self._numbers = {i: self._formats[i].numbers for i, c in learnt.items() if not c.is_date}
         # A separator at the end of each line makes a column with neither name nor cells.
         self._shown = {n: i for n, i in position.items() if named[i] or self._formats[i].has_cells}
-        self._needed = needed if schema else self._shown
+        columns = {n: i for n, i in self._shown.items() if n not in source.index_names}
+        self._needed = needed if schema else columns
         for index in self._needed.values():
             if (refusal := self._formats[index].refusal) is not None:
                 raise refusal
+        marks = {self._formats[index].numbers.decimal for index in self._needed.values()}
+        self._decimal = COMMA if COMMA in marks else POINT
 
     @property
     def names(self) -> list[str]:
@@ -143,9 +172,10 @@ class TableFile:
         """Each guess about the file as (what, the guess, the option that overrides it)."""
         guesses = list(self._source.understood)
         formats = [self._formats[index] for index in self._needed.values()]
-        marks = {form.decimal for form in formats if form.kind == "number"}
-        if marks and (self._source.only_text or COMMA in marks):
-            guesses.append(("decimal mark", "comma" if COMMA in marks else "point", "--decimal"))
+        if self._decimal == COMMA:
+            guesses.append(("decimal mark", "comma", "--decimal"))
+        elif self._source.only_text and any(form.kind == "number" for form in formats):
+            guesses.append(("decimal mark", "point", "--decimal"))
         if orders := sorted({form.date_order for form in formats if form.date_order}):
             guesses.append(("dates", " and ".join(orders), "--date-order"))
         return guesses
@@ -164,15 +194,20 @@ class TableFile:
         )
         if self._source.has_lines:
             frame.index = pd.Index(np.concatenate(lines), name="line")
+        options = self._options
+        orders = {
+            n: order for n, i in self._needed.items() if (order := self._formats[i].date_order)
+        }
+        missing, not_missing = tuple(options.missing), tuple(options.not_missing)
+        Conventions(missing, not_missing, options.last_year, orders).attach(frame)
         return frame
 
     def stream(self, typed: bool = False) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
         """Batches of (every column as it was written, the needed columns' values).
 
-        With `typed`, written columns that hold nothing but numbers become numbers, as formats
-        other than CSV should have them.
+        With `typed`, columns of numbers become numbers, as formats other than CSV should have them.
         """
-        passing = PassThrough(self._source, self._formats, self._shown, typed)
+        passing = PassThrough(self._source, self._numbers, self._shown, self._decimal, typed)
         for batch in self._source.batches():
             values = {
                 name: self._formats[i].parse(batch.columns[i]) for name, i in self._needed.items()
@@ -233,6 +268,8 @@ def _fill_names(names: list[str]) -> list[str]:
 
 def _open_source(path: Path, options: ReadOptions, expected: Collection[str]) -> Source:
     """Tell the format by the file's content, as extensions lie and standard input has none."""
+    if path.is_dir():
+        return ParquetSource(path)
     magic = first_bytes(path, 8)
     if magic.startswith(b"PAR1") and not magic[4:].decode("latin-1").isprintable():
         return ParquetSource(path)
@@ -242,6 +279,10 @@ def _open_source(path: Path, options: ReadOptions, expected: Collection[str]) ->
     sample = read_sample(path, encoding)
     if re.match(r"\s*<(\?xml|!doctype|html|table)", sample, re.I):
         raise InputError("This is a web page or XML, not a table. Save the table as CSV or Excel.")
+    if re.search(r"^@relation\s[^@]*+@attribute\s", sample, re.I | re.M):
+        raise InputError("This is an ARFF file, which demur does not read. Save it as CSV.")
+    if re.match(r'(\s*+(//|#)[^\n]*+\n)++\s*\{\s*"', sample[:20_000]):
+        raise InputError("This is JSON Lines below a comment. Remove the lines above the first {.")
     source: Source
     if options.separator is None and (start := re.match(r'\s*(\[)?\s*\{\s*["}]', sample)):
         source = JsonSource(path, encoding, is_array=bool(start[1]))

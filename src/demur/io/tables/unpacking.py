@@ -26,7 +26,10 @@ def unpacked(source: str) -> Iterator[Path]:
     """The path of `source`'s plain bytes; "-" is standard input."""
     path = Path(source).expanduser()
     if source != "-" and path.is_dir():
-        raise InputError("This is a folder, not a table file.")
+        if not parquet_parts(path):
+            raise InputError("This is a folder, not a table file.")
+        yield path
+        return
     if source != "-" and not path.exists():
         raise InputError("There is no such file.")
     with tempfile.TemporaryDirectory(prefix="demur-") as folder:
@@ -43,6 +46,17 @@ def unpacked(source: str) -> Iterator[Path]:
                 raise InputError(f"Cannot read it: {error.strerror}.") from error
             raise InputError(f"The compressed file is damaged or cut short ({error}).") from error
         yield plain
+
+
+def parquet_parts(folder: Path) -> list[Path]:
+    """The files of a table that Spark, Dask or Arrow wrote as a folder, perhaps under key=value."""
+    parts = []
+    for entry in sorted(folder.glob("[!._]*")):
+        if entry.is_dir() and "=" in entry.name and not entry.is_symlink():
+            parts += parquet_parts(entry)
+        elif entry.suffix in (".parquet", ".parq", ".pq") and entry.is_file():
+            parts.append(entry)
+    return parts
 
 
 def first_bytes(path: Path, count: int) -> bytes:

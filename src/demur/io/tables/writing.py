@@ -99,6 +99,8 @@ def _format(path: str | os.PathLike[str] | None) -> str:
 
 
 def _to_standard_output(text: str) -> None:
+    if sys.stdout is None:
+        raise InputError("Standard output is closed. Name a file to write with -o.")
     if sys.stdout.isatty():
         text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
     if hasattr(sys.stdout, "buffer"):
@@ -230,6 +232,12 @@ def _parquet(path: Path) -> Iterator[Write]:
     def write(frame: pd.DataFrame) -> None:
         nonlocal writer
         table = pa.table({str(name): array(column) for name, column in frame.items()})
+        if index := [name for name in table.column_names if name.startswith("__index_level_")]:
+            # So that pandas takes its index, which was passed through, for the index again.
+            types = {"pandas_type": "object", "numpy_type": "object", "metadata": None}
+            labels = [{"name": None, "field_name": name, **types} for name in index]
+            described = {"index_columns": index, "columns": labels, "column_indexes": []}
+            table = table.replace_schema_metadata({"pandas": json.dumps(described)})
         writer = writer or stack.enter_context(pq.ParquetWriter(path, table.schema))
         writer.write_table(table.cast(writer.schema))
 
