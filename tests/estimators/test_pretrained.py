@@ -148,3 +148,31 @@ def test_pickled_weights_are_refused(tmp_path):
     torch.save(made.state_dict(), tmp_path / "pytorch_model.bin")
     with pytest.raises(InputError, match="safetensors"):
         fit(tmp_path)
+
+
+def test_an_encoders_own_preprocessing_is_followed_or_refused(tmp_path):
+    made, cpu, x = write_encoder(tmp_path), torch.device("cpu"), torch.rand(2, 3, 32, 32)
+    usual = load_backbone(str(tmp_path), None, cpu)
+
+    def load(fingerprint=None, **settings):
+        (tmp_path / "preprocessor_config.json").write_text(json.dumps(PROCESSOR | settings))
+        backbone._load.cache_clear()
+        return load_backbone(str(tmp_path), None, cpu, fingerprint).embed(2 * x - 1)
+
+    for pixels, settings in ((x, {}), (255 * x, {"do_rescale": False})):
+        expected = made(pixels).last_hidden_state.mean((2, 3))
+        torch.testing.assert_close(
+            load(do_normalize=False, **settings), expected, rtol=1e-4, atol=1e-4
+        )
+    with pytest.raises(InputError, match="do_flip_channel_order"):
+        load(do_flip_channel_order=True)
+    # A model saved by version 0.1 has the fingerprint of normalised pixels, and keeps them.
+    assert torch.equal(load(usual.fingerprint, do_normalize=False), usual.embed(2 * x - 1))
+
+
+def test_a_masked_autoencoder_sees_the_whole_image_every_time(tmp_path):
+    config = transformers.ViTMAEConfig(image_size=32, intermediate_size=16, **TINY)
+    transformers.ViTMAEModel(config).save_pretrained(tmp_path)
+    encoder, x = load_backbone(str(tmp_path), None, torch.device("cpu")), torch.rand(2, 3, 32, 32)
+    assert torch.equal(encoder.embed(x), encoder.embed(x))
+    assert encoder.trace(x)[1].shape[2:] == (4, 4)

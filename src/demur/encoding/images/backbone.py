@@ -19,6 +19,7 @@ from demur.randomness import borrowed_global_state
 
 IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 USUAL_SIDE = 224
+UNSUPPORTED_STEPS = ("do_flip_channel_order", "do_flip_channels", "rescale_offset", "include_top")
 
 
 class EncoderUnavailableError(InputError):
@@ -53,8 +54,14 @@ class Backbone:
 
     def _last_state(self, x: Tensor) -> Tensor:
         pixels = ((x + 1) / 2 - self.mean.to(x)) / self.spread.to(x)
-        resizes = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
-        options = {"interpolate_pos_encoding": True} if resizes and x.shape[2] != self.side else {}
+        accepted = inspect.signature(self.model.forward).parameters
+        options: dict[str, Any] = {}
+        if "interpolate_pos_encoding" in accepted and x.shape[2] != self.side:
+            options["interpolate_pos_encoding"] = True
+        if "noise" in accepted:
+            # A masked autoencoder shuffles its patches by this.
+            n_patches = (x.shape[2] // self.patch) ** 2
+            options["noise"] = torch.arange(n_patches).to(x).expand(len(x), -1)
         return self.model(pixel_values=pixels, **options).last_hidden_state
 
     def _pool(self, state: Tensor) -> Tensor:
@@ -110,17 +117,56 @@ def _quiet(transformers: ModuleType) -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def load_backbone(source: str, revision: str | None, device: torch.device) -> Backbone:
-    """`source` is a name on the Hugging Face hub, or a folder that `save_pretrained` wrote."""
+def load_backbone(
+    source: str, revision: str | None, device: torch.device, fingerprint: str | None = None
+) -> Backbone:
+    """`source` is a name on the Hugging Face hub, or a folder that `save_pretrained` wrote.
+
+    With the `fingerprint` of a saved model, pixels are prepared as they were in its training.
+    """
     folder = Path(source)
     if not folder.is_dir() and (folder.is_absolute() or source.startswith((".", "~"))):
         raise EncoderUnavailableError(f"The encoder's folder {source} does not exist.")
     files = sorted(folder.iterdir()) if folder.is_dir() else []
-    return _load(source, revision, device, tuple(file.stat().st_mtime_ns for file in files))
+    stamps = tuple(file.stat().st_mtime_ns for file in files)
+    model, commit, weights, settings = _load(source, revision, device, stamps)
+    patch = getattr(model.config, "patch_size", None)
+
+    def prepared(mean: Tensor, spread: Tensor, remark: bytes = b"") -> Backbone:
+        numbers = repr((mean.tolist(), spread.tolist())).encode()
+        return Backbone(
+            model,
+            commit,
+            hashlib.sha256(numbers + weights + remark).hexdigest(),
+            mean.view(-1, 1, 1),
+            spread.view(-1, 1, 1),
+            _side(settings, model.config),
+            patch if isinstance(patch, int) else 1,
+        )
+
+    mean, spread = (torch.tensor(settings.get(key) or IMAGENET[key]) for key in IMAGENET)
+    # Version 0.1 normalised every encoder's pixels, whatever else its settings said.
+    if (first_release := prepared(mean, spread)).fingerprint == fingerprint:
+        return first_release
+    if steps := [key for key in UNSUPPORTED_STEPS if settings.get(key)]:
+        raise InputError(
+            f"{source} prepares its images with {steps[0]}, which demur does not do. Choose "
+            "another encoder, such as a ViT, DINOv2, CLIP or ResNet."
+        )
+    if not settings.get("do_normalize", True):
+        mean, spread = torch.zeros(3), torch.ones(3)
+    factor = settings.get("rescale_factor") or 1 / 255
+    white = 255 * factor if settings.get("do_rescale", True) else 255
+    if not math.isclose(white, 1, rel_tol=1e-4):
+        mean, spread = mean / white, spread / white
+    return prepared(mean, spread, b"unmasked" if hasattr(model.config, "mask_ratio") else b"")
 
 
 @lru_cache(maxsize=1)
-def _load(source: str, revision: str | None, device: torch.device, stamps: object) -> Backbone:
+def _load(
+    source: str, revision: str | None, device: torch.device, stamps: object
+) -> tuple[Any, str | None, bytes, dict[str, Any]]:
+    """The module, its commit, the hashes of its weights, and its processor's settings."""
     transformers = import_extra("transformers", "pretrained", "A pretrained encoder")
     try:
         with _quiet(transformers), borrowed_global_state(0), torch.inference_mode(False):
@@ -150,21 +196,12 @@ def _load(source: str, revision: str | None, device: torch.device, stamps: objec
         raise InputError(f"{source} is a {type(whole).__name__}, which does not encode images.")
     if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
         raise InputError(f"{source} lacks some of its model's weights, such as {missing[0]}.")
-    mean, spread = (torch.tensor(settings.get(key) or IMAGENET[key]) for key in IMAGENET)
-    digest = hashlib.sha256(repr((mean.tolist(), spread.tolist())).encode())
+    if hasattr(model.config, "mask_ratio"):
+        model.config.mask_ratio = 0.0  # or it would hide random patches, as in its own training
     # Sorted by content, because the weights' names and order vary between versions of transformers.
     weights = (w for name, w in model.state_dict().items() if "pooler" not in name)
-    digest.update(b"".join(sorted(hashlib.sha256(w.numpy().tobytes()).digest() for w in weights)))
-    patch = getattr(model.config, "patch_size", None)
-    return Backbone(
-        model.to(device),
-        commit,
-        digest.hexdigest(),
-        mean.view(-1, 1, 1),
-        spread.view(-1, 1, 1),
-        _side(settings, model.config),
-        patch if isinstance(patch, int) else 1,
-    )
+    hashes = b"".join(sorted(hashlib.sha256(w.numpy().tobytes()).digest() for w in weights))
+    return model.to(device), commit, hashes, settings
 
 
 def _commit(transformers: ModuleType, source: str, revision: str | None) -> str | None:

@@ -17,7 +17,7 @@ from PIL import Image
 
 from demur.encoding.images import pictures
 from demur.encoding.images.pictures import Picture, UnreadableError
-from demur.errors import InputError
+from demur.errors import InputError, warn
 
 FORMS = "an array [N, H, W] or [N, H, W, C], or a list of paths, arrays or Pillow images"
 COLOUR = 0.01
@@ -40,7 +40,7 @@ class Images:
     """Paths, arrays or Pillow images."""
 
     def __init__(self, items: Sequence[Any] | NDArray[Any]) -> None:
-        self.items = items
+        self.items, self._has_warned = items, False
 
     def __len__(self) -> int:
         return len(self.items)
@@ -58,7 +58,14 @@ class Images:
         item = self.items[row]
         try:
             if isinstance(item, str | os.PathLike):
-                return pictures.decode_file(Path(item), rough)
+                picture, size, is_cut = pictures.decode_file(Path(item), rough)
+                if is_cut and not self._has_warned:
+                    self._has_warned = True
+                    warn(
+                        "Colour files with 16 bits are read with 8, which loses faint detail. To "
+                        "use all 16, pass the images as an array of uint16."
+                    )
+                return picture, size
             if isinstance(item, Image.Image):
                 picture = pictures.from_pillow(item)
             elif np.ndim(item) == 0:

@@ -98,7 +98,9 @@ class Embedder:
             "demur.load(path, network=demur.Pretrained(new_place)) and save it again."
         )
         try:
-            backbone = load_backbone(origin.source, origin.revision, self.device)
+            backbone = load_backbone(
+                origin.source, origin.revision, self.device, origin.fingerprint
+            )
         except InputError as error:
             raise InputError(f"{error} {advice}") from error
         if backbone.fingerprint != origin.fingerprint:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from demur.limits import MAX_IMAGE_PIXELS
 
@@ -19,6 +19,7 @@ WHITE = 65535
 ROUNDING = 1e-3
 """Floats may leave 0..1 by this much."""
 
+BITS_PER_SAMPLE, PHOTOMETRIC, WHITE_IS_ZERO = 258, 262, 0  # TIFF's tags, and a value of the last
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 # A list, because some of Pillow's other formats start external programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
@@ -34,8 +35,11 @@ class UnreadableError(Exception):
     """One picture cannot be used. The message goes on from its name: "... is empty"."""
 
 
-def decode_file(path: Path, rough: bool = False) -> tuple[Picture, tuple[int, int]]:
-    """The picture, upright, and its height and width. A `rough` JPEG is smaller and quicker."""
+def decode_file(path: Path, rough: bool = False) -> tuple[Picture, tuple[int, int], bool]:
+    """The picture, upright, its height and width, and whether it was cut to 8 bits.
+
+    A `rough` JPEG is smaller and quicker.
+    """
     try:
         if not path.is_file():
             raise UnreadableError("is not a file" if path.exists() else "does not exist")
@@ -48,7 +52,7 @@ def decode_file(path: Path, rough: bool = False) -> tuple[Picture, tuple[int, in
             Image.open(file, formats=formats) as image,
         ):
             _check_size(*image.size)
-            full_width = image.width
+            full_width, is_cut = image.width, _has_deep_colour(image)
             if rough:
                 image.draft(None, (64, 64))
             scale, picture = full_width / image.width, from_pillow(image)
@@ -62,7 +66,18 @@ def decode_file(path: Path, rough: bool = False) -> tuple[Picture, tuple[int, in
         # Decoders fail on damaged files with almost every kind of exception.
         cause = getattr(error, "strerror", None) or error
         raise UnreadableError(f"cannot be read ({cause})") from error
-    return picture, (round(scale * picture.shape[0]), round(scale * picture.shape[1]))
+    return picture, (round(scale * picture.shape[0]), round(scale * picture.shape[1])), is_cut
+
+
+def _has_deep_colour(image: ImageFile.ImageFile) -> bool:
+    """Whether the file has 16 bits in each of several channels, of which Pillow keeps 8."""
+    if len(image.getbands()) == 1:
+        return False
+    if image.format == "TIFF":
+        return max(getattr(image, "tag_v2", {}).get(BITS_PER_SAMPLE, (8,))) > 8
+    return image.format in ("PNG", "PPM") and any(
+        ";16" in str(tile[3]) or "65535" in str(tile[3]) for tile in image.tile
+    )
 
 
 def _check_size(width: int, height: int) -> None:
@@ -73,13 +88,15 @@ def _check_size(width: int, height: int) -> None:
 
 
 def from_pillow(image: Image.Image) -> Picture:
+    is_inverted = getattr(image, "tag_v2", {}).get(PHOTOMETRIC) == WHITE_IS_ZERO
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):
         # Pillow's own conversion would cut 16-bit values off at 255.
         values = np.asarray(image)
         if values.min() < 0 or values.max() > WHITE:
             raise UnreadableError("has values beyond 16 bits")
-        return from_array(values.astype(np.uint16))
+        # It also turns only 8-bit TIFFs the right way round.
+        return from_array((WHITE - values if is_inverted else values).astype(np.uint16))
     if image.has_transparency_data:
         image = image.convert("RGBA")
     elif image.mode not in ("1", "L", "F", "RGB"):

@@ -1,8 +1,10 @@
 """Find the images, and their labels, in a folder or in a file of arrays."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +14,10 @@ from numpy.typing import NDArray
 from demur.encoding.images.collection import has_image_suffix
 from demur.errors import InputError, warn
 from demur.io.images.arrays import is_array_file, read_arrays
+from demur.io.tables.unpacking import parquet_parts
 
 SPLITS = frozenset({"train", "training", "val", "valid", "validation", "dev", "test", "testing"})
+COMPANIONS = frozenset({"images", "masks", "labels", "annotations", "ground_truth"})
 SYSTEM_NAMES = ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
 
 
@@ -26,7 +30,14 @@ class Listing(NamedTuple):
 
 def holds_images(path: str | os.PathLike[str]) -> bool:
     """Whether `read_images` is the reader for `path`."""
-    return Path(path).is_dir() or has_image_suffix(path) or is_array_file(Path(path))
+    if Path(path).is_dir():
+        return not parquet_parts(Path(path)) or _has_images(Path(path))
+    return has_image_suffix(path) or is_array_file(Path(path))
+
+
+def _has_images(folder: Path) -> bool:
+    """Whether images lie in the folder or just below it, beside a table about them."""
+    return any(map(has_image_suffix, chain(folder.glob("*"), folder.glob("*/*"))))
 
 
 def read_images(path: str | os.PathLike[str], target: str | None = None) -> Listing:
@@ -82,10 +93,23 @@ def _walk(folder: Path, skipped: Counter[str], above: frozenset[Path]) -> Iterat
 def _labels(places: list[tuple[str, ...]], root: Path) -> NDArray[Any] | None:
     labels = [parts[0] if len(parts) > 1 else None for parts in places]
     names = sorted({label for label in labels if label is not None})
-    if names and all(name.lower() in SPLITS for name in names):
+    if names and _are_parts([name.lower() for name in names]):
+        example = next((name for name in names if "train" in name.lower()), names[-1])
         warn(
             f"The subfolders of {root} ({', '.join(names)}) look like parts of a data set, so they "
-            f"are not taken for classes. For labels, give one of them, such as {root / names[-1]}."
+            f"are not taken for classes. For labels, give one of them, such as {root / example}."
         )
         return None
     return np.array(labels, object) if names else None
+
+
+def _are_parts(names: list[str]) -> bool:
+    """Whether folders are a data set's parts. A train may be a class, but not beside a test."""
+    splits = SPLITS.intersection(names)
+    if len(splits) > 1 and not splits.isdisjoint({"train", "training"}):
+        return True
+    named = [
+        SPLITS.intersection(re.findall("[a-z]+", name)) for name in names if name not in COMPANIONS
+    ]
+    # seg_train and seg_test are parts, but freight_train and toy_train are classes.
+    return all(named) and len(set().union(*named)) >= len(named)
