@@ -1,9 +1,12 @@
 """The command line. Commands import what they need when they run, so `--help` is quick."""
 
 import os
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
@@ -58,9 +61,25 @@ def _show_warning(message: Warning | str, *details: Any) -> None:
     console.say(f"Warning: {message}")
 
 
+@contextmanager
+def _cleaning_up_when_stopped() -> Iterator[None]:
+    """Left to itself, `kill` ends Python at once, and temporary files stay behind."""
+    is_main = threading.current_thread() is threading.main_thread()
+    stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    stops = [stop for stop in stops if is_main and signal.getsignal(stop) == signal.SIG_DFL]
+    for stop in stops:
+        signal.signal(stop, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for stop in stops:
+            signal.signal(stop, signal.SIG_DFL)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
-    with warnings.catch_warnings():
+    console.tolerate_any_encoding()
+    with warnings.catch_warnings(), _cleaning_up_when_stopped():
         warnings.simplefilter("default", DemurWarning)
         warnings.showwarning = _show_warning  # type: ignore[assignment]
         try:

@@ -1,5 +1,6 @@
 """Results go to standard output, and messages to standard error. Users' text stays text."""
 
+import io
 import json
 import math
 import os
@@ -14,6 +15,12 @@ from demur.notes import printable as printable
 def is_first_rank() -> bool:
     """Under torchrun, only the first process prints and writes."""
     return os.environ.get("RANK", "0") == "0" or "MASTER_ADDR" not in os.environ
+
+
+def tolerate_any_encoding() -> None:
+    """Spell out what standard output cannot encode, as when it is redirected on Windows."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def say(message: object = "") -> None:
