@@ -1,5 +1,6 @@
 """What each process of `test_ranks.py` runs."""
 
+import atexit
 import os
 import sys
 from pathlib import Path
@@ -49,7 +50,12 @@ def interrupt():
     raise KeyboardInterrupt
 
 
+def list_threads(path):
+    path.write_text("".join(name.read_text() for name in Path("/proc/self/task").glob("*/comm")))
+
+
 def work(folder):
+    atexit.register(list_threads, folder / "threads-at-exit.txt")  # it runs after demur's own
     ranks = Ranks.join(torch.device("cpu"))
     torch.save(first_gradients(ranks), folder / f"gradients-{ranks.rank}.pt")
     fit_ebde().save(folder / f"straight-{ranks.rank}.demur")

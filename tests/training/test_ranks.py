@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import demur
 from demur.training import Ranks
+from demur.training.ranks import choose_device
 from tests.samples import mixed_table
 from tests.training import rank_worker
 
@@ -87,3 +88,31 @@ def test_only_the_first_rank_writes_and_speaks(run):
     assert [path.name for path in folder.glob("command-*")] == ["command-0.demur"]
     assert "Training" in messages[0]
     assert "Training" not in messages[1]
+
+
+def test_more_ranks_than_gpus_are_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    with pytest.raises(demur.InputError, match="finds 2 GPU"):
+        choose_device("cuda:2")
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    assert choose_device("auto") == torch.device("cuda:1")
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    with pytest.raises(demur.InputError, match=r"4 processes.*2 GPU"):
+        choose_device("auto")
+
+
+def test_tensors_go_to_the_cpu_before_they_are_gathered(monkeypatch):
+    class OnGpu(torch.Tensor):
+        def cpu(self):
+            return "moved"
+
+    sent = []
+    monkeypatch.setattr(torch.distributed, "all_gather_object", lambda _, value: sent.append(value))
+    Ranks(0, 2).gather({"a": [OnGpu(), 1], "b": (OnGpu(),)})
+    assert sent == [{"a": ["moved", 1], "b": ("moved",)}]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+def test_no_thread_of_the_group_outlives_the_interpreter(run):
+    assert "gloo" not in (run[0] / "threads-at-exit.txt").read_text()

@@ -4,10 +4,13 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
+from torch import nn
 
 import demur
-from demur.training import Trainer
+from demur.training import Checkpoints, Trainer
 from tests.samples import SMALL, batch_norm_network, mixed_table
 
 X, Y = mixed_table(200)
@@ -87,3 +90,38 @@ def test_a_fit_without_a_seed_resumes_with_the_checkpoints(tmp_path):
     model = demur.EnsembleRegressor(max_steps=10, **{**SMALL, "random_state": None})
     first = model.fit(X, Y, checkpoint=tmp_path).predict(X)
     assert (model.fit(X, Y, checkpoint=tmp_path, resume=True).predict(X) == first).all()
+
+
+def test_a_second_fit_in_one_folder_is_refused(tmp_path, monkeypatch):
+    waiting, real = Checkpoints(tmp_path), Trainer.take_step
+
+    def start_another(self):
+        monkeypatch.setattr(Trainer, "take_step", real)
+        with pytest.raises(demur.InputError, match="Another run is using"):
+            fit("ebde", 10, checkpoint=tmp_path)
+        return real(self)
+
+    monkeypatch.setattr(Trainer, "take_step", start_another)
+    fit("ebde", 10, checkpoint=tmp_path)
+    assert Trainer.take_step is real
+    with pytest.raises(demur.InputError, match="Another run is using"), waiting.locked():
+        pass
+
+
+def channels_last(shape):
+    layers = [nn.Conv2d(shape[0], 4, 3), nn.ReLU(), nn.Conv2d(4, 4, 3), nn.Flatten()]
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)
+
+
+def test_a_channels_last_network_resumes_exactly(tmp_path, monkeypatch):
+    images, labels = np.random.default_rng(0).integers(256, size=(60, 8, 8, 3)), np.arange(60) % 2
+
+    def run(**checkpointing):
+        model = demur.EnsembleClassifier(
+            "deep-ensemble", network=channels_last, n_members=2, max_steps=12, random_state=0
+        )
+        return model.fit(images, labels, **checkpointing).predict_proba(images)
+
+    folder = {"checkpoint": tmp_path, "checkpoint_every": 5, "resume": True}
+    interrupt(monkeypatch, 7, lambda: run(**folder))
+    np.testing.assert_array_equal(run(**folder), run())

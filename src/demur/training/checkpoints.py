@@ -2,8 +2,12 @@
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import filelock
 
 from demur.errors import InputError
 from demur.settings import check_count
@@ -30,6 +34,7 @@ class Checkpoints:
             raise InputError(
                 f"{folder} already holds a checkpoint. Resume from it, or delete it to start anew."
             )
+        self._stamp = self._read_stamp()
         self.saved = read_tree(self.path, "checkpoint") if self.path.exists() else None
         self._label: dict[str, Any] = {}
         self._last_written = time.monotonic()
@@ -45,6 +50,29 @@ class Checkpoints:
                 f"{', '.join(differing)}. Repeat the original call, or use another folder."
             )
         return self._label["plan"]
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs out of the folder. The lock ends with the process, however that ends."""
+        taken = InputError(f"Another run is using {self.path.parent}. Give each its own folder.")
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        lock_path = self.path.with_name(".lock")
+        try:
+            lock = filelock.FileLock(lock_path).acquire(blocking=False)
+        except filelock.Timeout:
+            raise taken from None
+        with lock:
+            try:
+                if self._read_stamp() != self._stamp:  # written while this run was preparing
+                    raise taken
+                yield
+            finally:
+                with suppress(OSError):  # Windows removes it only on release
+                    lock_path.unlink()
+
+    def _read_stamp(self) -> tuple[int, int] | None:
+        status = self.path.stat() if self.path.exists() else None
+        return status and (status.st_ino, status.st_mtime_ns)
 
     def is_due(self, step: int) -> bool:
         if self.every is not None:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -102,6 +103,7 @@ class Trainer:
         """Train to the end, and leave the kept weights in the ensemble, in evaluation mode."""
         total = self.recipe.max_steps
         with (
+            checkpoints.locked() if checkpoints and self.ranks.rank == 0 else nullcontext(),
             torch.enable_grad(),
             borrowed_global_state(self._dropout_seed, self.ensemble.device),
             progress_bar("Training", total, verbose and self.ranks.rank == 0) as report,
@@ -238,6 +240,11 @@ class Trainer:
             self._judged.load_state_dict(state["averaged"])
         moments = {int(i): copy.deepcopy(values) for i, values in state["optimiser"].items()}
         self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
+        for weight, values in self.optimiser.state.items():
+            for name, moment in values.items():
+                # A file holds tensors contiguously, but fused steps need the weight's own layout.
+                if isinstance(moment, Tensor) and moment.ndim and moment.shape == weight.shape:
+                    values[name] = torch.empty_like(weight, dtype=moment.dtype).copy_(moment)
         self.objective.load_state_dict(state["objective"])
         self.generator.set_state(state["generator"])
         global_generator(self.ensemble.device).set_state(state["dropout"])

@@ -2,6 +2,8 @@
 
 import atexit
 import datetime
+import gc
+import importlib
 import os
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -34,7 +36,17 @@ def choose_device(name: Any) -> torch.device:
     if device.type == "cuda" and not torch.cuda.is_available():
         raise InputError(f"device is {name!r}, but PyTorch finds no CUDA GPU.")
     if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
-        return torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        n_ranks = max(int(os.environ.get("LOCAL_WORLD_SIZE", 1)), device.index + 1)
+        if n_ranks > torch.cuda.device_count():
+            raise InputError(
+                f"{n_ranks} processes run on this machine, which has {torch.cuda.device_count()} "
+                "GPU(s). Start one process for each GPU, or use --device cpu."
+            )
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"device is {name!r}, but PyTorch finds {torch.cuda.device_count()} GPU(s)."
+        )
     return device
 
 
@@ -54,8 +66,10 @@ class Ranks(Reduction):
             if device.type == "cuda":
                 torch.cuda.set_device(device)
             backend = "nccl" if device.type == "cuda" else "gloo"
+            # Imported later, as the optimisers do, it would hold the group in default arguments.
+            importlib.import_module("torch.distributed.nn")
             _talk(dist.init_process_group, backend, timeout=datetime.timedelta(seconds=seconds))
-            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+            atexit.register(_leave)
         return cls(dist.get_rank(), dist.get_world_size())
 
     def share(self, index: Tensor) -> Tensor:
@@ -88,8 +102,24 @@ class Ranks(Reduction):
         """Every process's `value`, in every process."""
         values = [value] * self.size
         if self.size > 1:
-            _talk(dist.all_gather_object, values, value)
+            _talk(dist.all_gather_object, values, _on_cpu(value))
         return values
+
+
+def _leave() -> None:
+    """End the group's threads now. One that outlived the interpreter would abort the process."""
+    if dist.is_initialized():
+        dist.destroy_process_group()
+    gc.collect()  # the threads end with the last reference, and a traceback may hold one
+
+
+def _on_cpu(value: Any) -> Any:
+    """Otherwise each process would unpack every other's tensors onto that other's GPU."""
+    if isinstance(value, dict):
+        return {key: _on_cpu(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_on_cpu, value))
+    return value.cpu() if isinstance(value, Tensor) else value
 
 
 def _talk(operation: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
