@@ -32,8 +32,7 @@ def telling_contrasts(x: Tensor, y: Tensor) -> Table:
     """
     x, y = x.cpu().double(), y.cpu()
     varied = ((x > x.amin(0)) & (x < x.amax(0))).any(0).nonzero()[:MAX_CONTRAST_COLUMNS, 0]
-    targets = y[:, None] if y.is_floating_point() else y[:, None] == y.unique()[1:]
-    if len(varied) < 2 or not targets.numel() or y.min() == y.max():
+    if len(varied) < 2 or not y.numel() or y.min() == y.max():
         return ()
     centre = x[:, varied].mean(0)
     centred = x[:, varied] - centre
@@ -43,15 +42,28 @@ def telling_contrasts(x: Tensor, y: Tensor) -> Table:
 
     # Uncorrelated scores of unit length, so each one's t statistic is a scaled inner product.
     scores = centred @ axes / len(x) ** 0.5
-    targets = torch.linalg.qr(targets.double() - targets.double().mean(0)).Q
-    effects = scores.T @ targets
+    effects = _effects(scores, y)
     noise = (1 - effects.square().sum(0)).clamp_min(1e-12) / max(len(x) - len(effects) - 1, 1)
     evidence = (effects.square() / noise).sum(1) * (variances < FAINT_VARIANCE)
-    count = int((evidence > chi2.isf(SIGNIFICANCE, targets.shape[1])).sum())
+    count = int((evidence > chi2.isf(SIGNIFICANCE, effects.shape[1])).sum())
     axes = axes[:, evidence.topk(min(count, MAX_CONTRASTS)).indices]
 
     weights = axes.new_zeros(axes.shape[1], int(varied[-1]) + 1).index_copy_(1, varied, axes.T)
     return tuple(map(tuple, torch.cat([-(centre @ axes)[:, None], weights], 1).tolist()))
+
+
+def _effects(scores: Tensor, y: Tensor) -> Tensor:
+    """The inner products [D, K] of `scores` [N, D] with an orthonormal coding of the target."""
+    if y.is_floating_point():
+        centred = y.double() - y.double().mean()
+        return scores.T @ (centred / centred.norm())[:, None]
+    # Helmert's contrasts set each class against all that are left, and need only sums by class.
+    _, codes, counts = y.unique(return_inverse=True, return_counts=True)
+    sums = scores.new_zeros(len(counts), scores.shape[1]).index_add_(0, codes, scores)[1:]
+    counts = counts[1:, None].double()
+    sums_left = scores.sum(0) - sums.cumsum(0) + sums
+    shares = counts / (len(y) - counts.cumsum(0) + counts)
+    return ((sums - shares * sums_left) / (counts * (1 - shares)).sqrt()).T
 
 
 class Expansion(nn.Module):
