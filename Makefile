@@ -1,7 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST ?= .venv-lowest
+# Versions to take instead of the lowest, such as torch==2.13.0 where only that is a CPU build.
+PINS ?=
+TEST_TOOLS := hypothesis onnxruntime openpyxl polars pytest
+QUICK_TESTS ?= tests/io tests/encoding tests/export tests/likelihood tests/trust tests/cli/test_fit_predict.py
 
-.PHONY: demo test format
+.PHONY: demo test test-lowest format
 
 demo: .venv/.core
 	$(BIN)/demur demo
@@ -11,6 +16,14 @@ test: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n auto --dist loadfile
+
+# The demo and the quick tests, on the oldest release of each dependency that pyproject.toml admits.
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(PYTHON) tests/lowest_versions.py $(PINS) > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/python -m pip install -q -c $(LOWEST)/constraints.txt -e '.[all]' $(TEST_TOOLS)
+	$(LOWEST)/bin/demur demo --output $(LOWEST)/demo
+	$(LOWEST)/bin/pytest -q $(QUICK_TESTS)
 
 format: .venv/.dev
 	$(BIN)/ruff check --fix .

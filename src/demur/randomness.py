@@ -10,7 +10,7 @@ from torch import Generator, Tensor
 
 def derive_seed(*parts: int) -> int:
     """A seed that is independent of those derived from other parts."""
-    return int(np.random.SeedSequence([len(parts), *parts]).generate_state(1, np.uint64)[0] >> 1)
+    return int(np.random.SeedSequence([len(parts), *parts]).generate_state(1, np.uint64)[0]) >> 1
 
 
 def seeded(seed: int, device: torch.device | str = "cpu") -> Generator:

@@ -90,3 +90,12 @@ def test_an_installed_copy_saves_the_download(server, tmp_path):
 def test_a_missing_data_folder_is_named(tmp_path):
     with pytest.raises(InputError, match="nowhere does not exist"):
         DataFiles(tmp_path / "nowhere")
+
+
+def test_a_failed_download_says_which_file_to_put_where(server):
+    wanted, place = download(server, "missing"), cache_folder() / "set/file.data"
+    with pytest.raises(InputError) as refusal:
+        DataFiles(None).get(wanted)
+    assert f"save it as {place}" in str(refusal.value)
+    place.write_bytes(CONTENT)
+    assert DataFiles(None).get(wanted) == place

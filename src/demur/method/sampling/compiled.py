@@ -30,8 +30,15 @@ TILE_ROWS = 5
 TILE_UNITS = 8
 
 Array = Any
-# NaN and infinity must survive, so that the training loop sees a divergence.
-_compile = njit(cache=True, fastmath={"contract", "reassoc", "arcp", "nsz"}, error_model="numpy")
+
+
+def _compile(function: Any) -> Any:
+    # NaN and infinity must survive, so that the training loop sees a divergence.
+    options: Any = {"fastmath": {"contract", "reassoc", "arcp", "nsz"}, "error_model": "numpy"}
+    try:
+        return njit(cache=True, **options)(function)
+    except RuntimeError:  # no folder for the cache is writable
+        return njit(**options)(function)
 
 
 def run_compiled(

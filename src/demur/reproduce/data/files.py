@@ -75,7 +75,10 @@ class DataFiles:
     def _fetch(self, download: Download, target: Path) -> None:
         if self.verbose:
             print(f"Downloading {download.url}", file=sys.stderr, flush=True)
-        advice = f"Fetch it yourself, save it as DIR/{download.path}, and pass --data DIR."
+        advice = (
+            f"Get {target.name} ({download.checksum}) from any mirror and save it as {target}. "
+            f"Or save it as DIR/{download.path}, and pass --data DIR."
+        )
         try:
             with replacing(target) as partial:
                 _copy(download.url, partial)
