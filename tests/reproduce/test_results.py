@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import sem
 
 from demur.reproduce import published
-from demur.reproduce.results import Cell, Published, Table
+from demur.reproduce.results import Cell, Published, ResultTable
 
 
 def test_a_cell_shows_ours_beside_the_published_figure():
@@ -26,7 +26,9 @@ def test_failed_runs_are_counted_and_not_averaged():
 
 
 def test_a_table_keeps_cells_under_their_columns():
-    table = Table("Title", {"a": {"x": Cell([1.0]), "y": Cell([2.0])}, "long": {"y": Cell([3.0])}})
+    table = ResultTable(
+        "Title", {"a": {"x": Cell([1.0]), "y": Cell([2.0])}, "long": {"y": Cell([3.0])}}
+    )
     assert str(table).splitlines()[2:] == [
         "|      | x    | y    |",
         "| ---- | ---- | ---- |",

@@ -7,7 +7,7 @@ import torch
 from scipy.stats import chi2
 from torch import Tensor, nn
 
-Table = tuple[tuple[float, ...], ...]
+Matrix = tuple[tuple[float, ...], ...]
 
 RAMP_REACH, CONTRAST_REACH = 0.5, 8.0
 FAINT_VARIANCE, VARIANCE_FLOOR = 0.1, 1e-6
@@ -15,7 +15,7 @@ SIGNIFICANCE = 1e-5
 MAX_CONTRASTS, MAX_CONTRAST_COLUMNS = 32, 1000
 
 
-def quantile_edges(x: Tensor, bins: int) -> Table:
+def quantile_edges(x: Tensor, bins: int) -> Matrix:
     """The edges of up to `bins` equally full bins for each column of `x` [N, D]."""
     quantiles = np.quantile(x.cpu().numpy(), np.linspace(0, 1, bins + 1), axis=0, method="lower")
     distinct = [np.unique(column.astype(float).round(4)).tolist() for column in quantiles.T]
@@ -23,7 +23,7 @@ def quantile_edges(x: Tensor, bins: int) -> Table:
     return tuple(tuple(edges) if len(edges) > 2 else () for edges in distinct)
 
 
-def telling_contrasts(x: Tensor, y: Tensor) -> Table:
+def telling_contrasts(x: Tensor, y: Tensor) -> Matrix:
     """The principal directions of `x` [N, D] that hardly vary and yet predict `y`, whitened.
 
     Where columns are near copies of each other, the target may lie in their small differences,
@@ -44,7 +44,7 @@ def telling_contrasts(x: Tensor, y: Tensor) -> Table:
     scores = centred @ axes / len(x) ** 0.5
     effects = _effects(scores, y)
     noise = (1 - effects.square().sum(0)).clamp_min(1e-12) / max(len(x) - len(effects) - 1, 1)
-    evidence = (effects.square() / noise).sum(1) * (variances < FAINT_VARIANCE)
+    evidence = torch.where(variances < FAINT_VARIANCE, (effects.square() / noise).sum(1), 0)
     count = int((evidence > chi2.isf(SIGNIFICANCE, effects.shape[1])).sum())
     axes = axes[:, evidence.topk(min(count, MAX_CONTRASTS)).indices]
 
@@ -79,7 +79,7 @@ class Expansion(nn.Module):
     slope: Tensor
     reach: Tensor
 
-    def __init__(self, edges: Table, contrasts: Table) -> None:
+    def __init__(self, edges: Matrix, contrasts: Matrix) -> None:
         super().__init__()
         bins = [(i, a, b) for i, cuts in enumerate(edges) for a, b in itertools.pairwise(cuts)]
         column, left, right = torch.tensor(bins).view(len(bins), 3).unbind(1)
@@ -101,7 +101,8 @@ class Expansion(nn.Module):
     def pull_back(self, gradient: Tensor, expanded: Tensor) -> Tensor:
         """From the gradient [B, D + K] at this module's output `expanded`, to its input."""
         n_raw, n_ramps = expanded.shape[-1] - len(self.reach), len(self.column)
-        added = gradient[:, n_raw:] * self.slope * (expanded[:, n_raw:].abs() < self.reach)
+        is_linear = expanded[:, n_raw:].abs() < self.reach
+        added = torch.where(is_linear, gradient[:, n_raw:] * self.slope, 0)
         total = gradient[:, :n_raw].index_add(1, self.column, added[:, :n_ramps])
         total[:, : len(self.weights)] += added[:, n_ramps:] @ self.weights.T
         return total

@@ -12,11 +12,12 @@ from torch import Generator, Tensor, nn
 from torch.nn import functional
 
 from demur.ensemble.base import BatchedLinear, Bodies, Network
-from demur.ensemble.expansion import Expansion, Table, quantile_edges, telling_contrasts
+from demur.ensemble.expansion import Expansion, Matrix, quantile_edges, telling_contrasts
 from demur.errors import InputError
 from demur.settings import check_choice, check_count
 
 LEAK = 0.01
+# Only these operators step back through an activation in place. `torch` has no function for it.
 aten = torch.ops.aten
 
 Scratch = defaultdict[object, Tensor]
@@ -61,8 +62,8 @@ class MLP(Network):
     activation: str = "relu"
     bins: int = 0
     contrasts: bool = False
-    edges: Table | None = field(default=None, repr=False)
-    axes: Table | None = field(default=None, repr=False)
+    edges: Matrix | None = field(default=None, repr=False)
+    axes: Matrix | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.hidden, tuple | list) or not self.hidden:

@@ -57,9 +57,11 @@ class ConvolutionalBodies(ModuleBodies):
     def forward(self, x: Tensor, per_member: bool = False) -> Tensor:
         batches = x if per_member else x[None]
         inputs = [batch.contiguous(memory_format=torch.channels_last) for batch in batches]
+        if not per_member:
+            inputs *= len(self.members)
         # Scores are compared with calibrated ones, so only training may round more coarsely.
         with mixed_precision(x.device) if self.training else nullcontext():
-            features = [member(inputs[i * per_member]) for i, member in enumerate(self.members)]
+            features = [member(batch) for member, batch in zip(self.members, inputs, strict=True)]
         return torch.stack(features).to(x.dtype)
 
 

@@ -123,7 +123,7 @@ class _Loss(ContrastiveObjective):
         self.settings = settings
         self.energy = Energy(setup.ensemble, setup.likelihood)
         movable = setup.space.movable is None or bool(setup.space.movable.any())
-        n_steps, length = settings.langevin_steps * movable, settings.step_length
+        n_steps, length = settings.langevin_steps if movable else 0, settings.step_length
         self.langevin = Langevin(n_steps, length, noise=length / 4, normalise=True, clamp=True)
 
     def __call__(self, batch: Batch) -> Tensor:

@@ -16,7 +16,7 @@ from demur.reproduce.lab import Lab, Run
 from demur.reproduce.measure import Measured, outputs_of
 from demur.reproduce.methods import PLAIN, PRACTICAL, function_wgd, synthetic_ebde
 from demur.reproduce.problem import inputs_of
-from demur.reproduce.results import Cell, Results, Table
+from demur.reproduce.results import Cell, Results, ResultTable
 
 START_SCALE, NOISE = 5.0, 0.25
 
@@ -68,7 +68,7 @@ class Classification2D(PlaneSettings, Experiment):
         tables = [self._table(lab, shape) for shape in self.shapes]
         return Results(tables, {"energy": self._figure(lab)}, [self.note()])
 
-    def _table(self, lab: Lab, shape: str) -> Table:
+    def _table(self, lab: Lab, shape: str) -> ResultTable:
         measured: dict[tuple[str, int], list[Measured | None]] = defaultdict(list)
         for seed in range(self.n_seeds):
             for count in self.members:
@@ -83,7 +83,7 @@ class Classification2D(PlaneSettings, Experiment):
             row[f"accuracy, {self.members[0]} members"] = Cell.of(
                 measured[label, self.members[0]], "accuracy"
             )
-        return Table(f"{shape}: AUROC by EPDS (table 4.1)", dict(rows))
+        return ResultTable(f"{shape}: AUROC by EPDS (table 4.1)", dict(rows))
 
     def _figure(self, lab: Lab) -> Figure:
         figure, grid = plots.panels(len(self.shapes), len(self.methods()), (1.8, 1.9))

@@ -21,7 +21,7 @@ from demur.reproduce.experiment import Experiment
 from demur.reproduce.lab import Lab
 from demur.reproduce.measure import outputs_of
 from demur.reproduce.problem import inputs_of
-from demur.reproduce.results import Cell, Results, Table
+from demur.reproduce.results import Cell, Results, ResultTable
 
 SHAPE, N_MEMBERS = "two-moons", 2
 FLAT = 1e-3
@@ -57,7 +57,7 @@ class Energies(PlaneSettings, Experiment):
             label: {column: Cell(row[column], theirs.get((label, column))) for column in row}
             for label, row in values.items()
         }
-        table = Table("Two moons, two members, in per cent (figure 3.1, table 4.1)", rows)
+        table = ResultTable("Two moons, two members, in per cent (figure 3.1, table 4.1)", rows)
         return Results([table], {"gradients": self._figure(lab)}, [self.note()])
 
     def _measure(

@@ -9,7 +9,7 @@ from demur.reproduce import plots, published
 from demur.reproduce.data.images import FashionMNIST
 from demur.reproduce.experiment import Experiment
 from demur.reproduce.lab import Lab, Run
-from demur.reproduce.results import Cell, Results, Table
+from demur.reproduce.results import Cell, Results, ResultTable
 
 ABLATION: dict[str, Method] = {
     "ebde": EBDE(),
@@ -55,11 +55,11 @@ class FashionEBDE(Experiment):
             for label, method in ABLATION.items()
         }
         tables = [
-            Table(
+            ResultTable(
                 f"{_length(self.recipe)}. In parentheses: the thesis's EBDE, by its best score",
                 {"ebde": self._row(lab, main, beside_thesis=True)},
             ),
-            Table(f"Ablation: {_length(self.short)}", ablation),
+            ResultTable(f"Ablation: {_length(self.short)}", ablation),
         ]
         first = lab.measure(main[0])
         scores = {name: kinds["epds"] for name, kinds in first.scores.items()} if first else None

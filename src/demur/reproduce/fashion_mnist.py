@@ -18,7 +18,7 @@ from demur.reproduce.experiment import Experiment
 from demur.reproduce.lab import Lab, Run
 from demur.reproduce.measure import SCORES, Measured
 from demur.reproduce.methods import CONTROL, PLAIN, function_wgd
-from demur.reproduce.results import Cell, Results, Table
+from demur.reproduce.results import Cell, Results, ResultTable
 
 METHODS: dict[str, Method] = {
     **PLAIN,
@@ -137,7 +137,7 @@ def _grid(run: Run) -> Iterator[Run]:
 
 def _table(
     title: str, measured: dict[str, list[Measured | None]], metrics: dict[str, str]
-) -> Table:
+) -> ResultTable:
     rows = {
         label: {
             column: Cell.of(results, metric, published.FASHION.get((label, metric)))
@@ -145,7 +145,7 @@ def _table(
         }
         for label, results in measured.items()
     }
-    return Table(title, rows)
+    return ResultTable(title, rows)
 
 
 SCALES = {

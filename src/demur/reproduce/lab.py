@@ -109,7 +109,7 @@ class Lab:
         identity = self.identity(run)
         path = self.store.path("run", identity)
         unfinished = Checkpoints(path.with_suffix(".unfinished"), resume=True)
-        kept = self.store.keep("run", identity, lambda: self._train(run, unfinished))
+        kept = self.store.cached("run", identity, lambda: self._train(run, unfinished))
         with contextlib.suppress(OSError):
             unfinished.path.unlink()
             unfinished.path.parent.rmdir()

@@ -72,7 +72,7 @@ def measure(
         return {"outputs": outputs, "scores": scores}
 
     inputs = problem.test_fingerprint | {name: fingerprint(x) for name, x in more_outliers.items()}
-    kept = store.keep("scores", {"run": identity, "inputs": inputs}, compute)
+    kept = store.cached("scores", {"run": identity, "inputs": inputs}, compute)
     outputs, scores, y = kept["outputs"].double(), kept["scores"], problem.test.y
     metrics = {"nll": float(likelihood.mixture_nll(outputs, y).mean())}
     if isinstance(likelihood, Categorical):

@@ -15,7 +15,7 @@ from demur.reproduce.lab import Lab, Run
 from demur.reproduce.measure import Measured, outputs_of
 from demur.reproduce.methods import PLAIN, PRACTICAL, function_wgd, synthetic_ebde
 from demur.reproduce.problem import inputs_of
-from demur.reproduce.results import Cell, Results, Table
+from demur.reproduce.results import Cell, Results, ResultTable
 
 METHODS = {**PLAIN, "f-WGD": function_wgd("mean", 1.0), "ebde-original": synthetic_ebde(1.0, 0.5)}
 REGIONS = ("left", "middle", "right")
@@ -46,7 +46,7 @@ class Regression1D(Experiment):
             | {region: Cell.of(results, f"{region}/epds") for region in REGIONS}
             for label, results in measured.items()
         }
-        table = Table("Test error, and AUROC by EPDS in each empty region (figure 4.1)", rows)
+        table = ResultTable("Test error, and AUROC by EPDS in each empty region (figure 4.1)", rows)
         note = f"{self.n_seeds} seeds of {self.recipe.max_steps:,} steps. The figure shows seed 0."
         return Results([table], {"disagreement": self._figure(lab)}, [note])
 

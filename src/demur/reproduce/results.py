@@ -68,7 +68,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Table:
+class ResultTable:
     """`rows` maps a row's name to its cells by column. A row may lack some columns."""
 
     title: str
@@ -98,7 +98,7 @@ class Table:
 class Results:
     """What an experiment found. `figures` are saved under their keys, and `notes` are printed."""
 
-    tables: list[Table]
+    tables: list[ResultTable]
     figures: dict[str, Figure] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 

@@ -22,7 +22,7 @@ class Store:
         key = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:20]
         return self.folder / f"{kind}-{key}.safetensors"
 
-    def keep(
+    def cached(
         self, kind: str, settings: dict[str, Any], compute: Callable[[], dict[str, Any]]
     ) -> dict[str, Any]:
         """What `compute` gives, which is called only if these settings have no result yet."""

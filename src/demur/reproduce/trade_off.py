@@ -10,7 +10,7 @@ from demur.reproduce.experiment import Experiment
 from demur.reproduce.lab import Lab
 from demur.reproduce.measure import Measured
 from demur.reproduce.methods import CONTROL, PLAIN, function_wgd
-from demur.reproduce.results import Cell, Results, Table
+from demur.reproduce.results import Cell, Results, ResultTable
 from demur.reproduce.uci import ALPHAS, CHOSEN_ALPHA, NOISES, SMOKE, UCISettings
 
 
@@ -45,7 +45,7 @@ class TradeOff(UCISettings, Experiment):
             auroc = Cell.of(results, "flow/evs", known.get((f"{self.table}/evs", label)))
             rows[f"{label}, {setting}" if setting else label] = {"NLL": nll, "AUROC by EVS": auroc}
             curves[label][setting] = auroc, nll
-        table = Table(f"Likelihood against detection on {self.table} (figure 4.5)", rows)
+        table = ResultTable(f"Likelihood against detection on {self.table} (figure 4.5)", rows)
         note = f"{self.n_splits} splits of {self.epochs} epochs."
         return Results([table], {"curve": plots.trade_off(curves)}, [note])
 

@@ -16,7 +16,7 @@ from demur.reproduce.experiment import Experiment
 from demur.reproduce.lab import Lab, Run
 from demur.reproduce.measure import SCORES, Measured
 from demur.reproduce.methods import CONTROL, PLAIN, PRACTICAL, function_wgd
-from demur.reproduce.results import Cell, Results, Table
+from demur.reproduce.results import Cell, Results, ResultTable
 
 NOISES = (0.0, 1.0, 5.0, 10.0)
 ALPHAS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0)
@@ -82,8 +82,8 @@ class UCI(UCISettings, Experiment):
         fit = _cells(measured, {"MSE": "mse", "NLL": "nll"})
         detection = _cells(measured, {kind.upper(): f"flow/{kind}" for kind in SCORES})
         tables = [
-            Table("Prediction, in standardised units (table 4.4)", fit),
-            Table("AUROC against synthetic outliers (tables 4.5, A.4, A.5)", detection),
+            ResultTable("Prediction, in standardised units (table 4.4)", fit),
+            ResultTable("AUROC against synthetic outliers (tables 4.5, A.4, A.5)", detection),
         ]
         panels = {
             "Test NLL": {name: row["NLL"] for name, row in fit.items()},

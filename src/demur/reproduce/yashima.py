@@ -25,7 +25,7 @@ from demur.reproduce.experiment import Experiment
 from demur.reproduce.lab import Lab, Run
 from demur.reproduce.measure import outputs_of
 from demur.reproduce.problem import fingerprint
-from demur.reproduce.results import Cell, Published, Results, Table
+from demur.reproduce.results import Cell, Published, Results, ResultTable
 from demur.reproduce.yashima_metrics import METRICS, Figures
 
 BATCH_SIZE = 128
@@ -158,7 +158,7 @@ class Yashima(Experiment):
             "test": [problem.test_fingerprint, fingerprint(problem.test.y)],
             "shift": [files, self.n_corrupted, self.n_explained] if shifted else None,
         }
-        return lab.store.keep("metrics", settings, compute)
+        return lab.store.cached("metrics", settings, compute)
 
     def _corrupted_sets(self, lab: Lab) -> Iterator[corruptions.CorruptedSet]:
         if folder := _official(lab):
@@ -174,7 +174,7 @@ class Yashima(Experiment):
         ]
         return {"cosine": float(torch.cat(cosines).mean())}
 
-    def _size_curve(self, table: Table) -> Figure:
+    def _size_curve(self, table: ResultTable) -> Figure:
         figure, (row,) = plots.panels(1, 2, (4.2, 3.2))
         for axes, metric in zip(row, ("accuracy", "NLL"), strict=True):
             for label in CURVES:
@@ -217,7 +217,7 @@ def _table(
     found: dict[str, list[Figures | None]],
     published: dict[str, Any] | None = None,
     columns: tuple[str, ...] = METRICS,
-) -> Table:
+) -> ResultTable:
     rows = {
         label: {
             column: Cell(
@@ -229,7 +229,7 @@ def _table(
         }
         for label, seeds in found.items()
     }
-    return Table(title, rows)
+    return ResultTable(title, rows)
 
 
 SCALES = {

@@ -22,7 +22,7 @@ from demur.training.optimisers import learning_rate, make_optimiser, shrink_inpu
 from demur.training.ranks import Ranks
 
 MAX_ROLLBACKS = 8
-GENTLER = 0.3
+ROLLBACK_RATE_FACTOR = 0.3
 """What a rollback multiplies the learning rate by."""
 
 BLOW_UP = 1.0
@@ -88,7 +88,7 @@ class Trainer:
         self.objective = method.bind(setup)
         self.optimiser = make_optimiser(ensemble, recipe)
         self._weights: list[Tensor] = self.optimiser.param_groups[0]["params"]
-        n_streams = 1 + ensemble.n_members * method.batch_per_member
+        n_streams = 1 + ensemble.n_members if method.batch_per_member else 1
         self._order = BatchOrder(len(data.y), recipe.batch_size, n_streams, derive_seed(seed, 3))
         probe = BatchOrder(len(data.y), PROBE_ROWS, 1, derive_seed(seed, 4)).at(0)[0]
         self._probe = Dataset(data.x[probe], data.y[probe])
@@ -140,8 +140,10 @@ class Trainer:
         if not math.isfinite(norm):
             return False
         if self.recipe.clip is not None and norm > self.recipe.clip:
-            torch._foreach_mul_(gradients, self.recipe.clip / norm)
-        rate = learning_rate(self.recipe, self.step) * GENTLER ** len(self.history.rollbacks)
+            for gradient in gradients:
+                gradient.mul_(self.recipe.clip / norm)
+        rate = learning_rate(self.recipe, self.step)
+        rate *= ROLLBACK_RATE_FACTOR ** len(self.history.rollbacks)
         self.optimiser.param_groups[0]["lr"] = rate
         self.optimiser.step()
         shrink_inputs(self.ensemble, self.recipe.sparsity * rate)
@@ -160,8 +162,9 @@ class Trainer:
     def _update_average(self) -> None:
         # The window grows with the run at first, so the initial weights are soon forgotten.
         window = max(min(self.recipe.average * self.recipe.max_steps, self.step / 4), 1)
-        averaged: list[Tensor] = [w for w in self._judged.parameters() if w.requires_grad]
-        torch._foreach_lerp_(averaged, self._weights, 1 / window)
+        averaged = [w for w in self._judged.parameters() if w.requires_grad]
+        for average, weight in zip(averaged, self._weights, strict=True):
+            average.lerp_(weight, 1 / window)
 
     @torch.no_grad()
     def _outputs(self, ensemble: Ensemble, rows: Dataset) -> Tensor:
@@ -200,7 +203,8 @@ class Trainer:
         self.history.training_nll.append(training_nll)
         self.history.validation_nll.append(nll)
         by_error = self.recipe.keep == "error"
-        if loss <= self._best["loss"] + TIE * by_error:
+        tolerance = TIE if by_error else 0.0
+        if loss <= self._best["loss"] + tolerance:
             weights = copy.deepcopy(dict(self._judged.state_dict()))
             too_early = by_error and self.step < BARELY_TRAINED
             lowest = math.inf if too_early else min(loss, self._best["loss"])

@@ -31,7 +31,8 @@ def make_optimiser(ensemble: Ensemble, recipe: Recipe) -> torch.optim.Optimizer:
 
 def learning_rate(recipe: Recipe, step: int) -> float:
     done = step / recipe.max_steps
-    rate = recipe.learning_rate * 0.1 ** sum(done >= drop for drop in recipe.drops)
+    n_drops = len([drop for drop in recipe.drops if done >= drop])
+    rate = recipe.learning_rate * 0.1**n_drops
     if recipe.schedule == "cosine":
         rate *= (1 + math.cos(math.pi * done)) / 2
     if recipe.warmup:

@@ -41,7 +41,7 @@ class FlowOutliers:
     def make(self, inputs: Tensor, store: Store) -> Tensor:
         """Outliers [count, D] in the units of `inputs` [N, D]. The flow is fitted only once."""
         scaling, settings = Scaling.of(inputs), {**asdict(self), "data": fingerprint(inputs)}
-        kept = store.keep("outliers", settings, lambda: {"x": self._draw(scaling.apply(inputs))})
+        kept = store.cached("outliers", settings, lambda: {"x": self._draw(scaling.apply(inputs))})
         return kept["x"] * scaling.spread + scaling.mean
 
     def _draw(self, x: Tensor) -> Tensor:
