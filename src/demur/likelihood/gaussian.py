@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from demur.likelihood.base import Likelihood
-from demur.settings import check_choice
+from demur.settings import check_choice, check_range
 
 VARIANCE_FLOOR = 1e-6
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(64)
@@ -19,15 +19,24 @@ def _log_density(y: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
 
 
 class Gaussian(Likelihood):
-    """Two outputs: the mean, and the variance before a softplus."""
+    """Two outputs: the mean, and the variance before a softplus.
+
+    Args:
+        variance_floor: Added to every variance. Targets without noise drive the variances down to
+            it, and the divergence between members grows as its inverse.
+    """
 
     name = "gaussian"
     n_outputs = 2
 
+    def __init__(self, variance_floor: float = VARIANCE_FLOOR) -> None:
+        check_range("variance_floor", variance_floor, ends="()")
+        self.variance_floor = float(variance_floor)
+
     def moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """Each member's mean and variance: [M, B] each."""
         mean, raw_variance = outputs.unbind(-1)
-        return mean, softplus(raw_variance) + VARIANCE_FLOOR
+        return mean, softplus(raw_variance) + self.variance_floor
 
     def nll(self, outputs: Tensor, y: Tensor) -> Tensor:
         return -_log_density(y, *self.moments(outputs))

@@ -7,7 +7,7 @@ import torch
 from matplotlib.figure import Figure
 
 from demur import EBDE, MLP
-from demur.nn import Gaussian, Recipe
+from demur.nn import Recipe
 from demur.reproduce import plots
 from demur.reproduce.data.synthetic import BOX, TwoClusters
 from demur.reproduce.experiment import Experiment
@@ -23,31 +23,43 @@ REGIONS = ("left", "middle", "right")
 
 @dataclass(frozen=True)
 class Regression1D(Experiment):
-    """The thesis shows one run and no numbers. Several seeds give the table its errors."""
+    """The thesis shows one run and no numbers. Several seeds give the table its errors.
+
+    It gives no variance floor either, so `ebde-original` also runs with the `other_floors`.
+    """
 
     n_seeds: int = 3
     network: MLP = field(default_factory=lambda: MLP((128, 128, 128), "leaky-relu"))
     n_members: int = 5
     recipe: Recipe = field(default_factory=lambda: Recipe(1000, 40, 1e-4, rollback=False))
     practical: Recipe = PRACTICAL
+    source: TwoClusters = field(default_factory=TwoClusters)
+    other_floors: tuple[float, ...] = (1e-6, 1e-2)
 
     def runs(self, seed: int) -> dict[str, Run]:
-        default = Run(TwoClusters(), EBDE(), self.network, self.n_members, self.practical, seed)
+        default = Run(self.source, EBDE(), self.network, self.n_members, self.practical, seed)
         runs = {name: replace(default, method=m, recipe=self.recipe) for name, m in METHODS.items()}
         return {**runs, "ebde": default}
 
     def run(self, lab: Lab) -> Results:
         measured: dict[str, list[Measured | None]] = defaultdict(list)
         for seed in range(self.n_seeds):
-            for label, run in self.runs(seed).items():
+            runs = self.runs(seed)
+            for floor in self.other_floors:
+                other = replace(runs["ebde-original"], source=TwoClusters(floor))
+                runs[f"ebde-original, floor {floor:g}"] = other
+            for label, run in runs.items():
                 measured[label].append(lab.measure(run))
         rows = {
-            label: {"MSE": Cell.of(results, "mse")}
+            label: {"MSE": replace(Cell.of(results, "mse"), digits=5)}
             | {region: Cell.of(results, f"{region}/epds") for region in REGIONS}
             for label, results in measured.items()
         }
         table = ResultTable("Test error, and AUROC by EPDS in each empty region (figure 4.1)", rows)
-        note = f"{self.n_seeds} seeds of {self.recipe.max_steps:,} steps. The figure shows seed 0."
+        note = (
+            f"{self.n_seeds} seeds of {self.recipe.max_steps:,} steps, with a variance floor of "
+            f"{self.source.variance_floor:g}. The figure shows seed 0."
+        )
         return Results([table], {"disagreement": self._figure(lab)}, [note])
 
     def _figure(self, lab: Lab) -> Figure:
@@ -59,11 +71,12 @@ class Regression1D(Experiment):
                 plots.mark_failed(fit)
                 continue
             outputs = outputs_of(ensemble, x[:, None]).double()
-            train = lab.problem(run.source, run.seed).train
+            problem = lab.problem(run.source, run.seed)
+            train = problem.train
             fit.plot(x, outputs[..., 0].T, color="C0", lw=0.5, alpha=0.6)
             fit.plot(x, outputs[..., 0].mean(0), color="C0")
             fit.plot(inputs_of(train), train.y, ".", color="C1", ms=4)
-            energy.semilogy(x, Gaussian().epds(outputs).clamp_min(1e-8))
+            energy.semilogy(x, problem.likelihood.epds(outputs).clamp_min(1e-8))
             energy.vlines(
                 inputs_of(train), 0, 0.1, "C1", lw=0.5, transform=energy.get_xaxis_transform()
             )

@@ -16,7 +16,7 @@ BOX = 3.0
 GAP = 0.3
 """An outlier is at least this far from every training point."""
 
-N_BLOBS, BLOB_RING, BLOB_SPREAD, MOON_NOISE = 5, 1.5, 0.2, 0.1
+N_BLOBS, BLOB_RING, BLOB_SPREAD, MOON_NOISE, RING_NOISE = 5, 1.5, 0.2, 0.1, 0.1
 
 
 def distance_to(points: Tensor, data: Tensor) -> Tensor:
@@ -34,9 +34,11 @@ class TwoClusters(Source):
     """y = 0, on 20 points from each of U(−1.25, −0.75) and U(0.75, 1.25).
 
     The thesis prints the first as U(−1.25, 0.75), which would leave no gap between the two.
+    It gives no `variance_floor`. These targets have no noise, so the variances end on that floor.
     """
 
     name = "two-clusters"
+    variance_floor: float = 1e-3
 
     def __str__(self) -> str:
         return self.name
@@ -53,15 +55,16 @@ class TwoClusters(Source):
         far = _far_from(x, 2000, generator)
         regions = {"left": far < -1, "middle": far.abs() < 1, "right": far > 1}
         outliers = {name: far[inside[:, 0]] for name, inside in regions.items()}
-        return Problem(Gaussian(), TableSpace.around(x), train, None, test, outliers)
+        likelihood = Gaussian(self.variance_floor)
+        return Problem(likelihood, TableSpace.around(x), train, None, test, outliers)
 
 
 @dataclass(frozen=True)
 class Plane(Source):
-    """Points whose `shape` is "two-moons" or "five-blobs", with outliers from the square [−3, 3]².
+    """Points whose `shape` is "two-moons", "five-blobs" or "two-rings", and outliers in [−3, 3]².
 
     The thesis gives no noise level or centres. The moons are scikit-learn's, centred, and the
-    blobs lie on a ring.
+    blobs lie on a ring. The two rings, of radius 1 and 2, are not the thesis's.
     """
 
     name = "plane"
@@ -74,7 +77,8 @@ class Plane(Source):
 
     def load(self, files: DataFiles, seed: int) -> Problem:
         generator = seeded(seed)
-        draw = self._moons if self.shape == "two-moons" else self._blobs
+        shapes = {"two-moons": self._moons, "five-blobs": self._blobs, "two-rings": self._rings}
+        draw = shapes[self.shape]
         (x, y), test = draw(generator), Dataset(*draw(generator))
         outliers = {"far": _far_from(x, self.n_candidates, generator)}
         likelihood = Categorical(int(y.max()) + 1)
@@ -90,3 +94,9 @@ class Plane(Source):
         angle = 2 * math.pi * y / N_BLOBS
         centres = BLOB_RING * torch.stack([angle.sin(), angle.cos()], 1)
         return centres + BLOB_SPREAD * normal(generator, self.n_points, 2), y
+
+    def _rings(self, generator: Generator) -> tuple[Tensor, Tensor]:
+        y = torch.arange(self.n_points) % 2
+        angle = 2 * math.pi * uniform(generator, self.n_points)
+        on_ring = (1 + y[:, None]) * torch.stack([angle.sin(), angle.cos()], 1)
+        return on_ring + RING_NOISE * normal(generator, self.n_points, 2), y
