@@ -44,17 +44,14 @@ class Cell:
         count = len(self.finished)
         return statistics.stdev(self.finished) / math.sqrt(count) if count > 1 else None
 
-    def __str__(self) -> str:
-        parts = [] if self.mean is None else [self._format(self.mean, self.error)]
-        if failed := len(self.values) - len(self.finished):
-            parts.append(f"[{failed} of {len(self.values)} failed]")
-        if self.published is not None:
-            parts.append(f"({self._format(*self.published)})")
-        return " ".join(parts)
+    def minus(self, other: "Cell") -> "Cell":
+        """The differences seed by seed, whose error is free of what the two runs share."""
+        pairs = zip(self.values, other.values, strict=True)
+        differences = [None if a is None or b is None else a - b for a, b in pairs]
+        return Cell(differences, digits=self.digits)
 
-    def _format(self, mean: float, error: float | None) -> str:
-        shown = [mean] if error is None else [mean, error]
-        return " ± ".join(f"{x:.{self.digits}{'f' if abs(x) < 1e5 else 'e'}}" for x in shown)
+    def __str__(self) -> str:
+        return cell_text(self.to_json())
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -64,7 +61,23 @@ class Cell:
             "failed": len(self.values) - len(self.finished),
             "published": self.published and self.published.mean,
             "published_error": self.published and self.published.error,
+            "digits": self.digits,
         }
+
+
+def cell_text(cell: dict[str, Any]) -> str:
+    """Our figure, any failures and the published figure, from what `Cell.to_json` gave."""
+
+    def figure(mean: float, error: float | None) -> str:
+        shown = [mean] if error is None else [mean, error]
+        return " ± ".join(f"{x:.{cell['digits']}{'f' if abs(x) < 1e5 else 'e'}}" for x in shown)
+
+    parts = [] if cell["mean"] is None else [figure(cell["mean"], cell["standard_error"])]
+    if cell["failed"]:
+        parts.append(f"[{cell['failed']} of {len(cell['values'])} failed]")
+    if cell["published"] is not None:
+        parts.append(f"({figure(cell['published'], cell['published_error'])})")
+    return " ".join(parts)
 
 
 @dataclass(frozen=True)

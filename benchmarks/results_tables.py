@@ -1,0 +1,64 @@
+"""Write docs/results-tables.md from the files in benchmarks/results/.
+
+    python benchmarks/results_tables.py [results/uci-paper.json ...]
+
+Files that are named, as `demur reproduce` wrote them, first replace those of the same name.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+from demur.reproduce.names import EXPERIMENTS
+from demur.reproduce.results import cell_text
+
+ROOT = Path(__file__).parents[1]
+FOLDER, PAGE = ROOT / "benchmarks" / "results", ROOT / "docs" / "results-tables.md"
+INTRODUCTION = """# Tables of results
+
+[Results](results.md) says what these show. A cell reads *our mean ± standard error (published
+figure)*. Accuracy and AUROC are in per cent. Everything ran on one thread of an AMD EPYC.
+
+`python benchmarks/results_tables.py` writes this page from `benchmarks/results/`."""
+
+
+def add(path: Path) -> None:
+    """Each run's own settings are left out: they are long, and follow from the experiment's."""
+    record = json.loads(path.read_text(encoding="utf-8"))
+    record.pop("runs", None)
+    (FOLDER / path.name).write_text(json.dumps(record, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def markdown(table: dict) -> str:
+    columns = list(dict.fromkeys(column for row in table["rows"].values() for column in row))
+    lines = [["", *columns], ["---"] * (1 + len(columns))]
+    for name, row in table["rows"].items():
+        lines.append([name, *(cell_text(row[c]) if c in row else "" for c in columns)])
+    return f"{table['title']}:\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def section(record: dict) -> str:
+    name = record["experiment"]
+    command = record.get("command") or f"demur reproduce {name} --scale {record['scale']}"
+    if name in EXPERIMENTS and name not in ("energies", "regression-1d", "classification-2d"):
+        command += " --data DIR"
+    cost = f"`{command}` trains for {record['training_cpu_seconds'] / 60:.0f} CPU minutes."
+    summary = " ".join([cost, *record["notes"]])
+    return "\n\n".join([f"## {name}", summary, *map(markdown, record["tables"])])
+
+
+def page() -> str:
+    records = [json.loads(p.read_text(encoding="utf-8")) for p in sorted(FOLDER.glob("*.json"))]
+    return "\n\n".join([INTRODUCTION, *map(section, records)]) + "\n"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="*", type=Path)
+    for path in parser.parse_args().files:
+        add(path)
+    PAGE.write_text(page(), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
