@@ -46,6 +46,11 @@ def test_nll_of_members_and_of_the_mixture(likelihood):
     torch.testing.assert_close(likelihood.mixture_nll(outputs, y), -log_probs.exp().mean(0).log())
 
 
+def test_the_variance_floor_is_the_least_variance():
+    outputs, y = torch.tensor([[[0.0, -50.0]]]), torch.tensor([0.3])
+    assert Gaussian(0.01).nll(outputs, y).item() == pytest.approx(-stats.norm.logpdf(0.3, 0, 0.1))
+
+
 def test_gaussian_epds_survives_float32_when_members_nearly_agree():
     outputs = gaussian_outputs([1.0, 1.0001, 0.9999], [0.5, 0.5001, 0.4999]).float()
     exact = Gaussian().epds(outputs.double())

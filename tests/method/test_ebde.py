@@ -107,3 +107,31 @@ def test_ebde_makes_members_disagree_off_the_data_where_a_plain_ensemble_agrees(
         wins[method.name] = (strange[:, None] > ordinary).float().mean()
     assert wins["ebde"] > 0.9
     assert wins["ebde"] > wins["deep-ensemble"] + 0.1
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "alpha", "expected"),
+    [(nn.Categorical(2), "auto", 0.1), (nn.Categorical(2), None, 1), (nn.Gaussian(), "auto", 1)],
+)
+def test_only_a_table_of_classes_departs_from_the_thesis_s_alpha(likelihood, alpha, expected):
+    def loss(alpha):
+        ensemble = nn.Ensemble(demur.MLP((8,)), (3,), 2, 3).double()
+        space = nn.TableSpace(-torch.ones(3), torch.ones(3))
+        method = demur.EBDEOriginal(alpha, langevin_steps=0, buffer_size=5)
+        x, y, member_x, member_y = batch()
+        objective = method.bind(nn.Setup(ensemble, likelihood, space, 100, seeded(0)))
+        return objective(nn.Batch(x, y % 2, member_x, member_y % 2))
+
+    assert loss(alpha) == loss(expected) != loss(0.5)
+
+
+def test_original_reports_members_that_agree_away_from_the_data():
+    ensemble, objective = bind(demur.EBDEOriginal())
+    x = 0.1 * normal(seeded(0), 100, 3).double()
+    # Without biases the members' logits, and so their disagreement, grow with the input.
+    for layer in (*ensemble.bodies.linears, ensemble.head):
+        layer.bias.data.zero_()
+    assert objective.shortfall(x) is None
+    for weights in ensemble.parameters():
+        weights.data[1:] = weights.data[0]
+    assert "have not learnt to disagree" in objective.shortfall(x)

@@ -89,3 +89,31 @@ def test_clipping_comes_before_the_step_size_and_normalising_fixes_the_length():
     fixed = nn.Langevin(1, 0.03, 0, normalise=True).run(steep, torch.zeros(2, 1), LINE, seeded(0))
     assert clipped[:, 0].tolist() == pytest.approx([-0.05, 0.005])
     assert fixed[:, 0].tolist() == pytest.approx([-0.03, 0.03])
+
+
+def test_chains_use_the_likelihood_s_own_variance_floor():
+    x = normal(seeded(0), 10, 1)
+    energy, langevin = energy_of(demur.MLP((8,)), nn.Gaussian(0.5), x), nn.Langevin(6, 0.1, 0)
+    ends = nn.run_chains(energy, langevin, x, LINE, seeded(1))
+    torch.testing.assert_close(ends, langevin.run(autograd_of(energy), x, LINE, seeded(1)))
+
+
+@both
+def test_a_chain_in_bfloat16_stays_close_to_autograd(likelihood):
+    x, space = normal(seeded(0), 40, 1, 4, 4), nn.ImageSpace((1, 4, 4))
+    energy, langevin = energy_of(demur.MLP((32, 32)), likelihood, x), nn.Langevin(5, 0.01, 0)
+    ends = nn.run_chains(energy, langevin, x, space, seeded(1), "bfloat16")
+    expected = langevin.run(autograd_of(energy), x, space, seeded(1))
+    # The moves are far below bfloat16's resolution of x, so a rounded position would lose them.
+    assert 1e-3 < (ends - expected).norm() / (expected - x).norm() < 0.1
+    assert {weights.dtype for weights in energy.ensemble.parameters()} == {torch.float32}
+
+
+@pytest.mark.parametrize("is_native", [False, True])
+def test_only_images_take_bfloat16_and_only_where_it_is_native(monkeypatch, is_native):
+    found = {"avx2": True, "avx512_bf16": is_native}
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: found, raising=False)
+    cpu, images, method = torch.device("cpu"), nn.ImageSpace((1, 4, 4)), demur.EBDEOriginal()
+    assert method.chain_precision(images, cpu) == ("bfloat16" if is_native else "float32")
+    assert method.chain_precision(LINE, cpu) == "float32"
+    assert demur.EBDEOriginal(precision="float32").chain_precision(images, cpu) == "float32"

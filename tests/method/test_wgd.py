@@ -115,7 +115,7 @@ def test_function_update(n_members, noise, space):
 @pytest.mark.parametrize("bandwidth", ["median", "squared-median"])
 @pytest.mark.parametrize("subspace", ["largest", "smallest"])
 def test_feature_and_head_updates(n_members, prior, bandwidth, subspace):
-    method = demur.FeatureWGD(prior, 0.2, subspace=subspace, bandwidth=bandwidth)
+    method = demur.FeatureWGD(prior, 0.2, 5, subspace, bandwidth, relative=False)
     setup, x, y, weights, ours = problem(method, n_members)
     head = setup.ensemble.head
     h = setup.ensemble.features(x)
@@ -135,6 +135,37 @@ def test_feature_and_head_updates(n_members, prior, bandwidth, subspace):
     )
     by_weight = (features.mT @ errors).mean(0, keepdim=True) / BATCH
     assert_same(ours, [*encoders, by_weight, errors.mean((0, 1), keepdim=True)])
+
+
+@pytest.mark.parametrize("n_members", [2, 5])
+@pytest.mark.parametrize("relative", [False, True])
+def test_a_weighted_repulsion_in_the_centred_subspace(n_members, relative):
+    method = demur.FeatureWGD(repulsion=0.3, relative=relative)
+    setup, x, y, weights, ours = problem(method, n_members)
+    head, h = setup.ensemble.head, setup.ensemble.features(x)
+    errors = head(h).softmax(-1).detach() - torch.eye(4)[y]
+    gradients = (errors @ head.weight[0].detach().T).flatten(1)
+    basis = torch.linalg.qr((gradients[1:] - gradients[0]).T).Q
+    push = stated_push(h.flatten(1) @ basis, "median") @ basis.T
+    if relative:
+        push *= gradients.norm() / push.norm()
+    stated = torch.autograd.grad(h, weights[:-2], (gradients - 0.3 * push).view_as(h) / BATCH)
+    assert_same(ours[:-2], stated)
+
+
+def test_identical_members_feel_no_force():
+    ensemble = nn.Ensemble(demur.MLP((5,)), (N_INPUTS,), 4, 2, shared_head=True)
+    for weights in ensemble.bodies.parameters():
+        weights.data[1] = weights.data[0]
+    x, y = normal(seeded(1), BATCH, N_INPUTS), torch.arange(BATCH) % 4
+    setup = nn.Setup(ensemble, nn.Categorical(4), nn.TableSpace.around(x), N_ROWS, seeded(2))
+    demur.FeatureWGD().bind(setup).terms(nn.Batch(x, y))["repulsion"].backward()
+    assert all(not weights.grad.any() for weights in ensemble.bodies.parameters())
+
+
+def test_a_precision_alone_still_asks_for_the_half_cauchy_prior():
+    alone, named = (demur.FeatureWGD(prior, 0.2) for prior in ("auto", "half-cauchy"))
+    assert_same(problem(alone, 3)[-1], problem(named, 3)[-1])
 
 
 def test_a_space_that_does_not_fit_the_task_is_refused():

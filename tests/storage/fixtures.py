@@ -23,7 +23,12 @@ FORMATS = DATA / "formats"
 ENCODER = FORMATS / "encoder"
 TINY = {"n_members": 2, "max_steps": 30, "max_stored_rows": 30, "random_state": 0}
 TABLE = {"network": demur.MLP((6,), bins=3, axes=((0.5, 1.0, -2.0),)), **TINY}
-UNFINISHED = {"regressor": "run", "dates": "run-dates", "images": "run-images"}
+UNFINISHED = {
+    "regressor": "run",
+    "dates": "run-dates",
+    "images": "run-images",
+    "shared-head": "run-shared-head",
+}
 """The folder of the checkpoint that each of these fits left halfway."""
 
 

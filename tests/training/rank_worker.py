@@ -19,6 +19,7 @@ METHODS = [
     demur.WeightWGD(repulsion=1.0, prior_precision=0.1),
     demur.FunctionWGD(space="logit", repulsion=1.0),
     demur.FunctionWGD(space="softmax", repulsion=1.0),
+    demur.FeatureWGD.published(),
     demur.FeatureWGD(rank=2),
     demur.FeatureWGD(rank=None),
 ]

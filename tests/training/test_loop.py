@@ -92,3 +92,18 @@ def test_rollback_restores_weights_optimiser_and_buffer_together():
 def test_a_hopeless_run_stops_with_advice():
     with pytest.raises(demur.DivergenceError, match="lower learning rate"):
         trainer(nn.Recipe(50, learning_rate=1e30)).run()
+
+
+def test_the_gradient_of_each_term_is_logged_at_each_check():
+    # At this rate the weights stay as they are, and the prior's gradient is ω times them.
+    run = trainer(nn.Recipe(20, 200, 1e-12, n_checks=2), demur.WeightWGD(0, prior_precision=0.3))
+    weights = list(run.ensemble.parameters())
+    nll = nn.Gaussian().nll(run.ensemble(X), Y).mean(1).sum()
+    of_nll = torch.cat([gradient.flatten() for gradient in torch.autograd.grad(nll, weights)])
+    expected = {
+        "likelihood": of_nll.norm().item(),
+        "prior": 0.3 * run.ensemble.member_weights().norm().item(),
+        "repulsion": 0,
+    }
+    logged = run.run().gradient_norms
+    assert logged == {name: pytest.approx([norm] * 2, rel=1e-4) for name, norm in expected.items()}

@@ -1,7 +1,8 @@
 """What training may know about encoded inputs: how to break them, and where they may move."""
 
+import copy
 from abc import ABC, abstractmethod
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, Self
 
 import torch
 from torch import Generator, Tensor
@@ -51,6 +52,14 @@ class InputSpace(ABC):
     @abstractmethod
     def clamp(self, x: Tensor) -> Tensor:
         """The nearest inputs inside the box that chains must stay in."""
+
+    def to(self, device: torch.device) -> Self:
+        """A copy with its tensors on `device`, so that no step has to wait for their transfer."""
+        moved = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, Tensor):
+                setattr(moved, name, value.to(device))
+        return moved
 
     def augment(self, x: Tensor, generator: Generator) -> Tensor:
         """A random variation of `x` [B, ...] that keeps its targets."""

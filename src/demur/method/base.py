@@ -1,8 +1,9 @@
 """What every method offers to the training loop."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from torch import Generator, Tensor
 
@@ -13,6 +14,8 @@ from demur.likelihood import Likelihood
 from demur.method.plan import Plan
 from demur.settings import Settings
 
+Value = TypeVar("Value")
+
 
 class Batch(NamedTuple):
     """Inputs [B, ...] and targets [B], and if the method asks, one more batch for each member."""
@@ -21,6 +24,11 @@ class Batch(NamedTuple):
     y: Tensor
     member_x: Tensor | None = None
     member_y: Tensor | None = None
+
+
+def for_kind(values: Mapping[str, Value], space: InputSpace) -> Value:
+    """The entry for this kind of input. A kind that has none is treated as a table."""
+    return values.get(space.kind, values["table"])
 
 
 class Reduction:
@@ -61,11 +69,34 @@ class Objective(ABC):
     @abstractmethod
     def __call__(self, batch: Batch) -> Tensor: ...
 
+    def terms(self, batch: Batch) -> dict[str, Tensor]:
+        """The parts that sum to the loss. If there are several, training logs their gradients."""
+        return {"loss": self(batch)}
+
+    def shortfall(self, x: Tensor) -> str | None:
+        """After training on rows like `x`: what the user should be warned that it did not reach."""
+        return None
+
     def state_dict(self) -> dict[str, Any]:
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
         """Take over a copy of what `state_dict` gave."""
+
+
+class SummedObjective(Objective):
+    """A loss that is written as its named terms."""
+
+    def __call__(self, batch: Batch) -> Tensor:
+        return total_loss(self.terms(batch))
+
+    @abstractmethod
+    def terms(self, batch: Batch) -> dict[str, Tensor]: ...
+
+
+def total_loss(terms: dict[str, Tensor]) -> Tensor:
+    first, *others = terms.values()
+    return sum(others, first)
 
 
 @dataclass(frozen=True)
@@ -75,6 +106,30 @@ class Method(Settings, ABC):
     min_members: ClassVar[int] = 2
     shared_head: ClassVar[bool] = False
     batch_per_member: ClassVar[bool] = False
+    added_settings: ClassVar[dict[str, Any]] = {}
+    """Settings that older files lack, each with the value that behaves as those files did."""
+
+    former_defaults: ClassVar[dict[str, Any]] = {}
+    """The defaults that other settings had before those were added."""
+
+    def to_json(self) -> dict[str, Any]:
+        """Settings that an older file could hold are written as it would hold them."""
+        state = super().to_json()
+        if all(state[name] == value for name, value in self.added_settings.items()):
+            return {name: value for name, value in state.items() if name not in self.added_settings}
+        return state
+
+    def resuming(self, saved: Mapping[str, Any]) -> Self:
+        """What these settings meant when a run began whose checkpoint holds `saved`."""
+        if saved["name"] != self.name or all(name in saved for name in self.added_settings):
+            return self
+        former, defaults = self.former_defaults | self.added_settings, type(self)()
+        unset = [name for name in former if getattr(self, name) == getattr(defaults, name)]
+        # A value that the checkpoint shares was the caller's own choice, even if it is a default.
+        changed = [
+            name for name in unset if name not in saved or saved[name] != getattr(self, name)
+        ]
+        return replace(self, **{name: former[name] for name in changed})
 
     def adjust(self, plan: Plan, space: InputSpace, n_rows: int) -> Plan:
         """demur's plan for this data, with this method's own defaults in it."""

@@ -21,7 +21,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from demur.method.base import Batch, Method, Objective, Setup
+from demur.method.base import Batch, Method, Objective, Setup, for_kind
 from demur.method.sampling.buffer import ContrastiveObjective, ReplayBuffer
 from demur.method.sampling.energy import Energy
 from demur.method.sampling.langevin import Langevin
@@ -100,7 +100,7 @@ class EBDE(Method):
         check_range("replay", self.replay, 0, 1, ends="[]")
 
     def _objective(self, setup: Setup) -> Objective:
-        defaults = DEFAULTS[setup.space.kind]
+        defaults = for_kind(DEFAULTS, setup.space)
         unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
         return _Loss(replace(self, **unset), setup)
 

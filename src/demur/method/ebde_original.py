@@ -7,28 +7,40 @@ Each NLL_i has a batch of its own. The negatives are the ends of persistent Lang
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar, Literal
 
+import torch
 from torch import Tensor
 
 from demur.encoding.space import InputSpace
 from demur.ensemble import MLP
 from demur.errors import InputError
 from demur.likelihood.base import DIVERGENCES
-from demur.method.base import Batch, Method, Objective, Setup
+from demur.method.base import Batch, Method, Objective, Setup, for_kind
 from demur.method.plan import Plan, Recipe
+from demur.method.sampling import bfloat16
 from demur.method.sampling.buffer import ContrastiveObjective, ReplayBuffer
 from demur.method.sampling.energy import Energy
 from demur.method.sampling.langevin import Langevin
-from demur.method.sampling.sampler import run_chains
+from demur.method.sampling.sampler import PRECISIONS, run_chains
 from demur.randomness import normal, uniform
 from demur.settings import check_choice, check_count, check_range
 
 THESIS: dict[str, dict[str, Any]] = {
     "table": {"alpha": 1.0, "clip": 0.1, "start_scale": 5.0},
     "image": {"alpha": 0.2, "clip": math.inf, "start_scale": 1.0},
-    "embedding": {"alpha": 1.0, "clip": 0.1, "start_scale": 5.0},
 }
+AUTO_ALPHA = {("table", "categorical"): 0.1}
+"""By the kind of input and the likelihood, where it is not the thesis's. At α = 1, members that
+separate a table's classes grow certain, and so agree, far from the data too."""
+
+FASTEST_PRECISION = {"table": "float32", "image": "bfloat16"}
+"""A table's chains are too small to gain from bfloat16."""
+
+MIN_SEPARATION = 0.9
+"""The AUROC of the energy, between training rows and noise, below which the user is warned."""
+
+MIN_NOISE_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -36,7 +48,8 @@ class EBDEOriginal(Method):
     """The thesis's method. None stands for its setting for tables (UCI) or images (Fashion-MNIST).
 
     Args:
-        alpha: α, the weight of the likelihood: 1 for tables, 0.2 for images.
+        alpha: α, the weight of the likelihood: 1 for tables, 0.2 for images. "auto" also takes
+            0.1 for a table of classes, which the thesis does not have.
         temperature: T.
         energy: "epds", or the "evs" of figure 3.1.
         divergence: What EPDS averages: "kl", "bhattacharyya" or (squared) "hellinger".
@@ -51,11 +64,15 @@ class EBDEOriginal(Method):
         start: Fresh chains start from "uniform" or "normal" noise.
         start_scale: That noise's half-width or standard deviation: 5 for tables, 1 for images.
         clamp: Keep chains inside the inputs' box, which the thesis does not.
+        precision: That of an MLP's products within a chain: "float32" as in the thesis, or
+            "bfloat16". "auto" takes bfloat16 for images, on a processor that has it.
     """
 
     name = "ebde-original"
     batch_per_member = True
-    alpha: float | None = None
+    added_settings: ClassVar = {"precision": "float32"}
+    former_defaults: ClassVar = {"alpha": None}
+    alpha: float | Literal["auto"] | None = "auto"
     temperature: float = 1.0
     energy: str = "epds"
     divergence: str = "kl"
@@ -69,9 +86,12 @@ class EBDEOriginal(Method):
     start: str = "uniform"
     start_scale: float | None = None
     clamp: bool = False
+    precision: str = "auto"
 
     def __post_init__(self) -> None:
-        for name in ("alpha", "temperature", "clip", "start_scale"):
+        if self.alpha != "auto":
+            check_range("alpha", self.alpha, ends="()")
+        for name in ("temperature", "clip", "start_scale"):
             check_range(name, getattr(self, name), ends="(]" if name == "clip" else "()")
         check_choice("energy", self.energy, ("epds", "evs"))
         check_choice("divergence", self.divergence, DIVERGENCES)
@@ -83,25 +103,43 @@ class EBDEOriginal(Method):
         check_count("buffer_size", self.buffer_size)
         check_range("replay", self.replay, 0, 1, ends="[]")
         check_choice("start", self.start, ("uniform", "normal"))
+        check_choice("precision", self.precision, ("auto", *PRECISIONS))
+
+    def chain_precision(self, space: InputSpace, device: torch.device) -> str:
+        if self.precision != "auto":
+            return self.precision
+        return for_kind(FASTEST_PRECISION, space) if bfloat16.is_native(device) else "float32"
 
     def adjust(self, plan: Plan, space: InputSpace, n_rows: int) -> Plan:
-        if space.kind == "image":
-            recipe = Recipe(100_000, 250, 1e-3, betas=(0.0, 0.9), n_checks=200)
-            return Plan(MLP((500, 500, 100)), 3, recipe)
-        # The thesis's 100 epochs leave a small table untrained, so there is a floor.
-        steps = max(100 * math.ceil(n_rows / 50), 1500)
-        return Plan(MLP((50, 50, 50)), 5, Recipe(steps, 50, 1e-4, n_checks=100))
+        return for_kind({"table": _table_plan, "image": _image_plan}, space)(n_rows)
 
     def _objective(self, setup: Setup) -> Objective:
-        thesis = THESIS[setup.space.kind]
+        thesis = for_kind(THESIS, setup.space)
         unset = {name: value for name, value in thesis.items() if getattr(self, name) is None}
+        if self.alpha == "auto":
+            unset["alpha"] = AUTO_ALPHA.get(
+                (setup.space.kind, setup.likelihood.name), thesis["alpha"]
+            )
         return _Loss(replace(self, **unset), setup)
+
+
+def _table_plan(n_rows: int) -> Plan:
+    # The thesis's 100 epochs leave a small table untrained, so there is a floor. At its rate of
+    # 1e-4, the members often end in their first phase, where they agree everywhere.
+    steps = max(100 * math.ceil(n_rows / 50), 1500)
+    return Plan(MLP((50, 50, 50)), 5, Recipe(steps, 50, 1e-3, n_checks=100))
+
+
+def _image_plan(n_rows: int) -> Plan:
+    recipe = Recipe(100_000, 250, 1e-3, betas=(0.0, 0.9), n_checks=200)
+    return Plan(MLP((500, 500, 100)), 3, recipe)
 
 
 class _Loss(ContrastiveObjective):
     def __init__(self, settings: Any, setup: Setup) -> None:
         super().__init__(setup)
         self.settings = settings
+        self.precision = settings.chain_precision(setup.space, setup.ensemble.device)
         self.energy = Energy(
             setup.ensemble,
             setup.likelihood,
@@ -130,13 +168,35 @@ class _Loss(ContrastiveObjective):
         contrast = self.energy.of_outputs(positive).mean() - self.energy.of_outputs(negative).mean()
         return self.settings.alpha * nll + contrast
 
+    @torch.no_grad()
+    def shortfall(self, x: Tensor) -> str | None:
+        noise = self._noise(x, len(x))
+        # With few columns, much of the noise falls among the data, where the members should agree.
+        spacing = torch.cdist(x.flatten(1), x.flatten(1)).fill_diagonal_(math.inf).amin(1)
+        noise = noise[torch.cdist(noise.flatten(1), x.flatten(1)).amin(1) > spacing.quantile(0.95)]
+        if len(noise) < MIN_NOISE_ROWS:
+            return None
+        with self.setup.ensemble.evaluating():
+            outputs = self.setup.ensemble(x), self.setup.ensemble(noise)
+        on_data, on_noise = (self.energy.of_outputs(part.cpu().double()) for part in outputs)
+        separation = float((on_noise[:, None] > on_data).double().mean())
+        if separation >= MIN_SEPARATION:
+            return None
+        return (
+            "ebde-original's members have not learnt to disagree away from the data: their energy "
+            f"tells noise from training rows with an AUROC of only {100 * separation:.0f}. Train "
+            'for more steps, lower alpha, or use the default method, "ebde".'
+        )
+
     def _negatives(self, x: Tensor) -> Tensor:
         setup = self.setup
         if self.buffer is None:
             self.buffer = ReplayBuffer(self._noise(x, self.settings.buffer_size))
         fresh = self._noise(x, len(x))
         starts, slots = self.buffer.draw(fresh, self.settings.replay, setup.generator)
-        ends = run_chains(self.energy, self.langevin, starts, setup.space, setup.generator)
+        ends = run_chains(
+            self.energy, self.langevin, starts, setup.space, setup.generator, self.precision
+        )
         self.buffer.store(slots, ends)
         return ends
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from demur.method.base import Batch, Method, Objective, Setup
+from demur.method.base import Batch, Method, Objective, Setup, SummedObjective
 from demur.method.repulsion import BANDWIDTHS, repulsion
 from demur.randomness import normal
 from demur.settings import check_choice, check_range
@@ -44,13 +44,13 @@ class FunctionWGD(Method):
         return _Loss(self, setup)
 
 
-class _Loss(Objective):
+class _Loss(SummedObjective):
     def __init__(self, settings: FunctionWGD, setup: Setup) -> None:
         super().__init__(setup)
         self.settings = settings
         self.weight = 1 / setup.n_rows if settings.repulsion is None else settings.repulsion
 
-    def __call__(self, batch: Batch) -> Tensor:
+    def terms(self, batch: Batch) -> dict[str, Tensor]:
         setup, settings = self.setup, self.settings
         if settings.noise:
             noise = settings.noise * normal(setup.generator, *batch.x.shape).to(batch.x)
@@ -60,4 +60,4 @@ class _Loss(Objective):
             outputs = repelled = setup.ensemble(batch.x)
         values = setup.likelihood.function_values(repelled, settings.space)
         push = repulsion(values, settings.bandwidth, setup.reduction)
-        return setup.summed_nll(outputs, batch.y) + self.weight * push
+        return {"likelihood": setup.summed_nll(outputs, batch.y), "repulsion": self.weight * push}

@@ -23,7 +23,8 @@ def squared_distances(particles: Tensor) -> Tensor:
     centred = particles - particles.detach().mean(0)
     norms = centred.square().sum(1)
     distances = norms[:, None] + norms.detach() - 2 * centred @ centred.detach().T
-    return distances.clamp_min(0) * (1 - torch.eye(len(particles)).to(distances))
+    diagonal = torch.eye(len(particles), dtype=torch.bool, device=particles.device)
+    return distances.clamp_min(0).masked_fill(diagonal, 0)
 
 
 def bandwidths(distances: Tensor, rule: str) -> Tensor:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from demur.method.base import Batch, Method, Objective, Setup
+from demur.method.base import Batch, Method, Objective, Setup, SummedObjective
 from demur.method.repulsion import BANDWIDTHS, repulsion
 from demur.settings import check_choice, check_range
 
@@ -36,15 +36,16 @@ class WeightWGD(Method):
         return _Loss(self, setup)
 
 
-class _Loss(Objective):
+class _Loss(SummedObjective):
     def __init__(self, settings: WeightWGD, setup: Setup) -> None:
         super().__init__(setup)
         self.settings = settings
         self.weight = 1 / setup.n_rows if settings.repulsion is None else settings.repulsion
 
-    def __call__(self, batch: Batch) -> Tensor:
+    def terms(self, batch: Batch) -> dict[str, Tensor]:
         weights = self.setup.ensemble.member_weights()
-        loss = self.setup.summed_nll(self.setup.ensemble(batch.x), batch.y)
+        terms = {"likelihood": self.setup.summed_nll(self.setup.ensemble(batch.x), batch.y)}
         if self.settings.prior_precision:
-            loss = loss + self.settings.prior_precision / 2 * weights.square().sum()
-        return loss + self.weight * repulsion(weights, self.settings.bandwidth)
+            terms["prior"] = self.settings.prior_precision / 2 * weights.square().sum()
+        terms["repulsion"] = self.weight * repulsion(weights, self.settings.bandwidth)
+        return terms

@@ -19,7 +19,14 @@ from demur.settings import frozen, settings_from_json
 from demur.tasks import Prediction, Task
 from demur.training import History
 
-HISTORY_KEYS = ("steps", "training_nll", "validation_nll", "rollbacks", "kept_step")
+HISTORY_KEYS = (
+    "steps",
+    "training_nll",
+    "validation_nll",
+    "rollbacks",
+    "kept_step",
+    "gradient_norms",
+)
 
 
 @dataclass
@@ -124,5 +131,6 @@ def network_from_json(state: Tree, factory: Factory | None) -> Any:
 
 def method_from_json(state: Tree) -> Method:
     """Scoring needs no method, so a model trained with the user's own one still opens."""
-    known = state["name"] in METHODS
-    return settings_from_json(state, METHODS) if known else METHODS["deep-ensemble"]()
+    if state["name"] not in METHODS:
+        return METHODS["deep-ensemble"]()
+    return settings_from_json(METHODS[state["name"]].added_settings | state, METHODS)

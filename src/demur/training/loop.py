@@ -14,6 +14,7 @@ from demur.ensemble import Ensemble
 from demur.errors import DivergenceError
 from demur.likelihood import Likelihood
 from demur.method import Batch, Method, Recipe, Setup
+from demur.method.base import total_loss
 from demur.progress import progress_bar
 from demur.randomness import borrowed_global_state, derive_seed, global_generator, seeded
 from demur.training.batches import BatchOrder, Dataset
@@ -42,13 +43,27 @@ MIN_STEPS_BETWEEN_CHECKS = 10
 
 @dataclass
 class History:
-    """What each check saw, the steps at which the run was rolled back, and the step it kept."""
+    """What each check saw, the steps at which the run was rolled back, and the step it kept.
+
+    `gradient_norms` holds, for a loss of several terms such as "likelihood" and "repulsion", the
+    norm of each term's gradient at the weights, on the batch before each check.
+    """
 
     steps: list[int] = field(default_factory=list)
     training_nll: list[float] = field(default_factory=list)
     validation_nll: list[float | None] = field(default_factory=list)
     rollbacks: list[int] = field(default_factory=list)
     kept_step: int = 0
+    gradient_norms: dict[str, list[float]] = field(default_factory=dict)
+
+
+def saved_step(checkpoints: Checkpoints) -> int:
+    """The step that a run would resume at."""
+    return checkpoints.saved["state"]["ranks"][0]["now"]["step"] if checkpoints.saved else 0
+
+
+def _is_on_host(value: Tensor) -> bool:
+    return value.device.type == "cpu"
 
 
 class Trainer:
@@ -80,11 +95,11 @@ class Trainer:
         ranks: Ranks | None = None,
     ) -> None:
         self.ensemble, self.likelihood, self.recipe = ensemble, likelihood, recipe
-        self.space, self.data, self.validation = space, data, validation
+        self.space, self.data, self.validation = space.to(ensemble.device), data, validation
         self.ranks = ranks or Ranks()
         self.generator = seeded(derive_seed(seed, 1, self.ranks.rank), ensemble.device)
         self._dropout_seed = derive_seed(seed, 2, self.ranks.rank)
-        setup = Setup(ensemble, likelihood, space, len(data.y), self.generator, self.ranks)
+        setup = Setup(ensemble, likelihood, self.space, len(data.y), self.generator, self.ranks)
         self.objective = method.bind(setup)
         self.optimiser = make_optimiser(ensemble, recipe)
         self._weights: list[Tensor] = self.optimiser.param_groups[0]["params"]
@@ -98,6 +113,8 @@ class Trainer:
         self._best: dict[str, Any] = {"loss": math.inf}
         self._last_good: dict[str, Any] = {}
         self._first_nll = math.inf
+        self._all_finite = torch.tensor(True, device=ensemble.device)
+        self._gradient_norms: dict[str, float] = {}
 
     def run(self, checkpoints: Checkpoints | None = None, verbose: bool = False) -> History:
         """Train to the end, and leave the kept weights in the ensemble, in evaluation mode."""
@@ -111,7 +128,7 @@ class Trainer:
             self._begin(checkpoints)
             while self.step < total:
                 healthy = self.take_step()
-                if healthy and (self.step % self._check_every == 0 or self.step == total):
+                if healthy and self._is_checked(self.step):
                     healthy = self._check()
                 if not healthy:
                     self._roll_back()
@@ -123,6 +140,14 @@ class Trainer:
         self.history.kept_step = self._best["step"]
         return self.history
 
+    def shortfall(self) -> str | None:
+        """After `run`: the method's warning about the kept weights, if it has one."""
+        x = self._probe.x[torch.arange(len(self._probe.y))]
+        return self.objective.shortfall(x.to(self.ensemble.device))
+
+    def _is_checked(self, step: int) -> bool:
+        return step % self._check_every == 0 or step == self.recipe.max_steps
+
     def _best_so_far(self) -> str:
         if self.validation is None or not self.history.steps:
             return ""
@@ -131,17 +156,27 @@ class Trainer:
         return f"(keeping step {step:,}, validation NLL {nll:.3f})"
 
     def take_step(self) -> bool:
-        """One update. If the gradient is not finite, the weights stay and the result is False."""
+        """One update. If the gradient is not finite, the weights stay and the result is False.
+
+        That is on a CPU. To ask a GPU would stall it, so there the next check finds the fault.
+        """
         self.optimiser.zero_grad()
-        self.objective(self._batch()).backward()
+        terms = self.objective.terms(self._batch())
+        if len(terms) > 1 and self._is_checked(self.step + 1):
+            self._gradient_norms = {name: self._gradient_norm(term) for name, term in terms.items()}
+        total_loss(terms).backward()
         gradients = [weight.grad for weight in self._weights if weight.grad is not None]
         self.ranks.average_in_place(gradients)
-        norm = float(torch.nn.utils.get_total_norm(gradients, foreach=True))
-        if not math.isfinite(norm):
-            return False
-        if self.recipe.clip is not None and norm > self.recipe.clip:
+        norm = torch.nn.utils.get_total_norm(gradients)
+        if _is_on_host(norm):
+            if not math.isfinite(norm):
+                return False
+        else:
+            self._all_finite &= norm.isfinite()
+        if self.recipe.clip is not None:
+            factor = (self.recipe.clip / norm.double()).clamp_max(1).to(norm.dtype)
             for gradient in gradients:
-                gradient.mul_(self.recipe.clip / norm)
+                gradient.mul_(factor)
         rate = learning_rate(self.recipe, self.step)
         rate *= ROLLBACK_RATE_FACTOR ** len(self.history.rollbacks)
         self.optimiser.param_groups[0]["lr"] = rate
@@ -152,10 +187,17 @@ class Trainer:
             self._update_average()
         return True
 
+    def _gradient_norm(self, term: Tensor) -> float:
+        found = torch.autograd.grad(term, self._weights, retain_graph=True, allow_unused=True)
+        gradients = [gradient.contiguous() for gradient in found if gradient is not None]
+        self.ranks.average_in_place(gradients)
+        return float(torch.nn.utils.get_total_norm(gradients))
+
     def _batch(self) -> Batch:
         index, device = self.ranks.share(self._order.at(self.step)), self.ensemble.device
-        x = self.space.augment(self.data.x[index.flatten()].to(device), self.generator)
-        x, y = x.unflatten(0, index.shape), self.data.y[index].to(device)
+        x = self.data.x[index.flatten()].to(device, non_blocking=True)
+        y = self.data.y[index].to(device, non_blocking=True)
+        x = self.space.augment(x, self.generator).unflatten(0, index.shape)
         return Batch(x[0], y[0], x[1:], y[1:]) if len(index) > 1 else Batch(x[0], y[0])
 
     @torch.no_grad()
@@ -197,11 +239,13 @@ class Trainer:
         # Machines may round differently, so the first process decides for all.
         training_nll, nll, loss = self.ranks.gather((self._training_nll(), *self._validate()))[0]
         blown_up = self.recipe.rollback and training_nll > self._first_nll + BLOW_UP
-        if blown_up or not math.isfinite(training_nll + loss):
+        if blown_up or not (math.isfinite(training_nll + loss) and self._all_finite):
             return False
         self.history.steps.append(self.step)
         self.history.training_nll.append(training_nll)
         self.history.validation_nll.append(nll)
+        for name, norm in self._gradient_norms.items():
+            self.history.gradient_norms.setdefault(name, []).append(norm)
         by_error = self.recipe.keep == "error"
         tolerance = TIE if by_error else 0.0
         if loss <= self._best["loss"] + tolerance:
@@ -239,6 +283,7 @@ class Trainer:
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.step = state["step"]
+        self._all_finite.fill_(True)
         self.ensemble.load_state_dict(state["weights"])
         if state["averaged"] is not None:
             self._judged.load_state_dict(state["averaged"])
@@ -269,9 +314,8 @@ class Trainer:
         due = checkpoints.is_due(self.step) or self.step == self.recipe.max_steps
         if checkpoints.every is None and self.ranks.size > 1:
             # Clocks differ, and agreeing at every step would slow the run.
-            asked = self.step % self._check_every == 0 or self.step == self.recipe.max_steps
-            due = asked and self.ranks.gather(due)[0]
-        if not due:
+            due = self._is_checked(self.step) and self.ranks.gather(due)[0]
+        if not (due and self._all_finite):
             return
         ranks = self.ranks.gather({"now": self._snapshot(), "last_good": self._last_good})
         if self.ranks.rank == 0:

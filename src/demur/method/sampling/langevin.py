@@ -43,6 +43,6 @@ class Langevin:
         if not self.normalise:
             return gradient
         rows = gradient.flatten(1)
-        n_movable = rows.shape[1] if space.movable is None else float(space.movable.sum())
+        n_movable = rows.shape[1] if space.movable is None else space.movable.to(rows).sum()
         length = torch.linalg.vector_norm(rows, dim=1, keepdim=True).clamp_min(1e-30)
         return (rows / length * n_movable**0.5).view_as(gradient)

@@ -7,8 +7,13 @@ from torch import Generator, Tensor
 
 from demur.encoding.space import InputSpace
 from demur.ensemble.mlp import BatchedMLP
+from demur.likelihood.gaussian import VARIANCE_FLOOR, Gaussian
+from demur.method.sampling import bfloat16
 from demur.method.sampling.energy import Energy
 from demur.method.sampling.langevin import Langevin
+from demur.settings import check_choice
+
+PRECISIONS = ("float32", "bfloat16")
 
 # Above this many multiplications in a product of the widest layer, the arithmetic outweighs
 # PyTorch's overhead, and its threads win. A rule, not a timing, so that a seed gives one model.
@@ -22,7 +27,9 @@ def _widest(bodies: BatchedMLP, energy: Energy) -> int:
 
 
 def can_compile(energy: Energy, langevin: Langevin, x: Tensor) -> bool:
-    bodies = energy.ensemble.bodies
+    bodies, likelihood = energy.ensemble.bodies, energy.likelihood
+    if isinstance(likelihood, Gaussian) and likelihood.variance_floor != VARIANCE_FLOOR:
+        return False  # The compiled chain has the default floor built in.
     return (
         energy.has_closed_gradient
         and isinstance(bodies, BatchedMLP)
@@ -37,9 +44,20 @@ def can_compile(energy: Energy, langevin: Langevin, x: Tensor) -> bool:
 
 
 def run_chains(
-    energy: Energy, langevin: Langevin, x: Tensor, space: InputSpace, generator: Generator
+    energy: Energy,
+    langevin: Langevin,
+    x: Tensor,
+    space: InputSpace,
+    generator: Generator,
+    precision: str = "float32",
 ) -> Tensor:
-    """Where chains that start at `x` [B, ...] end. No gradient flows through them."""
+    """Where chains that start at `x` [B, ...] end. No gradient flows through them.
+
+    A `precision` of "bfloat16" applies to MLPs without bins, under the KL EPDS.
+    """
+    check_choice("precision", precision, PRECISIONS)
+    if precision == "bfloat16" and bfloat16.is_possible(energy):
+        return langevin.run(bfloat16.rounded_gradient(energy), x, space, generator)
     if can_compile(energy, langevin, x):
         from demur.method.sampling.compiled import run_compiled
 
