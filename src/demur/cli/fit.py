@@ -37,6 +37,9 @@ def fit(
     max_stored_rows: Annotated[
         int, option("The most training rows that the model keeps; 0 keeps none.", "N")
     ] = 5000,
+    variance_floor: Annotated[
+        float | None, option("A member's least variance, as a share of the target's.", "SHARE")
+    ] = None,
     checkpoint: Annotated[Path | None, option("A folder for the state of the run.", "DIR")] = None,
     checkpoint_every: Annotated[
         int | None, option("Steps between checkpoints. By default, one a minute.", "STEPS")
@@ -78,6 +81,7 @@ def fit(
         date_order=reading.date_order,
         drop_duplicates=drop_duplicates,
         max_stored_rows=max_stored_rows,
+        variance_floor=variance_floor,
         device=device,
         random_state=seed,
         verbose=not quiet,

@@ -35,6 +35,8 @@ class EnsembleEstimator(Estimator):
         drop_duplicates: Drop rows that repeat an earlier one, target included.
         max_stored_rows: The model keeps up to this many training rows, and as many calibration
             rows, for neighbours, reasons and drift. 0 keeps none.
+        variance_floor: For regression, the least variance that a member predicts, as a share of
+            the target's. By default 1e-6. Raise it for a target without noise.
         device: "auto" takes a CUDA GPU if there is one.
         random_state: The same seed gives the same model on the same machine.
         verbose: Show notes and a progress bar on standard error.
@@ -54,6 +56,7 @@ class EnsembleEstimator(Estimator):
         date_order: str | None = None,
         drop_duplicates: bool = False,
         max_stored_rows: int = 5000,
+        variance_floor: float | None = None,
         device: str = "auto",
         random_state: int | np.random.RandomState | None = None,
         verbose: bool = False,
@@ -69,6 +72,7 @@ class EnsembleEstimator(Estimator):
         self.date_order = date_order
         self.drop_duplicates = drop_duplicates
         self.max_stored_rows = max_stored_rows
+        self.variance_floor = variance_floor
         self.device = device
         self.random_state = random_state
         self.verbose = verbose
@@ -97,6 +101,9 @@ class EnsembleEstimator(Estimator):
         store = None if checkpoint is None else Checkpoints(checkpoint, checkpoint_every, resume)
         if self.random_state is None and store is not None and store.saved is not None:
             options = replace(options, seed=store.saved["identity"]["seed"])
+        if store is not None and store.saved is not None:
+            method = options.method.resuming(store.saved["identity"]["method"])
+            options = replace(options, method=method)
         ranks = Ranks.join(options.device)
         seed, verbose = ranks.gather(options.seed)[0], self.verbose and ranks.rank == 0
         options = replace(options, seed=seed, verbose=verbose)

@@ -40,7 +40,10 @@ def train_ensemble(job: Job, ranks: Ranks, checkpoints: Checkpoints | None) -> E
     validation = _dataset(job, split.validation) if split.validation else None
     data = _dataset(job, split.training), validation
     setup = ensemble.to(options.device), likelihood, method, plan.recipe, space, *data
-    history = Trainer(*setup, seed=options.seed, ranks=ranks).run(checkpoints, options.verbose)
+    trainer = Trainer(*setup, seed=options.seed, ranks=ranks)
+    history = trainer.run(checkpoints, options.verbose)
+    if shortfall := trainer.shortfall():
+        warn(shortfall)
     if times := len(history.rollbacks):
         warn(f"Training diverged {times} time(s), and went on from an earlier state more gently.")
     return _with_temperature(EnsemblePredictor(ensemble, job.task, method, plan, history), job)

@@ -27,6 +27,7 @@ def run_identity(job: Job, ranks: Ranks) -> dict[str, Any]:
         "method": options.method.to_json(),
         "network": None if options.network is None else network_to_json(options.network),
         **{name: getattr(options, name) for name in _CHOICES},
+        "variance_floor": options.variance_floor,
         "device": options.device.type,
         "number of processes": ranks.size,
     }

@@ -34,6 +34,7 @@ class Options:
     drop_duplicates: bool = False
     max_stored_rows: int = 5000
     verbose: bool = False
+    variance_floor: float | None = None
 
     def __post_init__(self) -> None:
         for name in ("n_members", "max_steps", "batch_size"):
@@ -42,6 +43,7 @@ class Options:
             raise InputError("max_stored_rows must be a number of rows; 0 stores none.")
         check_count("max_stored_rows", self.max_stored_rows, minimum=0)
         check_range("learning_rate", self.learning_rate, ends="()")
+        check_range("variance_floor", self.variance_floor, ends="()")
         check_range("calibration_fraction", self.calibration_fraction, 0, 1)
         if not isinstance(self.columns, Mapping | None):
             raise InputError('columns must map names to kinds, like {"zip": "category"}.')

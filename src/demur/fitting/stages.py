@@ -61,6 +61,8 @@ def fit_assessor(
     splitter = RandomSplitter(options.calibration_fraction, kind.held_out_shares)
     split = splitter.split(sample, derive_seed(options.seed, 0))
     task = task_type.fit(sample.y, split.training.y)
+    if options.variance_floor is not None:
+        task = task.with_variance_floor(options.variance_floor)
     encoded = kind.encode(split.training.rows, task.strata(task.encode(split.training.y)))
     job = Job(kind, encoded, task, sample, _without_absurd_targets(split, task))
     predictor = train(job)

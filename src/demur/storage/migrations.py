@@ -19,7 +19,7 @@ def _from_1(tree: Tree) -> Tree:
     # The parts take their own keys, and pass over the rest.
     model = {
         "encoder": encoder(old["encoder"]),
-        "task": old["task"] | old["task"]["target"],
+        "task": old["task"] | old["task"]["target"] | {"variance_floor": 1e-6},
         "predictor": old | {"name": "ensemble", "temperature": old["task"]["temperature"]},
         "detector": old["detector"] | {"reference": old["detector"]["reference"] | neighbours},
         "record": old,

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from torch import Tensor
 
+from demur.errors import InputError
 from demur.likelihood import Likelihood
 from demur.saved import Saved
 
@@ -76,6 +77,9 @@ class Task(Saved, ABC):
     @property
     @abstractmethod
     def likelihood(self) -> Likelihood: ...
+
+    def with_variance_floor(self, floor: float) -> Self:
+        raise InputError("variance_floor is for regression only.")
 
     @property
     def labels(self) -> NDArray[Any] | None:

@@ -14,6 +14,7 @@ from demur.encoding.scaling import Floats, centre_and_scale, plausible
 from demur.encoding.schema.numbers import common_unit, to_numbers
 from demur.errors import InputError
 from demur.likelihood import Gaussian
+from demur.likelihood.gaussian import VARIANCE_FLOOR
 from demur.notes import number
 from demur.tasks import metrics
 from demur.tasks.base import Outcomes, Prediction, Task, Wording
@@ -38,7 +39,7 @@ def as_quantities(y: NDArray[Any]) -> Floats:
 class Regression(Task):
     """The target is standardised in float64, so that a large offset costs no precision."""
 
-    name, cell_kind, keys = "regression", "number", "centre scale spread_floor"
+    name, cell_kind, keys = "regression", "number", "centre scale spread_floor variance_floor"
     wording = Wording(
         "rmse", "intervals", "RMSE", "Predicted standard deviation", "Actual RMSE", False
     )
@@ -52,9 +53,14 @@ class Regression(Task):
     spread_floor: float = 0.0
     """Added to each predicted spread. Noisy small ones would otherwise widen every interval."""
 
+    variance_floor: float = VARIANCE_FLOOR
+
     @property
     def likelihood(self) -> Gaussian:
-        return Gaussian()
+        return Gaussian(self.variance_floor)
+
+    def with_variance_floor(self, floor: float) -> Self:
+        return replace(self, variance_floor=float(floor))
 
     @classmethod
     def clean(cls, y: NDArray[Any]) -> Floats:
