@@ -12,7 +12,7 @@ from demur.cli import main
 from demur.nn import Ensemble, Trainer
 from demur.randomness import normal, seeded
 from demur.reproduce import yashima, yashima_metrics
-from demur.reproduce.data.cifar import ARCHIVE, read_cifar100
+from demur.reproduce.data.cifar import ARCHIVE, CIFAR100, read_cifar100
 from demur.reproduce.data.files import DataFiles
 from demur.reproduce.lab import Lab
 from demur.training.optimisers import learning_rate
@@ -48,11 +48,21 @@ def test_the_binary_archive_is_read(cifar):
     np.testing.assert_array_equal(y, LABELS)
 
 
+def test_a_part_of_the_classes_tests_on_the_images_that_it_does_not_train_on(data):
+    (data / "cifar").mkdir()
+    for part, rows in (("train", slice(16)), ("test", slice(16, 20))):
+        np.savez(data / f"cifar/cifar100_{part}.npz", x=PIXELS[rows], y=np.arange(20)[rows] % 4)
+    (x, y), (test_x, test_y) = CIFAR100(classes=(2, 4), per_class=3).parts(DataFiles(data))
+    np.testing.assert_array_equal(x, PIXELS[[2, 3, 6, 7, 10, 11]])
+    np.testing.assert_array_equal(test_x, PIXELS[[18, 19, 14, 15]])
+    assert (y.tolist(), test_y.tolist()) == ([0, 1] * 3, [0, 1] * 2)
+
+
 def test_cifar_100_says_whose_corruptions_it_used(cifar, tmp_path, monkeypatch):
     monkeypatch.setattr(corruptions, "RECIPES", {"weather": corruptions.RECIPES["weather"]})
     monkeypatch.setattr(yashima_metrics, "N_SPLITS", 1)
-    clean, _, corrupted, _, curve, maps = smoke("cifar-100", cifar, tmp_path)
-    assert list(clean["rows"]) == ["single", *yashima.METHODS]
+    clean, _, corrupted, _, curve, maps, paired = smoke("cifar-100", cifar, tmp_path)
+    assert list(clean["rows"]) == ["single", *yashima.METHODS, yashima.DEFAULT]
     assert clean["rows"]["feature-wgd"]["accuracy"]["published"] == 82.9
     assert "halves of the test set" in clean["title"]
     assert "not comparable with CIFAR-C" in corrupted["title"]
@@ -61,6 +71,10 @@ def test_cifar_100_says_whose_corruptions_it_used(cifar, tmp_path, monkeypatch):
         == clean["rows"]["feature-wgd"]["NLL"]["mean"]
     )
     assert all(0 <= row["cosine"]["mean"] <= 1 for row in maps["rows"].values())
+    ours, plain = (
+        clean["rows"][label]["NLL"]["mean"] for label in (yashima.DEFAULT, "deep-ensemble")
+    )
+    assert paired["rows"][yashima.DEFAULT]["change in NLL"]["mean"] == pytest.approx(ours - plain)
 
     (cifar / "CIFAR-100-C").mkdir()
     np.save(cifar / "CIFAR-100-C/labels.npy", LABELS)

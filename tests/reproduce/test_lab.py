@@ -97,6 +97,18 @@ def test_an_interrupted_run_goes_on_from_its_checkpoint(new_lab, steps, monkeypa
     assert not list(lab.output.rglob("*.unfinished"))
 
 
+def test_training_further_gives_the_run_trained_in_one_go(new_lab, steps):
+    short, middle, long = (
+        replace(RUN, method=EBDE(), recipe=replace(RECIPE, max_steps=10 * n, n_checks=n))
+        for n in (1, 2, 3)
+    )
+    lab = new_lab()
+    # The last of these finds a checkpoint that is past it.
+    further = [lab.train_further(run).history for run in (short, long, middle)]
+    assert steps == [*range(30), *range(20)]
+    assert further == [new_lab("straight").train(run).history for run in (short, long, middle)]
+
+
 def test_a_damaged_run_is_trained_again(new_lab):
     lab = new_lab()
     nll = lab.train(RUN).validation_nll

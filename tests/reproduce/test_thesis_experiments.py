@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 from PIL import Image
 
-from demur import EBDEOriginal
+from demur import MLP, EBDEOriginal
 from demur.cli import main
-from demur.nn import Trainer
+from demur.nn import Recipe, Trainer
 from demur.reproduce import fashion_mnist, uci
 from demur.reproduce.experiment import Experiment
 from demur.reproduce.lab import Lab
@@ -72,6 +72,26 @@ def test_a_second_call_trains_nothing(smoke):
     assert "steps" not in later_progress
 
 
+def test_the_curves_go_on_from_where_a_shorter_call_ended(smoke, tmp_path, monkeypatch):
+    smoke("fashion-curves", "--steps", "10")
+    steps, take_step = [], Trainer.take_step
+    monkeypatch.setattr(Trainer, "take_step", lambda t: steps.append(t.step) or take_step(t))
+    status, printed, _ = smoke("fashion-curves")
+    assert (status, steps) == (0, 3 * list(range(10, 20)))
+    assert "ebde-original, 20 steps" in printed
+    assert (tmp_path / "out/fashion-curves-smoke-steps.png").exists()
+
+
+def test_the_readings_of_uci_stand_beside_the_published_figures(smoke, tmp_path):
+    assert smoke("uci-readings")[0] == 0
+    record = json.loads((tmp_path / "out/uci-readings-smoke.json").read_text(encoding="utf-8"))
+    lengths, noises = (table["rows"] for table in record["tables"])
+    assert lengths["yacht: deep-ensemble, 10 epochs"]["NLL"]["published"] == -1.3939
+    chosen = noises.pop("yacht: f-WGD, σ by validation NLL")
+    assert chosen in noises.values()
+    assert chosen["members' mean MSE"]["mean"] > chosen["MSE"]["mean"]
+
+
 def test_a_search_chooses_the_noise_by_validation_nll(tmp_path, data):
     lab, experiment = Lab(tmp_path, data, search=True), uci.SCALES["smoke"]
     chosen = experiment.runs(lab, "yacht", 0)["f-WGD"]
@@ -98,6 +118,7 @@ def test_the_paper_scale_has_the_published_settings(tmp_path, data):
     [
         (["ucj"], "Did you mean 'uci'"),
         (["uci", "--scale", "huge"], "paper, laptop, smoke"),
+        (["uci", "--steps", "5"], "--steps is for fashion-curves"),
         (["uci", "--scale", "paper"], "tables/concrete.csv"),
     ],
 )
@@ -109,7 +130,9 @@ def test_bad_input_gets_one_plain_message(smoke, arguments, message):
 
 def test_two_moons_shows_the_thesis_s_effect(tmp_path):
     lab, laptop = Lab(tmp_path), find_experiment("classification-2d", "laptop")
-    experiment = replace(laptop, recipe=replace(laptop.recipe, max_steps=600))
+    # Narrow members keep the test quick. They need a higher rate and a lower α to come apart.
+    network, recipe = MLP((64, 64, 64), "leaky-relu"), Recipe(600, 100, 6e-4, rollback=False)
+    experiment = replace(laptop, network=network, recipe=recipe, alpha=100.0)
     plain, original = (
         lab.measure(experiment.plane_run("two-moons", experiment.methods()[label], 2, 0)).metrics
         for label in ("deep-ensemble", "ebde-original")

@@ -28,6 +28,9 @@ def reproduce(
     search: Annotated[
         bool, typer.Option("--search", help="Choose settings on the paper's validation grids.")
     ] = False,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="For fashion-curves: train on up to this step.")
+    ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda, ...")] = "auto",
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
 ) -> None:
@@ -37,13 +40,15 @@ def reproduce(
     """
     check_choice("NAME", name, EXPERIMENTS)
     check_choice("--scale", scale, SCALES)
+    if steps is not None and name != "fashion-curves":
+        raise InputError(f"--steps is for fashion-curves. The length of {name} goes by --scale.")
     if output.is_file():
         raise InputError(f"-o takes a folder, but {output} is a file.")
 
     from demur.reproduce import experiment
     from demur.reproduce.lab import Lab
 
-    lab = Lab(output, data, search=search, device=device, verbose=not quiet)
+    lab = Lab(output, data, search=search, steps=steps, device=device, verbose=not quiet)
     results, paths = experiment.reproduce(find_experiment(name, scale), name, scale, lab)
     console.show(results)
     if not quiet:

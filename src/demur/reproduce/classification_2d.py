@@ -108,12 +108,7 @@ class Classification2D(PlaneSettings, Experiment):
 SMOKE = PlaneSettings(1, MLP((8,), "leaky-relu"), Recipe(10, 50, rollback=False), Recipe(10, 50))
 SCALES = {
     "paper": Classification2D(),
-    # Narrower members take longer to come apart, hence the higher rate and the lower α.
-    "laptop": Classification2D(
-        n_seeds=2,
-        network=MLP((64, 64, 64), "leaky-relu"),
-        recipe=Recipe(1200, 100, 6e-4, rollback=False),
-        alpha=100.0,
-    ),
+    # A fifth of the thesis's steps at five times its rate, on a tenth of its batch.
+    "laptop": Classification2D(n_seeds=1, recipe=Recipe(1000, 100, 5e-4, rollback=False)),
     "smoke": Classification2D(**vars(SMOKE), members=(2,)),
 }

@@ -55,14 +55,14 @@ class Fashion(Experiment):
     def runs(self, lab: Lab, seed: int) -> dict[str, Run]:
         runs = {}
         for label, method in METHODS.items():
-            chosen = self._thesis_run(method, seed)
+            chosen = self.thesis_run(method, seed)
             # Searching on every seed would multiply the cost, so the first seed chooses for all.
             first = replace(chosen, seed=self.seeds[0])
             runs[label] = replace(lab.choose(first, _grid(first)), seed=seed)
         control = replace(runs["deep-ensemble"], recipe=self.practical)
         return {**runs, CONTROL: control, "ebde": replace(control, method=EBDE())}
 
-    def _thesis_run(self, method: Method, seed: int) -> Run:
+    def thesis_run(self, method: Method, seed: int) -> Run:
         recipe = self.recipe
         if isinstance(method, DeepEnsemble):
             recipe = replace(recipe, learning_rate=5e-4)

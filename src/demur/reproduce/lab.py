@@ -4,7 +4,7 @@ import contextlib
 import sys
 import time
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,14 @@ from torch import Tensor
 from demur import __version__
 from demur.ensemble import Network
 from demur.errors import DivergenceError
-from demur.method import EBDE, Method, ebde
+from demur.method import EBDE, EBDEOriginal, Method, ebde
+from demur.method.base import for_kind
 from demur.nn import Checkpoints, Ensemble, Recipe, Trainer
 from demur.reproduce.data.files import DataFiles
 from demur.reproduce.measure import Measured, measure
 from demur.reproduce.problem import Problem, Source
 from demur.reproduce.store import Store
+from demur.training.loop import saved_step
 from demur.training.ranks import choose_device
 
 KEPT_CHAINS = 256
@@ -61,6 +63,7 @@ class Lab:
         output: Runs are kept in its subfolder `runs`.
         data: A folder of data sets. Without it they are downloaded.
         search: Whether `choose` tries a paper's validation grid.
+        steps: How far an experiment that draws curves trains, if not as far as its scale says.
         device: Where to train.
         verbose: Announce each training on standard error.
     """
@@ -71,10 +74,11 @@ class Lab:
         data: Path | None = None,
         *,
         search: bool = False,
+        steps: int | None = None,
         device: str = "cpu",
         verbose: bool = False,
     ) -> None:
-        self.output, self.search, self.verbose = output, search, verbose
+        self.output, self.search, self.steps, self.verbose = output, search, steps, verbose
         self.device = choose_device(device)
         self.files, self.store = DataFiles(data, verbose=verbose), Store(output / "runs")
         self.used: dict[str, dict[str, Any]] = {}
@@ -91,8 +95,11 @@ class Lab:
     def identity(self, run: Run) -> dict[str, Any]:
         """All that the weights of `run` depend on."""
         problem, method = self.problem(run.source, run.seed), run.method.to_json()
+        if isinstance(run.method, EBDEOriginal):
+            precision = run.method.chain_precision(problem.space, self.device)
+            method = replace(run.method, precision=precision).to_json()
         if isinstance(run.method, EBDE):
-            defaults = ebde.DEFAULTS[problem.space.kind]
+            defaults = for_kind(ebde.DEFAULTS, problem.space)
             method = {**defaults, **{k: v for k, v in method.items() if v is not None}}
         return {
             "version": __version__,
@@ -113,8 +120,28 @@ class Lab:
         with contextlib.suppress(OSError):
             unfinished.path.unlink()
             unfinished.path.parent.rmdir()
+        return self._finished(run, kept)
+
+    def train_further(self, run: Run) -> Trained:
+        """Like `train`, but going on from the last run that differed only in having fewer steps.
+
+        The rate must not depend on the length, and the checks must fall on the same steps.
+        """
+        identity = self.identity(run)
+        recipe = identity["recipe"] | {"max_steps": None, "n_checks": None}
+        folder = self.store.path("run", identity | {"recipe": recipe}).with_suffix(".latest")
+
+        def compute() -> dict[str, Any]:
+            latest = Checkpoints(folder, resume=True)
+            is_past = saved_step(latest) > run.recipe.max_steps
+            return self._train(run, None if is_past else latest)
+
+        return self._finished(run, self.store.cached("run", identity, compute))
+
+    def _finished(self, run: Run, kept: dict[str, Any]) -> Trained:
+        identity = self.identity(run)
         facts = {name: kept[name] for name in ("failure", "cpu_seconds")}
-        self.used[path.name] = {**identity, **facts}
+        self.used[self.store.path("run", identity).name] = {**identity, **facts}
         history, ensemble, nll = kept["history"], None, None
         if kept["failure"] is None:
             ensemble = self._ensemble(run).eval()
@@ -144,7 +171,7 @@ class Lab:
             run.network, shape, n_outputs, run.n_members, shared_head=shared, seed=run.seed
         ).to(self.device)
 
-    def _train(self, run: Run, checkpoints: Checkpoints) -> dict[str, Any]:
+    def _train(self, run: Run, checkpoints: Checkpoints | None) -> dict[str, Any]:
         problem, ensemble = self.problem(run.source, run.seed), self._ensemble(run)
         if self.verbose:
             print(f"{run}: {run.recipe.max_steps:,} steps", file=sys.stderr, flush=True)

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from demur.encoding.space import Rows, index_chunks
-from demur.nn import Categorical, Ensemble, Likelihood, score
+from demur.nn import Ensemble, Likelihood, score
 from demur.reproduce.problem import Problem, fingerprint
 from demur.reproduce.store import Store
 
@@ -55,6 +55,18 @@ def _scores(
     }
 
 
+def _accuracy(outputs: Tensor, y: Tensor) -> dict[str, float]:
+    correct = outputs.softmax(-1).mean(0).argmax(1) == y
+    return {"accuracy": 100 * float(correct.double().mean())}
+
+
+def _mse(outputs: Tensor, y: Tensor) -> dict[str, float]:
+    return {"mse": float((outputs[..., 0].mean(0) - y).square().mean())}
+
+
+ERRORS = {"categorical": _accuracy, "gaussian": _mse}
+
+
 def measure(
     store: Store,
     identity: dict[str, Any],
@@ -75,11 +87,7 @@ def measure(
     kept = store.cached("scores", {"run": identity, "inputs": inputs}, compute)
     outputs, scores, y = kept["outputs"].double(), kept["scores"], problem.test.y
     metrics = {"nll": float(likelihood.mixture_nll(outputs, y).mean())}
-    if isinstance(likelihood, Categorical):
-        correct = likelihood.log_probabilities(outputs).argmax(1) == y
-        metrics["accuracy"] = 100 * float(correct.double().mean())
-    else:
-        metrics["mse"] = float((outputs[..., 0].mean(0) - y).square().mean())
+    metrics |= ERRORS[likelihood.name](outputs, y)
     for name in outliers:
         for kind in SCORES:
             metrics[f"{name}/{kind}"] = auroc(scores["test"][kind], scores[name][kind])

@@ -1,5 +1,7 @@
 """CIFAR-100 under the repulsive ensembles (Yashima et al. 2022)."""
 
+import itertools
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -20,11 +22,11 @@ from demur.nn import Categorical, Ensemble, Recipe
 from demur.report.sheets import draw_image, draw_map
 from demur.reproduce import plots
 from demur.reproduce import yashima_metrics as scoring
-from demur.reproduce.data.cifar import CIFAR100, N_CLASSES, Standardised, read_cifar100
+from demur.reproduce.data.cifar import CIFAR100, Standardised
 from demur.reproduce.experiment import Experiment
 from demur.reproduce.lab import Lab, Run
 from demur.reproduce.measure import outputs_of
-from demur.reproduce.problem import fingerprint
+from demur.reproduce.problem import Problem, fingerprint
 from demur.reproduce.results import Cell, Published, Results, ResultTable
 from demur.reproduce.yashima_metrics import METRICS, Figures
 
@@ -34,7 +36,14 @@ METHODS: dict[str, Method] = {
     # The slides give no weights for these two. 1/B is the weight of feature-WGD's repulsion.
     "weight-wgd": WeightWGD(repulsion=1 / BATCH_SIZE),
     "function-wgd": FunctionWGD(space="logit", repulsion=1 / BATCH_SIZE),
-    "feature-wgd": FeatureWGD(),
+    "feature-wgd": FeatureWGD.published(),
+}
+DEFAULT = "feature-wgd, demur's defaults"
+ABLATION: dict[str, Method] = {
+    "shared head": replace(FeatureWGD.published(), prior="uniform", repulsion=0.0),
+    "shared head and prior": replace(FeatureWGD.published(), repulsion=0.0),
+    "feature-wgd": FeatureWGD.published(),
+    DEFAULT: FeatureWGD(),
 }
 PUBLISHED = {
     "single": ((77.4, 0.3), (0.835, 0.007), (0.316, 0.003), (0.030, 0.003)),
@@ -50,8 +59,11 @@ PUBLISHED_CORRUPTED = {
     "function-wgd": ((49.5,), (2.133,), (0.623,), (0.034,)),
     "feature-wgd": ((53.5,), (1.955,), (0.584,), (0.029,)),
 }
-CURVES = ("deep-ensemble", "feature-wgd")
-LIKELIHOOD = Categorical(N_CLASSES)
+PLAIN, COMPARED = "deep-ensemble", (*PUBLISHED, DEFAULT)
+PARTS = ("halves", "members", "plain", "corrupted", "corrupted, clean τ", "maps")
+
+Found = dict[str, list[Figures | None]]
+"""A row's label -> each seed's figures, or None where it diverged."""
 
 
 class Members(NamedTuple):
@@ -63,7 +75,11 @@ class Members(NamedTuple):
 
 @dataclass(frozen=True)
 class Yashima(Experiment):
-    """`sizes` are the curve's. `n_corrupted` and `n_explained` count test images; None is all."""
+    """`sizes` are the curve's. `n_corrupted` and `n_explained` count test images; None is all.
+
+    Weight- and function-WGD take the first `n_baseline_seeds` of the seeds. The curve and
+    the ablation's own rows take the first `n_ablation_seeds`.
+    """
 
     seeds: tuple[int, ...] = (0, 1, 2, 3, 4)
     source: CIFAR100 = field(default_factory=CIFAR100)
@@ -84,58 +100,86 @@ class Yashima(Experiment):
     )
     n_corrupted: int | None = None
     n_explained: int = 2000
+    n_baseline_seeds: int = 5
+    n_ablation_seeds: int = 5
+    curve: str = "feature-wgd"
 
     def members(self, label: str, seed: int, count: int | None = None) -> Members:
         """Plain members never meet, so fewer of them need no run of their own."""
         count = 1 if label == "single" else count or self.n_members
-        method = METHODS["deep-ensemble" if label == "single" else label]
+        method = (METHODS | ABLATION)[PLAIN if label == "single" else label]
         trained = self.n_members if isinstance(method, DeepEnsemble) else count
         return Members(Run(self.source, method, self.network, trained, self.recipe, seed), count)
 
+    def seeds_of(self, label: str) -> tuple[int, ...]:
+        if label in ("weight-wgd", "function-wgd"):
+            return self.seeds[: self.n_baseline_seeds]
+        return self.seeds if label in COMPARED else self.seeds[: self.n_ablation_seeds]
+
     def run(self, lab: Lab) -> Results:
-        found: dict[str, dict[str, list[Figures | None]]] = defaultdict(lambda: defaultdict(list))
+        found: dict[str, Found] = defaultdict(lambda: defaultdict(list))
         for seed in self.seeds:
-            for label in PUBLISHED:
-                kept = self._measure(lab, self.members(label, seed), shifted=True)
-                for part in ("halves", "plain", "corrupted", "corrupted, clean τ", "maps"):
-                    found[part][label].append(kept[part] if kept else None)
-            for label in CURVES:
-                for size in self.sizes:
-                    kept = self._measure(lab, self.members(label, seed, size), shifted=False)
-                    found["curve"][f"{label}, {size}"].append(kept["halves"] if kept else None)
+            for label in dict.fromkeys((*COMPARED, *ABLATION)):
+                if seed in self.seeds_of(label):
+                    kept = self._measure(lab, self.members(label, seed), label in COMPARED)
+                    for part in PARTS if label in COMPARED else ("halves", "members"):
+                        found[part][label].append(kept[part] if kept else None)
+        for seed in self.seeds[: self.n_ablation_seeds]:
+            for label, size in itertools.product((PLAIN, self.curve), self.sizes):
+                kept = self._measure(lab, self.members(label, seed, size), shifted=False)
+                found["curve"][f"{label}, {size}"].append(kept["halves"] if kept else None)
         shift = "CIFAR-100-C" if _official(lab) else f"Corrupted ({corruptions.NOT_COMPARABLE})"
         halves = "temperature fitted on halves of the test set"
         del found["maps"]["single"]
+        compared = {label: found["halves"][label] for label in COMPARED}
         curve = _table(f"By ensemble size; {halves}", found["curve"])
         tables = [
-            _table(f"CIFAR-100; {halves}", found["halves"], PUBLISHED),
+            _table(f"CIFAR-100; {halves}", compared, PUBLISHED),
             _table("CIFAR-100; no temperature scaling", found["plain"]),
             _table(f"{shift}; {halves}", found["corrupted"], PUBLISHED_CORRUPTED),
             _table(f"{shift}; the clean test set's temperature", found["corrupted, clean τ"]),
             curve,
             _table("Similarity of the members' Grad-CAM maps", found["maps"], columns=("cosine",)),
+            _paired(found["halves"], found["members"]),
         ]
-        epochs = self.recipe.max_steps * self.recipe.batch_size / (self.source.limit or 50_000)
+        problem = lab.problem(self.source, self.seeds[-1])
+        n_rows = len(problem.train.y)
         notes = [
-            f"{len(self.seeds)} seed(s); {self.n_members} × {self.network}; {epochs:.1f} epochs. "
-            "The published figures are for 10 × WRN-16-4 after 300 epochs.",
+            f"{len(self.seeds)} seed(s); {self.n_members} × {self.network}; "
+            f"{self.recipe.max_steps * self.recipe.batch_size / n_rows:.0f} epochs on {n_rows:,} "
+            f"images of {problem.likelihood.n_outputs} classes. "
+            "The published figures are for 10 × WRN-16-4 after 300 epochs on all of CIFAR-100.",
             "The slides do not define the similarity of maps, so ours cannot be set beside theirs.",
         ]
         figures = {"sizes": self._size_curve(curve), "grad-cam": self._maps(lab)}
         return Results(tables, figures, notes)
 
     def _measure(self, lab: Lab, members: Members, shifted: bool) -> dict[str, Figures] | None:
-        ensemble = lab.train(members.run).ensemble
-        if ensemble is None:
+        trained = lab.train(members.run)
+        if (ensemble := trained.ensemble) is None:
             return None
         problem = lab.problem(self.source, members.run.seed)
 
+        likelihood = Categorical(problem.likelihood.n_outputs)
+
+        def outputs(x: Any) -> Tensor:
+            return outputs_of(ensemble, x)[: members.size].double()
+
         def log_probs(x: Any) -> Tensor:
-            return LIKELIHOOD.log_probabilities(outputs_of(ensemble, x)[: members.size].double())
+            return likelihood.log_probabilities(outputs(x))
 
         def compute() -> dict[str, Figures]:
-            clean, y = log_probs(problem.test.x), problem.test.y
+            each, y = outputs(problem.test.x), problem.test.y
+            clean = likelihood.log_probabilities(each)
             found = {"halves": scoring.figures_on_halves(clean, y)}
+            fitted = torch.arange(min(len(problem.train.y), self.n_explained))
+            found["members"] = {
+                "on test images": _accuracy(each, y),
+                "on training images": _accuracy(
+                    outputs(problem.train.x[fitted]), problem.train.y[fitted]
+                ),
+                "repulsion": _repulsion_share(trained.history),
+            }
             if not shifted:
                 return found
             temperature, refitted, unchanged = scoring.best_temperature(clean, y), [], []
@@ -147,7 +191,7 @@ class Yashima(Experiment):
                 "plain": scoring.figures_at(clean, y),
                 "corrupted": scoring.mean_figures(refitted),
                 "corrupted, clean τ": scoring.mean_figures(unchanged),
-                "maps": self._similarity(ensemble, problem.test) if members.size > 1 else {},
+                "maps": self._similarity(ensemble, problem) if members.size > 1 else {},
             }
 
         official = _official(lab)
@@ -155,6 +199,7 @@ class Yashima(Experiment):
         settings = {
             "run": lab.identity(members.run),
             "count": members.size,
+            "parts": PARTS,
             "test": [problem.test_fingerprint, fingerprint(problem.test.y)],
             "shift": [files, self.n_corrupted, self.n_explained] if shifted else None,
         }
@@ -163,13 +208,14 @@ class Yashima(Experiment):
     def _corrupted_sets(self, lab: Lab) -> Iterator[corruptions.CorruptedSet]:
         if folder := _official(lab):
             return corruptions.official_sets(folder, self.n_corrupted)
-        x, y = read_cifar100(lab.files, "test")
+        _, (x, y) = self.source.parts(lab.files)
         return corruptions.generated_sets(x[: self.n_corrupted], y[: self.n_corrupted])
 
-    def _similarity(self, ensemble: Ensemble, test: Any) -> Figures:
+    def _similarity(self, ensemble: Ensemble, problem: Problem) -> Figures:
         """The mean cosine between two members' maps for the true class."""
+        likelihood, test = problem.likelihood, problem.test
         cosines = [
-            map_similarity(grad_cam(ensemble, LIKELIHOOD, test.x[rows], test.y[rows]).members)
+            map_similarity(grad_cam(ensemble, likelihood, test.x[rows], test.y[rows]).members)
             for rows in index_chunks(min(self.n_explained, len(test.y)), 100)
         ]
         return {"cosine": float(torch.cat(cosines).mean())}
@@ -177,7 +223,7 @@ class Yashima(Experiment):
     def _size_curve(self, table: ResultTable) -> Figure:
         figure, (row,) = plots.panels(1, 2, (4.2, 3.2))
         for axes, metric in zip(row, ("accuracy", "NLL"), strict=True):
-            for label in CURVES:
+            for label in (PLAIN, self.curve):
                 cells = [table.rows[f"{label}, {size}"][metric] for size in self.sizes]
                 means = [torch.nan if cell.mean is None else cell.mean for cell in cells]
                 axes.errorbar(
@@ -189,17 +235,20 @@ class Yashima(Experiment):
 
     def _maps(self, lab: Lab) -> Figure:
         """Each member's map of the first test image."""
-        test = lab.problem(self.source, self.seeds[0]).test
-        image, first = read_cifar100(lab.files, "test")[0][0], torch.tensor([0])
-        figure, grid = plots.panels(len(METHODS), 1 + self.n_members, (1.3, 1.3))
-        for row, label in zip(grid, METHODS, strict=True):
+        problem, (_, (pixels, _)) = (
+            lab.problem(self.source, self.seeds[0]),
+            self.source.parts(lab.files),
+        )
+        test, image, first, labels = problem.test, pixels[0], torch.tensor([0]), (*METHODS, DEFAULT)
+        figure, grid = plots.panels(len(labels), 1 + self.n_members, (1.3, 1.3))
+        for row, label in zip(grid, labels, strict=True):
             for axes in row:
                 draw_image(axes, image)
-            row[0].set_ylabel(label, fontsize=8)
+            row[0].set_ylabel(label.replace(", ", ",\n"), fontsize=8)
             if (ensemble := lab.train(self.members(label, self.seeds[0]).run).ensemble) is None:
                 plots.mark_failed(row[0])
                 continue
-            maps = grad_cam(ensemble, LIKELIHOOD, test.x[first], test.y[first]).members
+            maps = grad_cam(ensemble, problem.likelihood, test.x[first], test.y[first]).members
             for axes, heat in zip(row[1:], maps[:, 0], strict=True):
                 draw_map(axes, image, heat.numpy())
         return figure
@@ -212,9 +261,41 @@ def _official(lab: Lab) -> Path | None:
     return next((place for place in places if place.is_dir()), None)
 
 
+def _accuracy(outputs: Tensor, y: Tensor) -> float:
+    """The mean over the members, in per cent."""
+    return 100 * float((outputs.argmax(2) == y).double().mean())
+
+
+def _repulsion_share(history: dict[str, Any]) -> float:
+    """The repulsion's gradient in per cent of the likelihood's: the median over the checks."""
+    norms = history.get("gradient_norms")
+    if not norms:
+        return 0.0
+    pairs = zip(norms["repulsion"], norms["likelihood"], strict=True)
+    return 100 * statistics.median(push / pull for push, pull in pairs)
+
+
+def _paired(scores: Found, members: Found) -> ResultTable:
+    """A seed gives every method the same initial encoders, batches and augmentation."""
+    scored = _table("", scores).rows
+    of_members = _table("", members, columns=("on test images", "on training images", "repulsion"))
+    rows: dict[str, dict[str, Cell]] = {}
+    for label in (PLAIN, "weight-wgd", "function-wgd", *ABLATION):
+        test, training, share = of_members.rows[label].values()
+        rows[label] = {"a member's accuracy": test, "on its training images": training}
+        if label == PLAIN:
+            continue
+        rows[label]["repulsion, % of the likelihood's gradient"] = share
+        for metric in ("accuracy", "NLL"):
+            ours, plain = scored[label][metric], scored[PLAIN][metric]
+            same_seeds = replace(plain, values=plain.values[: len(ours.values)])
+            rows[label][f"change in {metric}"] = ours.minus(same_seeds)
+    return ResultTable("Against the plain ensemble, paired by seed", rows)
+
+
 def _table(
     title: str,
-    found: dict[str, list[Figures | None]],
+    found: Found,
     published: dict[str, Any] | None = None,
     columns: tuple[str, ...] = METRICS,
 ) -> ResultTable:
@@ -222,8 +303,8 @@ def _table(
         label: {
             column: Cell(
                 [figures[column] if figures else None for figures in seeds],
-                Published(*published[label][number]) if published else None,
-                digits=1 if column == "accuracy" else 3,
+                Published(*published[label][number]) if published and label in published else None,
+                digits=3 if column in (*METRICS[1:], "cosine", "repulsion") else 2,
             )
             for number, column in enumerate(columns)
         }
@@ -234,26 +315,27 @@ def _table(
 
 SCALES = {
     "paper": Yashima(),
+    # The recipe, and demur's defaults for feature-WGD, were chosen on the first twenty classes.
     "laptop": Yashima(
-        seeds=(0,),
-        source=CIFAR100(pad=2),
-        network=CNN(channels=16),
-        n_members=5,
-        sizes=(2, 3, 5),
+        source=CIFAR100(pad=2, classes=(90, 100), per_class=150),
+        network=WideResNet(10, 1, stem_stride=4),
+        sizes=(2, 5, 10),
         recipe=Recipe(
-            max_steps=9 * (50_000 // BATCH_SIZE),
-            batch_size=BATCH_SIZE,
-            learning_rate=4e-3,
-            betas=(0.9, 0.99),
-            weight_decay=0.05,
+            max_steps=650,
+            batch_size=64,
+            learning_rate=0.1,
+            optimiser="sgd",
+            weight_decay=3e-3,
             schedule="cosine",
-            warmup=0.05,
-            n_checks=6,
+            n_checks=5,
             keep="last",
             rollback=False,
         ),
-        n_corrupted=500,
-        n_explained=1000,
+        n_corrupted=100,
+        n_explained=500,
+        n_baseline_seeds=1,
+        n_ablation_seeds=3,
+        curve=DEFAULT,
     ),
     "smoke": replace(
         Yashima(seeds=(0,), source=CIFAR100(limit=32), network=CNN(channels=2, features=8)),

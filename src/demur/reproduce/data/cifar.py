@@ -27,6 +27,8 @@ RECORD_BYTES = 2 + 32 * 32 * 3
 
 MEAN, SPREAD = (0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2762)
 
+Labelled = tuple[NDArray[np.uint8], NDArray[np.int64]]
+
 
 class Standardised:
     """uint8 images [N, H, W, 3] as rows whose channels have the training set's mean 0, spread 1."""
@@ -42,7 +44,7 @@ class Standardised:
         return x.sub_(torch.tensor(MEAN).view(3, 1, 1)).div_(torch.tensor(SPREAD).view(3, 1, 1))
 
 
-def read_cifar100(files: DataFiles, part: str) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+def read_cifar100(files: DataFiles, part: str) -> Labelled:
     """The images [N, 32, 32, 3] and fine labels of the "train" or "test" part."""
     path = files.get(ARCHIVE, converted=f"cifar/cifar100_{part}.npz")
     try:
@@ -73,19 +75,41 @@ class CIFAR100(Source):
     Args:
         pad: Reflect training images by this many pixels and crop them at random. Half are mirrored.
         limit: Use only this many images of each part.
+        classes: Use only the classes from the first of these numbers up to, but not, the second.
+        per_class: Train on only this many images of each class. The others join the test set.
     """
 
     name = "cifar-100"
     pad: int = 4
     limit: int | None = None
+    classes: tuple[int, int] = (0, N_CLASSES)
+    per_class: int | None = None
 
     def __str__(self) -> str:
         return self.name
 
+    def to_json(self) -> dict[str, Any]:
+        # Runs on the whole set keep the key that they had before it could be cut this way.
+        whole = {"classes": (0, N_CLASSES), "per_class": None}
+        return {k: v for k, v in super().to_json().items() if k not in whole or v != whole[k]}
+
+    def parts(self, files: DataFiles) -> tuple[Labelled, Labelled]:
+        """The training and the test images, with labels from 0."""
+        (x, y), (test_x, test_y) = (self._chosen(files, part) for part in ("train", "test"))
+        if self.per_class is None:
+            return (x, y), (test_x, test_y)
+        trains = np.zeros(len(y), bool)
+        for label in np.unique(y):
+            trains[np.flatnonzero(y == label)[: self.per_class]] = True
+        test = np.concatenate([test_x, x[~trains]]), np.concatenate([test_y, y[~trains]])
+        return (x[trains], y[trains]), test
+
+    def _chosen(self, files: DataFiles, part: str) -> Labelled:
+        (x, y), (first, end) = read_cifar100(files, part), self.classes
+        rows = np.flatnonzero((first <= y) & (y < end))[: self.limit]
+        return x[rows], y[rows] - first
+
     def load(self, files: DataFiles, seed: int) -> Problem:
-        train, test = (
-            Dataset(Standardised(x[: self.limit]), torch.from_numpy(y[: self.limit]))
-            for x, y in (read_cifar100(files, "train"), read_cifar100(files, "test"))
-        )
+        train, test = (Dataset(Standardised(x), torch.from_numpy(y)) for x, y in self.parts(files))
         space = ImageSpace((3, 32, 32), flip=True, pad=self.pad, fill="reflect")
-        return Problem(Categorical(N_CLASSES), space, train, None, test)
+        return Problem(Categorical(len(range(*self.classes))), space, train, None, test)

@@ -116,6 +116,7 @@ class FashionMNIST(Source):
         flip: Mirror half of the training images.
         pad: Pad training images with this many black pixels, and crop them at random.
         limit: Use only this many images of each file.
+        n_tested: Test on only this many images of the test set and of each set of outliers.
     """
 
     name = "fashion-mnist"
@@ -123,24 +124,27 @@ class FashionMNIST(Source):
     flip: bool = True
     pad: int = 4
     limit: int | None = None
+    n_tested: int | None = None
 
     def __str__(self) -> str:
         return self.name
 
     def to_json(self) -> dict[str, Any]:
-        # Training never sees the outliers, so other ones need no new run.
-        return {key: value for key, value in super().to_json().items() if key != "outliers"}
+        # Training never sees the outliers or the test set, so other ones need no new run.
+        unseen = ("outliers", "n_tested")
+        return {key: value for key, value in super().to_json().items() if key not in unseen}
 
     def load(self, files: DataFiles, seed: int) -> Problem:
         (x, y), (test_x, test_y) = _read_fashion(files, "train"), _read_fashion(files, "t10k")
-        rows, tested = _some(len(y), self.limit), _some(len(test_y), self.limit)
+        n_tested = self.n_tested or self.limit
+        rows, tested = _some(len(y), self.limit), _some(len(test_y), n_tested)
         rows = rows[torch.randperm(len(rows), generator=seeded(seed))]
         parts = rows.tensor_split([max(len(rows) // 30, 1)])
         validation, train = (Dataset(_encode(x[part]), y[part]) for part in parts)
         outliers = {}
         for name in self.outliers:
             pixels = _pixels(files.get(OUTLIERS[name], converted=f"images/{name}_test.npz"))
-            outliers[name] = _encode(pixels[_some(len(pixels), self.limit)])
+            outliers[name] = _encode(pixels[_some(len(pixels), n_tested)])
         space = ImageSpace((1, SIDE, SIDE), self.flip, self.pad, fill="black")
         test = Dataset(_encode(test_x[tested]), test_y[tested])
         return Problem(Categorical(N_CLASSES), space, train, validation, test, outliers)

@@ -1,0 +1,119 @@
+"""Other readings of the thesis's UCI protocol, for the cells that `uci` does not reproduce."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from demur import DeepEnsemble, EBDEOriginal
+from demur.method import Method
+from demur.reproduce import published
+from demur.reproduce.experiment import Experiment
+from demur.reproduce.lab import Lab, Run
+from demur.reproduce.methods import PLAIN, function_wgd
+from demur.reproduce.results import Cell, Results, ResultTable
+from demur.reproduce.uci import CHOSEN_NOISE, NOISES, SMOKE, UCISettings
+
+Errors = dict[str, float]
+Found = dict[tuple[str, str, str], list[Errors | None]]
+"""(table, method, reading) -> each split's errors, or None where it diverged."""
+
+COLUMNS = {"MSE": "mse", "members' mean MSE": "mse", "NLL": "nll"}
+"""Each column, and the published figure that it might be."""
+
+
+@dataclass(frozen=True)
+class UCIReadings(UCISettings, Experiment):
+    """The plain ensemble trains for `multiples` of the epochs on the `lengths_on` tables.
+
+    The other methods follow on the first of those tables, at `multiple_for_all`. f-WGD's grid of
+    noises is tried on the `noises_on` tables.
+    """
+
+    lengths_on: tuple[str, ...] = ("yacht", "housing")
+    multiples: tuple[int, ...] = (1, 2, 3, 5, 10)
+    multiple_for_all: int = 5
+    noises_on: tuple[str, ...] = tuple(CHOSEN_NOISE)
+
+    def run(self, lab: Lab) -> Results:
+        lengths: Found = defaultdict(list)
+        noises: Found = defaultdict(list)
+        for seed in range(self.n_splits):
+            for table in self.lengths_on:
+                for (label, reading), run in self._lengths(lab, table, seed).items():
+                    lengths[table, label, reading].append(_errors(lab, run))
+            for table in self.noises_on:
+                for reading, run in self._noises(lab, table, seed).items():
+                    noises[table, "f-WGD", reading].append(_errors(lab, run))
+        tables = [
+            _table("Lengths of training (table 4.4)", lengths),
+            _table("f-WGD over the thesis's grid of noises (table 4.4)", noises),
+        ]
+        return Results(tables, notes=[f"{self.n_splits} splits."])
+
+    def _lengths(self, lab: Lab, table: str, seed: int) -> dict[tuple[str, str], Run]:
+        def longer(method: Method, multiple: int) -> tuple[str, Run]:
+            settings = replace(self, epochs=multiple * self.epochs)
+            run = settings.thesis_run(lab, table, seed, method)
+            if isinstance(method, DeepEnsemble):
+                lab.train_further(run)
+            return f"{settings.epochs:,} epochs", run
+
+        plain = dict(longer(DeepEnsemble(), multiple) for multiple in self.multiples)
+        faster = replace(self, learning_rate=10 * self.learning_rate)
+        reading = f"{self.epochs} epochs at rate {faster.learning_rate:g}"
+        plain[reading] = faster.thesis_run(lab, table, seed, DeepEnsemble())
+        runs = {("deep-ensemble", reading): run for reading, run in plain.items()}
+        if table == self.lengths_on[0]:
+            others = {
+                "w-WGD": PLAIN["w-WGD"],
+                "f-WGD": function_wgd("mean", CHOSEN_NOISE[table]),
+                "ebde-original": EBDEOriginal(alpha=1.0),
+            }
+            for label, method in others.items():
+                reading, run = longer(method, self.multiple_for_all)
+                runs[label, reading] = run
+        return runs
+
+    def _noises(self, lab: Lab, table: str, seed: int) -> dict[str, Run]:
+        grid = {
+            f"σ = {noise:g}": self.thesis_run(lab, table, seed, function_wgd("mean", noise))
+            for noise in NOISES
+        }
+        best = min(grid.values(), key=lambda run: lab.train(run).validation_nll)
+        return grid | {"σ by validation NLL": best}
+
+
+def _errors(lab: Lab, run: Run) -> Errors | None:
+    if (measured := lab.measure(run)) is None:
+        return None
+    residuals = measured.outputs[..., 0] - lab.problem(run.source, run.seed).test.y
+    values = measured.metrics["mse"], float(residuals.square().mean()), measured.metrics["nll"]
+    return dict(zip(COLUMNS, values, strict=True))
+
+
+def _table(title: str, found: Found) -> ResultTable:
+    rows = {
+        f"{table}: {label}, {reading}": {
+            column: Cell(
+                [errors[column] if errors else None for errors in splits],
+                published.UCI[f"{table}/{metric}", label],
+                digits=3,
+            )
+            for column, metric in COLUMNS.items()
+        }
+        for (table, label, reading), splits in found.items()
+    }
+    return ResultTable(title, rows)
+
+
+SCALES = {
+    "paper": UCIReadings(),
+    # Power is ten times as large as the others.
+    "laptop": UCIReadings(n_splits=3, noises_on=("concrete", "energy", "housing", "wine", "yacht")),
+    "smoke": UCIReadings(
+        **vars(replace(SMOKE, n_splits=1, epochs=5)),
+        lengths_on=("yacht",),
+        multiples=(1, 2),
+        multiple_for_all=2,
+        noises_on=("yacht",),
+    ),
+}
