@@ -4,6 +4,9 @@ import random
 import shutil
 import subprocess
 import sys
+from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 
 import numpy as np
 import pandas as pd
@@ -12,6 +15,7 @@ from sklearn.base import clone
 
 import demur
 from demur.storage.description import describe_file
+from demur.storage.model_file import read_model
 from demur.tensorfile import FORMAT_VERSION, read_tree, write_tree
 from tests.fuzz.fuzz_model_file import attempt
 from tests.samples import mixed_table
@@ -102,3 +106,56 @@ def test_a_tensor_in_place_of_the_weights_is_refused(read, tmp_path):
     write_tree(tmp_path / "m", "model", tree)
     with pytest.raises(demur.InputError, match="not a whole demur model"):
         read(tmp_path / "m")
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "value"),
+    [
+        ("classifier", ["predictor", "n_members"], 12_000),
+        ("classifier", ["predictor", "network", "hidden"], [150_000, 150_000]),
+        ("classifier", ["encoder", "blocks", -1, "columns", 0, "own_slots"], 10**12),
+        ("classifier", ["predictor", "temperature"], float("nan")),
+        ("classifier", ["predictor", "temperature"], 0.0),
+        ("classifier", ["encoder", "blocks", 0, "columns", 0, "scale"], float("nan")),
+        ("images", ["encoder", "space", "shape"], [3, 200_000, 200_000]),
+        ("images", ["encoder", "point_size"], [200_000, 200_000]),
+    ],
+)
+def test_sizes_and_numbers_are_checked_before_they_are_used(name, place, value, tmp_path):
+    tree = read_model(VERSIONS[0] / f"{name}.demur")
+    reduce(getitem, place[:-1], tree["model"])[place[-1]] = value
+    write_tree(tmp_path / "m", "model", {k: v for k, v in tree.items() if k != "format_version"})
+    with pytest.raises(demur.InputError, match=r"it states|than|not a number|temperature must"):
+        demur.load(tmp_path / "m")
+
+
+@dataclass(frozen=True)
+class Named(demur.DeepEnsemble):
+    name = "mine"
+    strength: float = 2.0
+
+
+@dataclass(frozen=True)
+class Unnamed(demur.DeepEnsemble):
+    strength: float = 2.0
+
+
+@pytest.mark.parametrize(("method", "name"), [(Named(), "mine"), (Unnamed(), "Unnamed")])
+def test_a_file_tells_how_its_model_was_fitted(method, name, tmp_path):
+    X, y = mixed_table(60)
+    model = demur.EnsembleRegressor(method, max_steps=3).fit(X, y)
+    model.set_params(max_steps=99, method="ebde").save(tmp_path / "m")
+    demur.load(tmp_path / "m").set_params(max_steps=7).save(tmp_path / "m")
+    loaded = demur.load(tmp_path / "m")
+    assert (loaded.max_steps, loaded.method.name) == (3, name)
+    assert loaded.method.to_json()["strength"] == 2
+    assert describe_file(tmp_path / "m")[0]["method"] == name
+    with pytest.raises(demur.InputError, match="your own method"):
+        clone(loaded).fit(X, y)
+
+
+def test_a_file_forgets_where_its_encoder_used_to_be(tmp_path):
+    place = shutil.copytree(ENCODER, tmp_path / "moved")
+    demur.load(VERSIONS[0] / "pretrained.demur", demur.Pretrained(place)).save(tmp_path / "m")
+    assert demur.load(tmp_path / "m").network.source == str(place)
+    assert str(place) in describe_file(tmp_path / "m")[0]["network"]

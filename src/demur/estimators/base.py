@@ -18,6 +18,7 @@ from demur.encoding.schema import Schema
 from demur.errors import InputError
 from demur.fitting.options import Options
 from demur.fitting.stages import Job, fit_assessor, labelled
+from demur.precision import without_autocast
 from demur.predictors.base import Predictor
 from demur.predictors.scores import ENSEMBLE_SCORES
 from demur.settings import check_choice
@@ -25,7 +26,13 @@ from demur.storage.model_file import assessor_to_tree, params_to_json
 from demur.tasks import Prediction, Task
 from demur.tensorfile import write_tree
 from demur.trust.assessor import Assessor
+from demur.trust.training_rows import warn_of_training_rows
 from demur.version import __version__
+
+NO_GUARANTEE = (
+    "It fits those better than new ones, so calibrated on them, it covers too little and flags too "
+    "much. Calibrate again, on rows that took no part in the fit."
+)
 
 
 class Estimator(BaseEstimator):
@@ -37,11 +44,16 @@ class Estimator(BaseEstimator):
         self, X: Any, y: Any, train: Callable[[Job], Predictor], options: Options | None = None
     ) -> Self:
         options = options or Options.of(self.get_params(deep=False))
-        with torch.inference_mode(False):
+        with torch.inference_mode(False), without_autocast():
             self.model_ = fit_assessor(self.task_type, X, y, options, train)
+        self._remember_params()
         name = getattr(y, "name", None)
         self.target_name_ = None if name is None or name == "" else str(name)
         return self
+
+    def _remember_params(self) -> None:
+        """A file holds the arguments of the fit, whatever `set_params` has changed since."""
+        self._fitted_params = params_to_json(self.get_params(deep=False), self.model_.record.seed)
 
     def assess(self, X: Any, false_alarm_rate: float = 0.05, coverage: float = 0.9) -> pd.DataFrame:
         """A row for each input: its prediction, how sure that is, and whether it is unfamiliar.
@@ -83,17 +95,19 @@ class Estimator(BaseEstimator):
         """Renew the false-alarm and coverage guarantees on rows that took no part in training."""
         model = assessor_of(self)
         sample = labelled(y, len(encoded := model.encode(X)))
+        warn_of_training_rows(model.detector.reference.bank, encoded, sample.index, NO_GUARANTEE)
         self.model_ = model.calibrated_on(encoded, sample.index, model.task.encode(sample.y))
         encoded.warn_of_faults("count as the strangest of the calibration rows")
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `demur.load` opens. A failure leaves any old one."""
+        model = assessor_of(self)
         tree = {
             "written_by": __version__,
-            "params": params_to_json(self.get_params(deep=False), assessor_of(self).record.seed),
+            "params": self._fitted_params,
             "target_name": self.target_name_,
-            "model": assessor_to_tree(self.model_),
+            "model": assessor_to_tree(model),
         }
         write_tree(path, "model", tree)
 

@@ -31,14 +31,14 @@ class EnsembleEstimator(Estimator):
         calibration_fraction: The share of the rows set aside for the guarantees. Chosen from the
             data unless given. With 0, `assess` needs a call to `calibrate` first.
         columns: Overrides the guess for a column: "number", "category", "date" or "ignore".
-        date_order: "day-first" or "month-first", where the dates do not settle it.
-        drop_duplicates: Drop rows that repeat an earlier one, target included.
+        date_order: "day-first", "month-first" or "year-first", where the dates do not settle it.
+        drop_duplicates: Drop rows that repeat an earlier one in the target and the columns in use.
         max_stored_rows: The model keeps up to this many training rows, and as many calibration
             rows, for neighbours, reasons and drift. 0 keeps none.
         variance_floor: For regression, the least variance that a member predicts, as a share of
             the target's. By default 1e-6. Raise it for a target without noise.
         device: "auto" takes a CUDA GPU if there is one.
-        random_state: The same seed gives the same model on the same machine.
+        random_state: The same seed gives the same model on the same machine's CPU.
         verbose: Show notes and a progress bar on standard error.
     """
 

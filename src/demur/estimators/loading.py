@@ -31,7 +31,7 @@ def load(
     tree, place = read_model(path), choose_device(device)
     with interpreting(path, "model"):
         if isinstance(network, Pretrained):
-            relocate_encoder(tree["model"]["encoder"], network)
+            relocate_encoder(tree, network)
             network = None
         model = assessor_from_tree(tree["model"], network, place)
         params = params_from_json(tree["params"], network)
@@ -39,4 +39,5 @@ def load(
     if hasattr(estimator, "device"):
         estimator.device = device
     estimator.model_, estimator.target_name_ = model, tree["target_name"]
+    estimator._remember_params()
     return estimator

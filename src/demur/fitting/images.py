@@ -131,8 +131,16 @@ def _source(network: Pretrained) -> str:
     return str(folder.resolve()) if folder.is_dir() else network.source
 
 
-def relocate_encoder(state: dict[str, Any], network: Pretrained) -> None:
-    """Point a saved encoder's `state` at another copy of the same weights."""
-    if state.get("name") != EmbeddingEncoder.name:
+def relocate_encoder(tree: dict[str, Any], network: Pretrained) -> None:
+    """Point a saved model's `tree` at another copy of its encoder's weights."""
+    model, place = tree["model"], {"source": _source(network), "revision": network.revision}
+    if model["encoder"].get("name") != EmbeddingEncoder.name:
         raise InputError("This model has no pretrained encoder.")
-    state["origin"] |= {"source": _source(network), "revision": network.revision}
+    model["encoder"]["origin"] |= place
+    if "network" in model["predictor"]:
+        model["predictor"]["network"] |= place
+        tree["params"]["network"] = (
+            tree["params"]["network"] | place
+            if isinstance(tree["params"]["network"], dict)
+            else Pretrained(network.source, revision=network.revision).to_json() | place
+        )

@@ -114,7 +114,7 @@ def _without_absurd_targets(split: Split, task: Task) -> Split:
 def _fit_detector(job: Job, predictor: Predictor, training: Sample) -> Detector:
     encoded, task, max_rows = job.encoded, job.task, job.kind.options.max_stored_rows
     remembered = training.take(slice(max(max_rows, MIN_REFERENCE_ROWS)))
-    chunks = ((c.points, predictor.predict(c).features) for c in encoded.chunks(remembered.index))
+    chunks = ((c.points, predictor.features(c)) for c in encoded.chunks(remembered.index))
     reference = Reference.fit(chunks, task.strata(task.encode(remembered.y)), max_rows)
     # A table too small to spare validation rows has to judge by its training rows.
     held_out = encoded.chunks((job.split.validation or job.split.training).index)

@@ -40,6 +40,10 @@ class Predictor(ABC):
         """For reports."""
         return {"method": self.name}
 
+    def features(self, chunk: Chunk) -> Tensor | None:
+        """Those of `predict`, where the rest is not needed."""
+        return self.predict(chunk).features
+
     def predict_rows(self, encoded: Encoded, rows: Tensor | None = None) -> Prediction:
         """Without the members, and with NaN where it failed."""
 

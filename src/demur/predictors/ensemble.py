@@ -12,10 +12,11 @@ from demur.ensemble.mlp import BatchedMLP
 from demur.ensemble.names import NETWORKS, network_to_json
 from demur.errors import InputError
 from demur.method import METHODS, Method, Plan, Recipe
+from demur.method.base import Objective, Setup
 from demur.predictors.base import Predictor
 from demur.predictors.scores import score
 from demur.saved import Tree
-from demur.settings import frozen, settings_from_json
+from demur.settings import check_range, frozen, settings_from_json
 from demur.tasks import Prediction, Task
 from demur.training import History
 
@@ -59,6 +60,10 @@ class EnsemblePredictor(Predictor):
         failed = ~members.isfinite().all(2).all(0)
         return Prediction(*summary, failed, members, features.cpu(), self.temperature)
 
+    @torch.no_grad()
+    def features(self, chunk: Chunk) -> Tensor:
+        return self.ensemble.features(self.place(chunk.x)).cpu()
+
     def own_score(self, chunk: Chunk, kind: str) -> Tensor:
         return score(self.ensemble, self.task.likelihood, chunk.x, kind)
 
@@ -80,7 +85,7 @@ class EnsemblePredictor(Predictor):
             "shared_head": self.ensemble.shared_head,
             "weights": weights,
             "temperature": self.temperature,
-            "method": self.method.to_json(),
+            "method": method_to_json(self.method),
             "history": {key: getattr(self.history, key) for key in HISTORY_KEYS},
         }
 
@@ -90,6 +95,11 @@ class EnsemblePredictor(Predictor):
     ) -> Self:
         plan = plan_from_json(tree, code)
         sizes = encoder.space.shape, task.likelihood.n_outputs, plan.n_members
+        check_range("The saved temperature", tree["temperature"], ends="()")
+        if plan.n_members > max(
+            len(tree["weights"]), *(len(w) for w in tree["weights"].values() if w.ndim)
+        ):
+            raise ValueError("it states more members than it has weights for")
         ensemble = Ensemble(plan.network, *sizes, shared_head=tree["shared_head"])
         try:
             ensemble.load_state_dict(tree["weights"])
@@ -129,8 +139,32 @@ def network_from_json(state: Tree, factory: Factory | None) -> Any:
     return factory
 
 
+@dataclass(frozen=True)
+class AbsentMethod(Method):
+    """What a file says of the user's own method. Scoring needs none of its code."""
+
+    state: Tree
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.state["name"])
+
+    def to_json(self) -> Tree:
+        return self.state
+
+    def _objective(self, setup: Setup) -> Objective:
+        raise InputError(
+            f"This model was trained with your own method ({self.name}), and a model file holds "
+            "no code. To fit it again, pass the method to set_params."
+        )
+
+
+def method_to_json(method: Method) -> Tree:
+    """A subclass of a built-in method must not pass for that method."""
+    is_borrowed = METHODS.get(method.name, type(method)) is not type(method)
+    return method.to_json() | ({"name": type(method).__name__} if is_borrowed else {})
+
+
 def method_from_json(state: Tree) -> Method:
-    """Scoring needs no method, so a model trained with the user's own one still opens."""
     if state["name"] not in METHODS:
-        return METHODS["deep-ensemble"]()
+        return AbsentMethod(state)
     return settings_from_json(METHODS[state["name"]].added_settings | state, METHODS)

@@ -1,6 +1,7 @@
 """An assessor, and the arguments of its estimator, as the tree that a file holds."""
 
 import os
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -10,10 +11,17 @@ from demur.encoding.images.encoder import PixelEncoder
 from demur.encoding.table.encoder import TableEncoder
 from demur.ensemble import Factory
 from demur.ensemble.names import network_to_json, resolve_network
+from demur.method import Method
 from demur.predictors.base import Predictor
-from demur.predictors.ensemble import EnsemblePredictor, method_from_json, network_from_json
+from demur.predictors.ensemble import (
+    EnsemblePredictor,
+    method_from_json,
+    method_to_json,
+    network_from_json,
+)
 from demur.saved import Tree
 from demur.settings import Settings
+from demur.storage.checks import AllocationLimit, check_numbers, count_values
 from demur.storage.migrations import migrate
 from demur.tasks import TASKS
 from demur.tensorfile import interpreting, read_tree
@@ -45,6 +53,13 @@ def assessor_to_tree(assessor: Assessor) -> Tree:
 
 
 def assessor_from_tree(tree: Tree, code: Any, device: torch.device) -> Assessor:
+    check_numbers(tree)
+    # The user's own code may build whatever it likes.
+    with AllocationLimit(count_values(tree)) if code is None else nullcontext():
+        return _assembled(tree, code, device)
+
+
+def _assembled(tree: Tree, code: Any, device: torch.device) -> Assessor:
     encoder = ENCODERS[tree["encoder"]["name"]].from_tree(tree["encoder"], device)
     task = TASKS[tree["task"]["name"]].from_tree(tree["task"])
     kind = PREDICTORS[tree["predictor"]["name"]]
@@ -64,6 +79,8 @@ def assessor_from_tree(tree: Tree, code: Any, device: torch.device) -> Assessor:
 def params_to_json(params: dict[str, Any], seed: int) -> Tree:
     """The estimator's arguments, so that a clone of a loaded model repeats the fit."""
     plain = {name: v.to_json() if isinstance(v, Settings) else v for name, v in params.items()}
+    if isinstance(params.get("method"), Method):
+        plain["method"] = method_to_json(params["method"])
     if isinstance(network := plain.get("network"), os.PathLike):
         plain["network"] = os.fspath(network)
     elif callable(network):

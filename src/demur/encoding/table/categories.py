@@ -61,6 +61,9 @@ class CategoryBlock(Block):
     def __init__(self, schema: Schema, codings: list[CategoryCoding]) -> None:
         self.columns, self.codings = schema.categorical, codings
         self.names = [column.name for column in self.columns]
+        for column, coding in zip(self.columns, codings, strict=True):
+            if coding.own_slots > len(column.categories) or coding.shared_slot not in (False, True):
+                raise ValueError(f"the column {quoted(column.name)} has more slots than categories")
         widths = np.array([coding.n_slots for coding in codings])
         self.starts = np.cumsum(widths) - widths
         self.owners = np.repeat(np.arange(len(self.names)), widths)
