@@ -1,5 +1,6 @@
 import json
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import demur
 from demur import DemurWarning, EnsembleClassifier, InputError, Pretrained
 from demur.encoding.images import backbone, embedding_cache
 from demur.encoding.images.backbone import Backbone, load_backbone
+from demur.encoding.images.embeddings import Embeddings
 from demur.method import METHODS
 from demur.randomness import borrowed_global_state
 from tests.pictures import noise, shapes
@@ -176,3 +178,36 @@ def test_a_masked_autoencoder_sees_the_whole_image_every_time(tmp_path):
     encoder, x = load_backbone(str(tmp_path), None, torch.device("cpu")), torch.rand(2, 3, 32, 32)
     assert torch.equal(encoder.embed(x), encoder.embed(x))
     assert encoder.trace(x)[1].shape[2:] == (4, 4)
+
+
+def test_a_fit_resumes_where_embeddings_round_otherwise(folder, tmp_path, monkeypatch):
+    def fit(run, images=X, **options):
+        model = EnsembleClassifier(
+            network=Pretrained(folder, cache=False), max_steps=3, random_state=0
+        )
+        return model.fit(images[:60], Y[:60], checkpoint=tmp_path / run, **options)
+
+    with monkeypatch.context() as first_release:
+        first_release.setattr(Embeddings, "hashes", lambda self, index: None)
+        fit("old")
+    fit("old", resume=True)
+    fit("new")
+    embed = Backbone.embed
+    monkeypatch.setattr(Backbone, "embed", lambda self, x: embed(self, x) + 1e-6)
+    fit("new", resume=True)
+    with pytest.raises(InputError, match="different data"):
+        fit("new", X[::-1], resume=True)
+
+
+def test_threads_do_not_share_a_transformers_activations(tmp_path):
+    write_encoder(tmp_path, "dinov2")
+    encoder, x = load_backbone(str(tmp_path), None, torch.device("cpu")), torch.rand(3, 3, 32, 32)
+    expected, thread = encoder.trace(x)[1], threading.Thread(target=encoder.embed, args=(x[:1],))
+
+    def let_the_other_pass(*_):
+        if thread.ident is None:
+            thread.start()
+            thread.join()
+
+    with encoder.model.register_forward_pre_hook(let_the_other_pass):
+        assert torch.equal(encoder.trace(x)[1], expected)

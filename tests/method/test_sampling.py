@@ -117,3 +117,14 @@ def test_only_images_take_bfloat16_and_only_where_it_is_native(monkeypatch, is_n
     assert method.chain_precision(images, cpu) == ("bfloat16" if is_native else "float32")
     assert method.chain_precision(LINE, cpu) == "float32"
     assert demur.EBDEOriginal(precision="float32").chain_precision(images, cpu) == "float32"
+
+
+def test_compiling_needs_no_writable_cache(monkeypatch):
+    caching = pytest.importorskip("numba.core.caching")
+    from demur.method.sampling import compiled
+
+    def no_folder(self):
+        raise PermissionError
+
+    monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", no_folder)
+    assert compiled._compile(lambda x: x + 1)(1) == 2

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 import demur
+from demur.tensorfile import read_tree, write_tree
 from demur.training import Checkpoints, Trainer
 from tests.samples import SMALL, batch_norm_network, mixed_table
 
@@ -125,3 +126,12 @@ def test_a_channels_last_network_resumes_exactly(tmp_path, monkeypatch):
     folder = {"checkpoint": tmp_path, "checkpoint_every": 5, "resume": True}
     interrupt(monkeypatch, 7, lambda: run(**folder))
     np.testing.assert_array_equal(run(**folder), run())
+
+
+def test_a_checkpoint_from_a_gpu_is_refused_on_a_cpu(tmp_path):
+    fit("ebde", 10, checkpoint=tmp_path)
+    tree = read_tree(tmp_path / "checkpoint.demur", "checkpoint")
+    tree["state"]["ranks"][0]["now"]["generator"] = torch.zeros(16, dtype=torch.uint8)
+    write_tree(tmp_path / "checkpoint.demur", "checkpoint", tree)
+    with pytest.raises(demur.InputError, match="another kind of device"):
+        fit("ebde", 10, checkpoint=tmp_path, resume=True)

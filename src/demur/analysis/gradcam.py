@@ -9,6 +9,7 @@ Selvaraju et al. (2017). Before a dense layer, averaging the gradient as they do
 that the member ignores, so it is not averaged.
 """
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
@@ -35,9 +36,12 @@ class Maps(NamedTuple):
 def _last_activations(members: nn.ModuleList) -> Iterator[dict[int, Tensor]]:
     """Records, by member, the last output of any of its layers that is still a picture."""
     seen: dict[int, Tensor] = {}
+    thread = threading.get_ident()  # other threads' passes meet the same hooks
 
     def watch(member: int) -> Callable[..., None]:
         def record(layer: nn.Module, inputs: object, output: object) -> None:
+            if threading.get_ident() != thread:
+                return
             if isinstance(output, Tensor) and output.ndim == 4 and output[0, 0].numel() > 1:
                 seen[member] = output
 

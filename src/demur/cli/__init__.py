@@ -76,6 +76,17 @@ def _cleaning_up_when_stopped() -> Iterator[None]:
             signal.signal(stop, signal.SIG_DFL)
 
 
+def _refuse_repeats(arguments: Sequence[str]) -> None:
+    """The parser would keep the last of two columns, and quietly take the first for an input."""
+    names = [argument.partition("=")[0] for argument in arguments]
+    for name in ("--target", "--group", "--time", "--weight"):
+        if names.count(name) > 1:
+            raise DemurError(
+                f"{name} takes one column, but is given {names.count(name)} times. Fit a model for "
+                "each, and leave the others out of it with --ignore."
+            )
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     console.tolerate_any_encoding()
@@ -83,6 +94,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         warnings.simplefilter("default", DemurWarning)
         warnings.showwarning = _show_warning  # type: ignore[assignment]
         try:
+            _refuse_repeats(sys.argv[1:] if arguments is None else arguments)
             app(arguments, prog_name="demur")
         except SystemExit as end:
             return int(end.code or 0)

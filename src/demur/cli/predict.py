@@ -36,7 +36,7 @@ def predict(
     assessor = demur.load(model, device=device).model_
     request = assessor.request(false_alarm_rate, coverage)
     # A progress bar would garble rows that are printed to the same terminal.
-    prints = output in (None, Path("-")) and sys.stdout.isatty()
+    prints = output in (None, Path("-")) and bool(sys.stdout and sys.stdout.isatty())
     tally = score_file(assessor, open_data(data, reading), output, request, not (quiet or prints))
     if not quiet:
         console.say(

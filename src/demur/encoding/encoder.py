@@ -14,6 +14,7 @@ from demur.encoding.aspects import Aspect
 from demur.encoding.schema import Schema
 from demur.encoding.space import InputSpace
 from demur.errors import warn
+from demur.precision import without_autocast
 from demur.saved import Tree
 
 
@@ -130,6 +131,10 @@ class Encoded(ABC):
     def identify(self, row: int) -> tuple[str, NDArray[np.uint8] | None]:
         """What the user calls an input, and its picture if it has one."""
 
+    def fingerprint(self, index: Tensor) -> bytes:
+        """What tells the rows at `index` from any others, alike on every machine."""
+        return self[index].numpy().tobytes()
+
     def empty_columns(self) -> dict[str, float]:
         """The columns that are blank in every row, and how often each was blank in training."""
         return {}
@@ -150,7 +155,8 @@ class Encoded(ABC):
         n_rows, done = len(self if rows is None else rows), 0
         results: list[Tensor] = []
         for chunk in self.chunks(rows):
-            parts = measure(chunk)
+            with without_autocast():
+                parts = measure(chunk)
             # Filling one block, unlike keeping many small ones, does not fragment the heap.
             results = results or [part.new_empty(n_rows, *part.shape[1:]) for part in parts]
             for result, part in zip(results, parts, strict=True):

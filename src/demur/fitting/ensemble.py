@@ -25,7 +25,7 @@ def train_ensemble(job: Job, ranks: Ranks, checkpoints: Checkpoints | None) -> E
     options, split, likelihood = job.kind.options, job.split, job.task.likelihood
     plan, space, method = _plan(job), job.encoded.encoder.space, options.method
     if checkpoints is not None or ranks.size > 1:
-        plan = agree_on_plan(plan, run_identity(job, ranks), ranks, checkpoints)
+        plan = agree_on_plan(plan, run_identity(job, ranks, checkpoints), ranks, checkpoints)
     network = repr(plan.network) if isinstance(plan.network, Network) else "your network"
     job.kind.notes.add(
         f"Training {plan.n_members} × {network} with {method.name} for "

@@ -2,8 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from torch import Tensor
+
+from demur.encoding.encoder import Encoded
 from demur.ensemble import Network
 from demur.ensemble.names import network_to_json
 from demur.errors import InputError
@@ -15,14 +20,16 @@ from demur.training import Checkpoints, Ranks
 _CHOICES = ("n_members", "max_steps", "batch_size", "learning_rate", "calibration_fraction")
 
 
-def run_identity(job: Job, ranks: Ranks) -> dict[str, Any]:
+def run_identity(job: Job, ranks: Ranks, checkpoints: Checkpoints | None) -> dict[str, Any]:
     """The data and the user's choices, as JSON values."""
     options = job.kind.options
-    digest = hashlib.sha256(job.task.encode(job.sample.y).numpy().tobytes())
-    for rows in job.sample.index.split(256):
-        digest.update(job.encoded[rows].numpy().tobytes())
+    data = _digest(job, job.encoded.fingerprint)
+    saved = checkpoints and checkpoints.saved and checkpoints.saved.get("identity", {}).get("data")
+    # Version 0.1 hashed embeddings, and not the pixels that they come from.
+    if saved and saved != data and saved == _digest(job, partial(Encoded.fingerprint, job.encoded)):
+        data = saved
     identity = {
-        "data": digest.hexdigest(),
+        "data": data,
         "seed": options.seed,
         "method": options.method.to_json(),
         "network": None if options.network is None else network_to_json(options.network),
@@ -32,6 +39,13 @@ def run_identity(job: Job, ranks: Ranks) -> dict[str, Any]:
         "number of processes": ranks.size,
     }
     return json.loads(json.dumps(identity, default=lambda number: number.item()))
+
+
+def _digest(job: Job, fingerprint: Callable[[Tensor], bytes]) -> str:
+    digest = hashlib.sha256(job.task.encode(job.sample.y).numpy().tobytes())
+    for rows in job.sample.index.split(256):
+        digest.update(fingerprint(rows))
+    return digest.hexdigest()
 
 
 def agree_on_plan(

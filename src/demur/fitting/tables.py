@@ -56,15 +56,22 @@ class TableKind(InputKind):
         return self.options.columns
 
     def fingerprints(self) -> NDArray[np.uint64] | None:
+        frame = self.inputs
+        if self.options.drop_duplicates:
+            # An ID would set every row apart.
+            frame = frame[list(self._schema_of_all_rows().used)]
         try:
-            return pd.util.hash_pandas_object(self.inputs, index=False).to_numpy()
-        except TypeError:
+            return pd.util.hash_pandas_object(frame, index=False).to_numpy()
+        except (TypeError, UnicodeError):
             return None  # A cell is a list or the like, which reading the column will name.
 
     def check_like(self, others: Iterable[Any]) -> None:
         for other in others:
-            rows, order = np.arange(len(self.inputs)), self.options.date_order
-            Schema.infer(self.inputs, rows, self.columns, order, BLOCKS).read(other)
+            self._schema_of_all_rows().read(other)
+
+    def _schema_of_all_rows(self) -> Schema:
+        rows, order = np.arange(len(self.inputs)), self.options.date_order
+        return Schema.infer(self.inputs, rows, self.columns, order, BLOCKS)
 
     def encode(self, training: NDArray[np.int64], strata: Tensor | None) -> EncodedTable:
         options = self.options

@@ -2,6 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -34,12 +36,17 @@ class Likelihood(ABC):
     def fit_temperature(self, outputs: Tensor, y: Tensor) -> float:
         """The temperature that gives the mixture its lowest NLL, shrunk a little towards 1."""
 
+        nll_at = self._nll_by_temperature(outputs, y)
+
         def cost(log_temperature: float) -> float:
-            nll = self.mixture_nll(outputs, y, math.exp(log_temperature)).sum()
+            nll = nll_at(math.exp(log_temperature)).sum()
             # Without the prior, a few rows with no error would send the temperature to zero.
             return float(nll) + 2 * log_temperature**2
 
         return math.exp(minimize_scalar(cost, bounds=(-5, 5), method="bounded").x)
+
+    def _nll_by_temperature(self, outputs: Tensor, y: Tensor) -> Callable[[float], Tensor]:
+        return partial(self.mixture_nll, outputs, y)
 
     def epds(self, outputs: Tensor, divergence: str = "kl") -> Tensor:
         """Ensemble pairwise divergence score, the mean over ordered pairs of members: [B]."""

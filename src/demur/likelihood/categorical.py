@@ -1,9 +1,11 @@
 """Members that output logits."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from demur.likelihood.base import Likelihood
 from demur.settings import check_choice
@@ -32,6 +34,11 @@ class Categorical(Likelihood):
 
     def mixture_nll(self, outputs: Tensor, y: Tensor, temperature: float = 1.0) -> Tensor:
         return -self.log_probabilities(outputs, temperature).gather(-1, y[:, None])[:, 0]
+
+    def _nll_by_temperature(self, outputs: Tensor, y: Tensor) -> Callable[[float], Tensor]:
+        # With thousands of classes, mixing the members anew for each trial would be slow.
+        log_mean = self.log_probabilities(outputs)
+        return lambda temperature: cross_entropy(log_mean / temperature, y, reduction="none")
 
     def validation_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         return self.mixture_nll(outputs, y, self.fit_temperature(outputs, y)).mean()

@@ -22,7 +22,11 @@ def read_targets(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         y = np.array(series.to_list(), object) if series.null_count() else series.to_numpy()
     elif isinstance(y, list | tuple) and any(isinstance(value, str) for value in y):
         y = np.array(y, object)
+    elif hasattr(y, "requires_grad"):
+        y = y.detach().cpu()
     values = np.asarray(y)
+    if values.dtype.kind == "T":  # numpy's strings of any length
+        values = values.astype(object)
     if np.iscomplexobj(values):
         raise InputError("Complex data not supported as a target.")
     try:
@@ -34,6 +38,8 @@ def read_targets(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.bool_]]:
             f"X and y have inconsistent numbers of samples: {n_rows} and {len(values)}."
         )
     present = ~pd.isna(values)
+    if np.ma.isMaskedArray(y):
+        present &= ~np.ma.getmaskarray(y).ravel()
     if values.dtype.kind in "OU":
         present[present] = values[present] != ""
     if not present.any():

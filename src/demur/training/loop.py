@@ -11,7 +11,7 @@ from torch import Tensor
 
 from demur.encoding.space import InputSpace, index_chunks
 from demur.ensemble import Ensemble
-from demur.errors import DivergenceError
+from demur.errors import DivergenceError, InputError
 from demur.likelihood import Likelihood
 from demur.method import Batch, Method, Recipe, Setup
 from demur.method.base import total_loss
@@ -306,6 +306,11 @@ class Trainer:
             return
         saved = checkpoints.saved["state"]
         own = saved["ranks"][self.ranks.rank]
+        if own["now"]["generator"].shape != self.generator.get_state().shape:
+            raise InputError(
+                f"{checkpoints.path} was made on another kind of device than "
+                f"{self.ensemble.device.type}. Resume it there, or delete it to start anew."
+            )
         self._restore(own["now"])
         self._last_good, self._best = own["last_good"], saved["best"]
         self.history, self._first_nll = History(**saved["history"]), saved["first_nll"]

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import math
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -92,8 +93,11 @@ class Backbone:
         blocks = max((m for m in self.model.modules() if isinstance(m, nn.ModuleList)), key=len)
         norms = [(n, m) for n, m in blocks[-1].named_modules() if isinstance(m, nn.LayerNorm)]
         norm, grid, seen = norms[0][1], x.shape[2] // self.patch, []
+        thread = threading.get_ident()  # other threads' passes meet the same hook
 
         def detour(layer: nn.Module, inputs: object, tokens: Tensor) -> Tensor:
+            if threading.get_ident() != thread:
+                return tokens
             others, patches = tokens.tensor_split([tokens.shape[1] - grid**2], 1)
             seen.append(patches.mT.unflatten(2, (grid, grid)))
             return torch.cat([others, seen[0].flatten(2).mT], 1)

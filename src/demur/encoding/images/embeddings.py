@@ -21,11 +21,12 @@ from demur.encoding.images.resized import Resized, as_tensor
 from demur.encoding.space import InputSpace, index_chunks
 from demur.errors import InputError, warn
 from demur.neighbours import nearest
+from demur.precision import without_autocast
 from demur.progress import progress_bar
 from demur.randomness import normal, uniform
 from demur.saved import Saved, Tree
 
-BATCH_PIXELS = 2**18
+BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**23}
 BOX = 10.0
 JITTER, CLASS_JITTER, QUANTITY_JITTER = 1.0, 1.5, 0.5
 NOISY_UP_TO = 2000
@@ -115,8 +116,9 @@ class Embeddings(Resized):
         origin = embedder.origin
         super().__init__(images, (3, origin.side, origin.side))
         self.embedder, self.embeddings = embedder, torch.empty(0, 0)
+        self._keys: list[bytes] = []
         cache = EmbeddingCache(origin.cache)
-        batch_size = min(max(BATCH_PIXELS // origin.side**2, 1), 256)
+        batch_size = min(max(BATCH_PIXELS[embedder.device.type] // origin.side**2, 1), 256)
         with progress_bar("Embedding images", len(images), verbose) as report:
             for index in index_chunks(len(images), batch_size) if len(images) else ():
                 batch = self._embed([self._read(row) for row in index.tolist()], cache)
@@ -128,16 +130,21 @@ class Embeddings(Resized):
     def _embed(self, batch: list[NDArray[np.uint16]], cache: EmbeddingCache) -> Tensor:
         embedder, salt = self.embedder, self.embedder.origin.fingerprint.encode()
         keys = [hashlib.sha256(salt + levels.tobytes()).digest() for levels in batch]
+        self._keys += keys
         known = cache.find(keys)
         if new := {k: levels for k, levels in zip(keys, batch, strict=True) if k not in known}:
             x = as_tensor(np.stack(list(new.values()))).to(embedder.device)
-            computed = dict(zip(new, embedder.backbone.embed(x).cpu().numpy(), strict=True))
+            with without_autocast():
+                computed = dict(zip(new, embedder.backbone.embed(x).cpu().numpy(), strict=True))
             cache.add(computed)
             known |= computed
         return torch.from_numpy(np.stack([known[key] for key in keys]))
 
     def __getitem__(self, index: Tensor, /) -> Tensor:
         return self.embeddings[index]
+
+    def hashes(self, index: Tensor) -> bytes:
+        return b"".join(self._keys[row] for row in index.tolist())
 
 
 @dataclass

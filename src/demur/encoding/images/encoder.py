@@ -107,6 +107,9 @@ class EncodedImages(Encoded):
         change = "the images look different, or come in another mix"
         return [distribution("(appearance)", v, n_old, change) for v in (centred @ axes.T).T]
 
+    def fingerprint(self, index: Tensor) -> bytes:
+        return self.resized.hashes(index) or super().fingerprint(index)
+
     def identify(self, row: int) -> tuple[str, NDArray[np.uint8]]:
         return self.resized.images.name(row), as_bytes(self.resized.pictures([row]))[0]
 
@@ -151,4 +154,6 @@ class PixelEncoder(ImageEncoder):
     @classmethod
     def from_tree(cls, tree: Tree, device: torch.device) -> Self:
         gallery = Gallery.from_tree(tree["gallery"])
+        if math.prod(tree["point_size"]) > math.prod(tree["space"]["shape"]):
+            raise ValueError("its small copies of images are larger than the images")
         return cls(ImageSpace(**tree["space"]), gallery, tuple(tree["point_size"]))

@@ -1,41 +1,80 @@
 """Tables with a column of paths to images."""
 
+import os
+import re
 from collections.abc import Iterable
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from demur.encoding.images.collection import N_PROBED, Images, as_images, has_image_suffix
+from demur.encoding.images.pictures import UnreadableError, decode_file
 from demur.encoding.schema.text import name_key, quoted
 from demur.errors import InputError, warn
 
+# Tried in turn where a table leaves the extension out.
+_USUAL_SUFFIXES = (
+    "",
+    ".jpg",
+    ".png",
+    ".jpeg",
+    ".JPG",
+    ".PNG",
+    ".JPEG",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".bmp",
+)
+_N_LOOKED_UP = 5
 
-def _path_columns(frame: pd.DataFrame) -> list[str]:
+
+def _path_columns(frame: pd.DataFrame, folder: str | None = None) -> list[str]:
+    folder = frame.attrs.get("folder", "") if folder is None else folder
     texts = {n: c.dropna().head(N_PROBED) for n, c in frame.items() if c.dtype.kind not in "biufmM"}
-    return [n for n, some in texts.items() if 2 * sum(map(has_image_suffix, some)) > len(some)]
+    return [name for name, some in texts.items() if _are_paths(some.tolist(), folder)]
+
+
+def _are_paths(cells: list[object], folder: str) -> bool:
+    if 2 * sum(map(has_image_suffix, cells)) > len(cells):
+        return True
+    # Only the disk can tell that photos/17 is an image. A bare word is never looked up.
+    some = cells[:_N_LOOKED_UP]
+    paths = [_locate(cell, folder) for cell in some if re.search(r"[/\\]", str(cell))]
+    return 2 * sum(map(_is_picture, paths)) > len(some)
+
+
+def _is_picture(path: Path | None) -> bool:
+    try:
+        return path is not None and bool(decode_file(path, rough=True))
+    except UnreadableError:
+        return False
 
 
 def remember_folder(frame: pd.DataFrame, file: object) -> pd.DataFrame:
     """Note where the table's relative paths start from, if it has paths."""
-    if _path_columns(frame):
-        frame.attrs["folder"] = str(Path(str(file)).parent)
+    if _path_columns(frame, folder := str(Path(str(file)).parent)):
+        frame.attrs["folder"] = folder
     return frame
 
 
 def _located(cells: Iterable[object], frame: pd.DataFrame) -> list[Path | None]:
+    return [_locate(cell, frame.attrs.get("folder", "")) for cell in cells]
+
+
+def _locate(cell: object, folder: str) -> Path | None:
     """A relative path starts from the table's folder, or failing that from the current one."""
-
-    def locate(cell: object) -> Path | None:
-        if not isinstance(cell, str | Path) or not (text := str(cell).strip()):
-            return None
-        written, beside = Path(text), Path(frame.attrs.get("folder", ""), text)
-        try:
-            return written if not beside.exists() and written.exists() else beside
-        except OSError:
-            return beside  # Reading it will name the fault.
-
-    return [locate(cell) for cell in cells]
+    if not isinstance(cell, str | Path) or not (text := str(cell).strip()):
+        return None
+    spellings = dict.fromkeys([text, text.replace("\\", "/")])
+    suffixes = [""] if has_image_suffix(text) else _USUAL_SUFFIXES
+    paths = (
+        Path(start, name + end) for start, name, end in product((folder, ""), spellings, suffixes)
+    )
+    # If there is none, reading will name the fault.
+    return next(filter(os.path.isfile, paths), Path(folder, text))
 
 
 def image_column(frame: pd.DataFrame, settled: Iterable[object] = ()) -> str | None:

@@ -43,6 +43,10 @@ class Resized(ABC):
     def __getitem__(self, index: Tensor, /) -> Tensor:
         """What is kept of the images at `index`."""
 
+    def hashes(self, index: Tensor) -> bytes | None:
+        """Of the pixels of the images at `index`, if what is kept varies with the processor."""
+        return None
+
     def _read(self, row: int) -> NDArray[np.uint16]:
         """This also notes the image's traits, or its fault."""
         channels, height, width = self.shape

@@ -18,6 +18,8 @@ NOTABLE = 2.0
 """A cell this many spreads away from the similar rows is worth naming."""
 
 SPREADS_PER_NAT = 2.0
+MANY_COLUMNS = 200
+"""Beyond this, a suspect's part is taken off the whole distances, in place of a new search."""
 
 
 class Reasons:
@@ -49,10 +51,17 @@ class Reasons:
         gaps = gaps.minimum(torch.tensor([block.largest_gap for block, *_ in self.layout.homes]))
         suspects = gaps.topk(min(N_SUSPECTS, self.n_columns)).indices
         deviations, similar = gaps / 2, torch.empty(*suspects.shape, k, dtype=torch.long)
+        is_wide = self.n_columns > MANY_COLUMNS
+        squares = torch.cdist(points.double(), self.bank.double()).square_() if is_wide else None
         for column in suspects.unique().tolist():
             which, rank = (suspects == column).nonzero(as_tuple=True)
-            others = self.columns != column if self.n_columns > 1 else slice(None)
-            found = nearest(points[which][:, others], self.bank[:, others], k)[1]
+            if squares is None:
+                others = self.columns != column if self.n_columns > 1 else slice(None)
+                found = nearest(points[which][:, others], self.bank[:, others], k)[1]
+            else:
+                own = (self.columns == column).nonzero()[:, 0]
+                its = torch.cdist(points[which][:, own].double(), self.bank[:, own].double())
+                found = (squares[which] - its.square()).topk(k, largest=False).indices
             block, part, position = self.layout.homes[column]
             like, usual = self.bank[found, part] / block.weight, self._usual_gaps[column]
             similar[which, rank] = found

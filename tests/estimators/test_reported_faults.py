@@ -1,0 +1,144 @@
+"""Faults that users of similar tools have reported, from Python."""
+
+import threading
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+
+import demur
+from demur import DemurWarning, EnsembleClassifier, EnsembleRegressor, InputError
+from demur.encoding.table import reasons
+from demur.likelihood import Categorical, Likelihood
+from tests.pictures import shapes
+from tests.samples import SMALL, mixed_table
+
+X, Y = mixed_table(200)
+QUICK = {"max_steps": 3, **SMALL}
+
+
+@pytest.fixture(scope="module")
+def model():
+    return EnsembleRegressor(max_steps=20, **SMALL).fit(X, Y)
+
+
+def test_python_hears_of_a_column_that_is_left_out():
+    table = X.assign(customer=[f"C{i}" for i in range(len(X))])
+    with pytest.warns(DemurWarning, match='Left out "customer".*columns={"customer": "category"}'):
+        fitted = EnsembleRegressor(**QUICK).fit(table, Y)
+    assert any("customer" in note for note in fitted.notes_)
+
+
+def test_masked_targets_are_skipped():
+    y = np.ma.masked_equal(np.where(np.arange(200) % 5, Y, -999), -999)
+    with pytest.warns(DemurWarning, match="Skipped 40 row"):
+        assert EnsembleRegressor(**QUICK).fit(X, y).predict(X).min() > 0
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+@pytest.mark.parametrize("columns", [None, {"id": "ignore"}])
+def test_duplicates_are_found_in_the_columns_in_use(columns):
+    table = pd.concat([X, X[:30]]).assign(id=range(230))
+    fitted = EnsembleRegressor(drop_duplicates=True, columns=columns, **QUICK)
+    assert "Dropped 30 duplicate row(s)." in fitted.fit(table, np.r_[Y, Y[:30]]).notes_
+
+
+@pytest.mark.parametrize("stored", [5000, 40])
+def test_calibrating_on_training_rows_is_noticed(stored):
+    table, y = mixed_table(400)
+    fitted = EnsembleRegressor(max_stored_rows=stored, **QUICK).fit(table[:100], y[:100])
+    with warnings.catch_warnings(action="error", category=DemurWarning):
+        fitted.calibrate(table[100:], y[100:])
+    with pytest.warns(DemurWarning, match="are training rows of this model"):
+        fitted.calibrate(table[:100], y[:100])
+
+
+@pytest.mark.filterwarnings("error::demur.errors.DemurWarning")
+def test_new_rows_that_repeat_as_the_old_did_are_not_taken_for_training_rows():
+    table = np.random.default_rng(0).integers(6, size=(600, 3))
+    fitted = EnsembleRegressor(**QUICK).fit(table[:300], table[:300, 0])
+    fitted.calibrate(table[300:], table[300:, 0])
+
+
+def test_unusual_containers_and_modes(model):
+    with torch.autocast("cpu"):
+        again = EnsembleRegressor(max_steps=20, **SMALL).fit(X, Y)
+        pd.testing.assert_frame_equal(again.assess(X), model.assess(X), check_exact=True)
+    x = torch.randn(60, 2, requires_grad=True)
+    assert len(EnsembleRegressor(**QUICK).fit(x, x[:, 0]).predict(x)) == 60
+    broken_text = pd.Series(["a\udc80", "b"] * 100, dtype=object)
+    EnsembleRegressor(**QUICK).fit(X.assign(text=broken_text), Y)
+    row = X.iloc[0].to_dict()
+    assert model.assess(row).prediction[0] == pytest.approx(model.predict(X)[0])
+
+
+def test_labels_in_another_type():
+    text = getattr(np.dtypes, "StringDType", lambda: str)()
+    labels = np.array(["0", "1"] * 100, text)
+    assert EnsembleClassifier(**QUICK).fit(X, labels).classes_.tolist() == ["0", "1"]
+    fitted = EnsembleClassifier(**QUICK).fit(X, np.arange(200) % 2)
+    fitted.calibrate(mixed_table(200, seed=1)[0], labels)
+
+
+def test_explaining_beside_another_threads_pass():
+    images, labels = shapes(60)
+    fitted = EnsembleClassifier(network="cnn", max_steps=2, n_members=2).fit(images, labels)
+    expected, head = demur.explain(fitted, images[:3]).maps, fitted.model_.predictor.ensemble.head
+    found, main = [], threading.get_ident()
+
+    def explain_in_another_thread(*_):
+        if threading.get_ident() == main and torch.is_grad_enabled():
+            thread = threading.Thread(
+                target=lambda: found.append(demur.explain(fitted, images[:3]))
+            )
+            thread.start()
+            thread.join()
+
+    with head.register_forward_pre_hook(explain_in_another_thread):
+        np.testing.assert_array_equal(demur.explain(fitted, images[:3]).maps, expected)
+    np.testing.assert_array_equal(found[0].maps, expected)
+
+
+@pytest.mark.parametrize("spelling", ["img/{}", "img\\{}.png", "img\\{}"])
+def test_paths_without_extensions_or_with_backslashes(tmp_path, spelling):
+    images, labels = shapes(60)
+    (tmp_path / "img").mkdir()
+    for number, image in enumerate(images):
+        Image.fromarray(image).save(tmp_path / "img" / f"{number}.png")
+    paths = [spelling.format(number) for number in range(60)]
+    pd.DataFrame({"file": paths, "y": labels}).to_csv(tmp_path / "t.csv", index=False)
+    table = demur.read_table(tmp_path / "t.csv")
+    fitted = EnsembleClassifier(network="cnn", max_steps=2, n_members=2).fit(
+        table[["file"]], labels
+    )
+    np.testing.assert_array_equal(fitted.predict_proba(table), fitted.predict_proba(images))
+
+
+def test_a_wide_table_gets_the_same_reasons_without_a_search_for_each_column(model, monkeypatch):
+    strange = X.assign(mass=X.mass.to_numpy()[::-1], pH=X.pH * np.linspace(1, 2, 200))
+    expected, searches, nearest = model.assess(strange).reason, [], reasons.nearest
+    monkeypatch.setattr(reasons, "MANY_COLUMNS", 1)
+    monkeypatch.setattr(reasons, "nearest", lambda *args: searches.append(1) or nearest(*args))
+    assert model.assess(strange).reason.tolist() == expected.tolist()
+    assert len(searches) == 2
+
+
+def test_the_members_are_mixed_once_for_all_trial_temperatures(monkeypatch):
+    generator = torch.Generator().manual_seed(0)
+    outputs = 3 * torch.randn(3, 50, 7, generator=generator, dtype=torch.float64)
+    likelihood, y, calls = Categorical(7), torch.arange(50) % 7, []
+    with monkeypatch.context() as plain:
+        plain.setattr(Categorical, "_nll_by_temperature", Likelihood._nll_by_temperature)
+        expected = likelihood.fit_temperature(outputs, y)
+    mix = likelihood.log_probabilities
+    monkeypatch.setattr(likelihood, "log_probabilities", lambda x: calls.append(1) or mix(x))
+    assert likelihood.fit_temperature(outputs, y) == pytest.approx(expected, rel=1e-9)
+    assert len(calls) == 1
+
+
+def test_a_dict_that_is_no_table_is_refused(model):
+    with pytest.raises(InputError, match="not a table"):
+        model.assess({"length": [1], "mass": [1, 2]})
