@@ -38,6 +38,7 @@ _FEW_MARKERS = 3
 _ID_WORDS = {"id", "uid", "uuid", "guid", "identifier", "rowid", "userid"}
 _COUNTER_WORDS = {"index", "idx", "row", "rownames", "record", "key", "serial", "seq"}
 _COUNTER_WORDS |= {"no", "nr", "num", "number"}
+_CODE_WORDS = _ID_WORDS | {"code", "zip", "zipcode", "postcode", "type", "category", "region"}
 _DATE_WORDS = {"timestamp", "datetime", "date", "datum", "unix", "ts"}
 _TIME_WORDS = _DATE_WORDS | {"time", "epoch", "at", "created", "updated"}
 _WITH_COMMAS = re.compile(r"[-+]?[0-9][0-9.]*,[0-9]+(\.[0-9]+)?")
@@ -187,6 +188,14 @@ def why_numbers_are_unused(name: str, numbers: np.ndarray) -> str:
 
 def is_named_like_a_date(name: str) -> bool:
     return not _DATE_WORDS.isdisjoint(name_words(name))
+
+
+def may_be_codes(name: str, numbers: np.ndarray) -> bool:
+    """Whether whole numbers may be labels in no order, going by the end of their column's name."""
+    if not (name.endswith("#") or _CODE_WORDS.intersection(name_words(name)[-1:])):
+        return False
+    values = np.unique(numbers[~np.isnan(numbers)])
+    return len(values) > 2 and np.array_equal(values, np.round(values))
 
 
 def are_dates(name: str, numbers: np.ndarray) -> bool:

@@ -18,6 +18,7 @@ from demur.encoding.schema.guess import (
     fill_value,
     guess_kind,
     is_named_like_a_date,
+    may_be_codes,
     unix_unit,
     why_numbers_are_unused,
 )
@@ -171,6 +172,11 @@ def _number_notices(column: NumberColumn, values: np.ndarray, is_guessed: bool) 
                 f"The column {quoted(name)} is named like a date but holds plain numbers, so "
                 "later rows may all be flagged. Spell it as in 2024-01-31, leave it out with "
                 f"--ignore, or confirm it with {override(name, 'number')}."
+            )
+        elif is_guessed and may_be_codes(name, values):
+            notices.append(
+                f"The column {quoted(name)} is named like a code but is used as a quantity. Use "
+                f"{override(name, 'category')} for labels, or confirm it with --number."
             )
         return notices
     if is_guessed and column.unit and not is_named_like_a_date(name):
