@@ -319,7 +319,11 @@ def test_a_dict_is_one_row_or_named_columns():
 
 
 def test_numbers_that_are_named_like_codes_are_warned_of():
-    table = {"TrafficType": np.arange(N) % 9, "is type": np.arange(N) % 2, "rooms": np.arange(N) % 9}
+    table = {
+        "TrafficType": np.arange(N) % 9,
+        "is type": np.arange(N) % 2,
+        "rooms": np.arange(N) % 9,
+    }
     [notice] = infer(table).notices
     assert "--category TrafficType" in notice
     assert not infer(table, kinds={"TrafficType": "number"}).notices

@@ -197,6 +197,8 @@ def _is_data(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
 
 def _is_units(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """Whether a row holds units of measure, above columns of numbers, and nothing else."""
+    if sum(map(bool, row)) > 1 and not "".join(row).strip("-"):
+        return True  # no column has a unit, or this underlines the names
     measured = set(_value_columns(below))
     cells = {i: cell for i, cell in enumerate(row[:200]) if cell and cell != "-"}
     units = [i for i, cell in cells.items() if cell not in MISSING_TEXT and _UNIT.fullmatch(cell)]

@@ -3,6 +3,7 @@
 Deciding from counts over all rows means that no value depends on their order, or on a batch's end.
 """
 
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -53,6 +54,8 @@ class _Evidence:
     missing_words: set[str] = field(default_factory=set)
     marks: MarkEvidence = field(default_factory=MarkEvidence)
     orders: OrderEvidence = field(default_factory=OrderEvidence)
+    only_lists: bool = True  # every cell with a comma may be a list, such as 4,1
+    only_rising_lists: bool = True
     has_cells: bool = False
     has_percents: bool = False
 
@@ -65,19 +68,24 @@ class _Evidence:
             self.marks.add(texts)
         if self.kind is None and self.n_codes < 2:
             self.n_codes += len(list(islice(_CODE.finditer("\n".join(["", *texts, ""])), 2)))
-        if self.kind in (None, "date") and not are_plain:
+        if self.kind is None and self.only_lists and COMMA in "".join(texts):
+            self.only_lists = all(is_list(text, in_order=False) for text in texts if COMMA in text)
+            self.only_rising_lists &= all(is_list(text) for text in texts if COMMA in text)
+        if self.kind == "date" or (not (self.kind or are_plain) and any(map(is_date, self.others))):
             self.orders.add(texts)
 
     def _count(self, cells: list) -> bool:
         """Add to the counts and the sample, and say whether all cells were plain numbers."""
-        if (numbers := parse_quickly(cells, POINT)) is not None:
-            self.n_plain += int(np.sum(~np.isnan(numbers)))
-            return True
+        for mark in (POINT, COMMA):
+            if (numbers := parse_quickly(cells, mark)) is not None:
+                self.n_plain += int(np.sum(~np.isnan(numbers)))
+                return True
         for cell, count in Counter(cells).items():
-            if (number := None if isinstance(cell, bool) else parse_number(cell)) is None:
+            spelled = cell.replace(COMMA, POINT) if isinstance(cell, str) else cell
+            if (number := None if isinstance(cell, bool) else parse_number(spelled)) is None:
                 self.n_other += count
                 self.others[cell] += count
-            elif not np.isnan(number):
+            elif not math.isnan(number):
                 self.n_plain += count
             elif cell in _WORDS_FOR_MISSING:
                 self.missing_words.add(cell)
@@ -104,9 +112,9 @@ class _Evidence:
 
     def may_hold_lists(self, in_order: bool) -> bool:
         """Whether all the commas may stand between answers to one question, as in 1,4."""
-        with_commas = [cell for cell in self.others if isinstance(cell, str) and COMMA in cell]
-        is_guessed = self.kind is None and not self.marks.proofs[POINT]
-        return is_guessed and bool(with_commas) and all(is_list(c, in_order) for c in with_commas)
+        has_commas_only = self.marks.proofs[COMMA] > 0 and not self.marks.proofs[POINT]
+        only_lists = self.only_rising_lists if in_order else self.only_lists
+        return self.kind is None and has_commas_only and only_lists
 
 
 def survey(
@@ -211,7 +219,9 @@ def _settle_decimals(
     if lead < 0 or (lead <= 1 and source.separator == ","):
         # Their cells with commas stay text, so they become categories or are refused by line.
         numeric = {i: marks for i, marks in numeric.items() if i not in lists}
-    lead = sum(marks.comma_lead for marks in numeric.values())
+    leads = [marks.comma_lead for marks in numeric.values()]
+    is_divided = min(leads, default=0) <= -2 and max(leads) >= 2
+    lead = 0 if is_divided else sum(leads)
     for i, marks in numeric.items():
         mark, examples = marks.decimal(lead, source.separator), marks.examples
         if len(examples) == 1 and not marks.proofs.total() and options.thousands is not None:
