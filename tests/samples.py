@@ -32,3 +32,25 @@ def batch_norm_network(input_shape):
     return nn.Sequential(
         nn.Linear(input_shape[0], 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Dropout(0.1)
     )
+
+
+def daily_sales(first_day, last_day, seed=0):
+    """Eight rows a day, in order. Sales follow the hour, the weekend and a price that wanders."""
+    rng = np.random.default_rng([seed, first_day])
+    date = pd.Timestamp("2024") + pd.to_timedelta(3 * np.arange(8 * first_day, 8 * last_day), "h")
+    price = np.convolve(rng.normal(size=len(date) + 15), np.ones(16) / 4, "valid")
+    sales = 20 + 6 * (date.day_of_week > 4) + 4 * np.sin(np.pi * date.hour.to_numpy() / 12) - price
+    frame = pd.DataFrame({"date": date, "year": date.year, "price": price})
+    return frame, sales + rng.normal(0, 0.5, len(date))
+
+
+def patients(n_patients, seed=0, visits=12):
+    """Each patient's marker gives them away, and each has an offset that nothing else explains."""
+    rng = np.random.default_rng(seed)
+    who = np.arange(n_patients).repeat(visits)
+    marker, height, offset = rng.normal(size=(3, n_patients))[:, who]
+    dose = rng.normal(size=len(who))
+    frame = pd.DataFrame(
+        {"patient": [f"p{seed}-{i}" for i in who], "marker": marker, "height": height}
+    )
+    return frame.assign(dose=dose), dose + offset + rng.normal(0, 0.1, len(who))

@@ -10,7 +10,9 @@ import pytest
 
 import demur
 from demur.cli import main
+from demur.cli.drift import DRIFT_FOUND
 from demur.fitting.tables import TableKind
+from tests.samples import daily_sales, mixed_table, patients
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,6 +24,17 @@ def workplace(tmp_path, monkeypatch):
     wines = demur.read_table(files("demur.cli") / "wine" / "winequality-red.csv")
     wines[:400].to_csv(tmp_path / "wines.csv", index=False)
     wines[400:500].to_csv(tmp_path / "new.csv", index=False)
+    for name, new_name, target, make in [
+        ("sales", "week", "sales", lambda seed: daily_sales(90 * seed, 90 + 7 * seed)),
+        ("visits", "new-patients", "outcome", lambda seed: patients(60, seed, visits=4)),
+        ("customers", "new-customers", "left", lambda seed: mixed_table(900, seed)),
+        ("claims", "new-claims", "paid", lambda seed: mixed_table(900, seed)),
+    ]:
+        for seed, file in enumerate((name, new_name)):
+            X, y = make(seed)
+            X.assign(**{target: y > 12 if target == "left" else y}).to_csv(
+                tmp_path / f"{file}.csv", index=False
+            )
     monkeypatch.chdir(tmp_path)
     usual = TableKind.plan
 
@@ -32,9 +45,7 @@ def workplace(tmp_path, monkeypatch):
     monkeypatch.setattr(TableKind, "plan", short)
 
 
-@pytest.mark.usefixtures("workplace")
-@pytest.mark.parametrize("page", ["README.md", "docs/pytorch.md", "docs/training.md"])
-def test_code_blocks_run(page):
+def run_blocks(page):
     names, n_run = {}, 0
     for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
         if language == "python":
@@ -45,9 +56,34 @@ def test_code_blocks_run(page):
             if program == "make":
                 assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text()
             else:
-                assert (program, main(arguments)) == ("demur", 0), line
+                allowed = (0, DRIFT_FOUND) if arguments[0] == "drift" else (0,)
+                assert (program, main(arguments) in allowed) == ("demur", True), line
                 n_run += 1
     assert n_run
+    return names
+
+
+@pytest.mark.usefixtures("workplace")
+@pytest.mark.parametrize(
+    "page", ["../README", "pytorch", "training", "time", "groups", "decisions", "skewed"]
+)
+def test_code_blocks_run(page):
+    run_blocks(f"docs/{page}.md")
+
+
+def test_the_tutorial_shows_what_it_says(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = run_blocks("docs/tutorial.md")
+    assert found["evaluation"]["coverage"] == pytest.approx(0.9, abs=0.04)
+    assert "The class “good” is covered least" in (tmp_path / "report.html").read_text()
+    assert (
+        found["evaluation"]["worst_class_coverage"]
+        < 0.8
+        < found["by_class"]["worst_class_coverage"]
+    )
+    assert found["alarms"].reason.str.startswith("density = ").all()
+    assert 0.35 < found["decisions"].decided.mean() < 0.65
+    assert found["wrong"] < 0.05
 
 
 @pytest.mark.usefixtures("workplace")

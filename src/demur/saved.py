@@ -1,7 +1,8 @@
 """Dataclasses that a model file holds."""
 
 from dataclasses import fields
-from typing import Any, ClassVar, Self
+from types import UnionType
+from typing import Any, ClassVar, Self, get_args
 
 Tree = dict[str, Any]
 """JSON values and tensors."""
@@ -20,9 +21,12 @@ class Saved:
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
-        kinds = (field.type for field in fields(cls))  # type: ignore[arg-type]
-        values = (
-            kind.from_tree(tree[key]) if hasattr(kind, "from_tree") else tree[key]
-            for key, kind in zip(cls.keys.split(), kinds, strict=True)
-        )
-        return cls(*values)
+        pairs = zip(cls.keys.split(), fields(cls), strict=True)  # type: ignore[arg-type]
+        return cls(*(_restored(field.type, tree[key]) for key, field in pairs))
+
+
+def _restored(annotation: Any, value: Any) -> Any:
+    options = get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
+    if value is not None and hasattr(options[0], "from_tree"):
+        return options[0].from_tree(value)
+    return value

@@ -100,7 +100,7 @@ def test_several_sets_of_outliers_keep_apart_whatever_their_names(regressor):
 
 def test_a_model_without_calibration_rows_still_has_errors_and_an_auroc(regressor):
     model = copy.deepcopy(regressor)
-    model.model_.alarms = None
+    model.model_.calibration = None
     with pytest.warns(demur.DemurWarning, match="no calibration rows"):
         figures = demur.evaluate(model, NEW, 100 * NEW_Y, outliers=STRANGE)
     assert {"rmse", "auroc"} <= set(figures)

@@ -2,8 +2,15 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from demur.analysis.permutation import permutation_test
+from demur.analysis.permutation import of_rows
+from demur.analysis.permutation import permutation_test as under_labellings
 from demur.encoding.aspects import residuals, thresholds
+
+
+def permutation_test(aspects, n_old, n_new, level, seed):
+    return under_labellings(
+        aspects, of_rows(n_old, n_new, None, level, np.random.default_rng(seed))
+    )
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from demur.encoding.scaling import Squash, centre_and_scale
+from demur.encoding.schema import Schema
 from demur.encoding.table.categories import MAX_SLOTS
 from demur.encoding.table.encoder import TableEncoder
 from demur.randomness import seeded
@@ -15,7 +16,8 @@ from tests.samples import mixed_table
 
 
 def encoder_of(frame, **options):
-    return TableEncoder.fit(frame, np.arange(len(frame)), **options).encoder
+    rows = np.arange(len(frame))
+    return TableEncoder.fit(Schema.infer(frame, rows, **options), frame, rows).encoder
 
 
 def tensor_of(encoder, frame):

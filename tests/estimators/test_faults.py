@@ -234,4 +234,4 @@ def test_a_model_that_stores_no_rows_still_flags_explains_and_samples(tmp_path):
     assert result.reason[0].startswith("pH = 32.1 (training rows: ")
     assert len(model.sample(3)) == 3
     assert model.model_.detector.reference.bank.numel() == 0
-    assert model.model_.alarms.points.numel() == 0
+    assert model.model_.calibration.alarms.points.numel() == 0

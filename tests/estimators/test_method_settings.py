@@ -21,11 +21,6 @@ def test_a_model_keeps_its_variance_floor(tmp_path):
     assert not np.allclose(model.predict(X), usual.predict(X))
 
 
-def test_a_classifier_has_no_variance_floor():
-    with pytest.raises(demur.InputError, match="regression only"):
-        demur.EnsembleClassifier(variance_floor=0.1, **QUICK).fit(X, X[:, 0] > 0)
-
-
 def test_ebde_original_warns_when_its_members_have_not_come_apart():
     method = demur.EBDEOriginal(alpha=1000, langevin_steps=0)
     model = demur.EnsembleClassifier(method, **QUICK | {"max_steps": 100, "learning_rate": 0.05})

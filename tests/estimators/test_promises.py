@@ -11,6 +11,7 @@ import torch
 import demur
 from demur.fitting.sample import Sample
 from demur.fitting.split import RandomSplitter
+from demur.fitting.tables import TableKind
 from demur.randomness import derive_seed
 from tests.samples import SMALL, mixed_table
 
@@ -60,7 +61,7 @@ def test_false_alarms_and_coverage_hold_over_many_splits(estimator, table):
 def test_calibration_rows_shape_nothing_but_the_calibration():
     X, y = mixed_table(300)
     aside = (
-        RandomSplitter(None, (0.15, 0.1))
+        RandomSplitter(None, TableKind.held_out_shares)
         .split(Sample(np.arange(300), y), derive_seed(0, 0))
         .calibration.rows
     )

@@ -112,7 +112,7 @@ def test_what_cannot_be_exported_is_refused_by_name(regressor, tmp_path):
     branching = demur.EnsembleRegressor(network=lambda shape: Branching(shape[0], 4), **quick)
     images = np.random.default_rng(0).integers(256, size=(60, 8, 8), dtype=np.uint8)
     uncalibrated = copy.deepcopy(regressor)
-    uncalibrated.model_.alarms = None
+    uncalibrated.model_.calibration = None
     for model, words in [
         (branching.fit(X, y), "network cannot be exported"),
         (demur.EnsembleRegressor(**quick, **SMALL).fit(images, y), "model of images"),
@@ -123,3 +123,34 @@ def test_what_cannot_be_exported_is_refused_by_name(regressor, tmp_path):
     with pytest.raises(demur.InputError, match="largest coverage possible"):
         demur.export_onnx(regressor, path, coverage=0.9999)
     assert not path.exists()
+
+
+def test_skewed_intervals_quantiles_and_a_followed_bias_are_carried(tmp_path):
+    (X, y), rng = table(900, seed=0), np.random.default_rng(0)
+    y = np.maximum(y * rng.exponential(size=900) - 3, 0)
+    model = demur.EnsembleRegressor("deep-ensemble", max_steps=20, random_state=0).fit(X, y)
+    model.update(table(900, seed=2)[0], 1.5 * y)
+    assert model.model_.task.shape is not None
+    demur.export_onnx(model, tmp_path / "m.onnx", quantiles=[0.2, 0.99])
+    new = new_rows()
+    new.loc[20, "day"] = pd.NaT
+    served = serve(tmp_path / "m.onnx", new)
+    assert_matches(served, model.assess(new), atol=1e-9)
+    with pytest.warns(demur.DemurWarning, match="cannot be read"):
+        expected = model.predict_quantiles(new, [0.2, 0.99])
+    np.testing.assert_allclose(
+        np.c_[served["quantile_0.2"], served["quantile_0.99"]], expected, 1e-4
+    )
+
+
+def test_sets_for_each_class_and_decisions_are_carried(tmp_path):
+    X, y = mixed_table(900)
+    model = demur.EnsembleClassifier(max_steps=60, **SMALL).fit(X, np.digitize(y, [9.5, 12]))
+    asked, new = {"per_class": True, "max_error": 0.15}, mixed_table(300, seed=1)[0]
+    demur.export_onnx(model, tmp_path / "m.onnx", **asked)
+    served, expected = serve(tmp_path / "m.onnx", new), model.assess(new, **asked)
+    assert_matches(served, expected)
+    assert 0 < served["decided"].mean() < 1
+    assert [set(np.flatnonzero(row)) for row in served["label_set"]] == list(
+        map(set, expected.label_set)
+    )

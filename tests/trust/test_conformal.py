@@ -5,35 +5,31 @@ import torch
 import demur
 from demur.neighbours import nearest
 from demur.tasks.classification import label_conformity
-from demur.trust.conformal import Alarms, Coverage
+from demur.trust.conformal import Scale
 from demur.trust.reference import Reference
 
 
-def alarms(values):
-    return Alarms(torch.tensor(values, dtype=torch.float64), torch.empty(0, 0), 1e-9)
-
-
-def errors(values):
-    return Coverage(torch.tensor(values, dtype=torch.float64), 1e-9)
+def scale(values):
+    return Scale.of(torch.tensor(values, dtype=torch.float64), 1e-9)
 
 
 def test_p_values_count_ties_and_rounding_errors_as_at_least_as_large():
     scores = torch.tensor([0, 2, 2 + 1e-12, 2.5, 9], dtype=torch.float64)
-    assert alarms([3, 2, 1, 2]).p_values(scores).tolist() == [1, 0.8, 0.8, 0.4, 0.2]
+    assert scale([3, 2, 1, 2]).p_values(scores).tolist() == [1, 0.8, 0.8, 0.4, 0.2]
 
 
 @pytest.mark.parametrize(
     ("n_rows", "coverage", "rank"), [(9, 0.9, 9), (19, 0.9, 18), (20, 0.9, 19)]
 )
 def test_the_threshold_is_the_conformal_order_statistic(n_rows, coverage, rank):
-    assert errors(range(n_rows, 0, -1)).threshold(coverage) == pytest.approx(rank)
+    assert scale(range(n_rows, 0, -1)).threshold(coverage) == pytest.approx(rank)
 
 
 def test_too_few_rows_name_what_is_possible():
     with pytest.warns(demur.DemurWarning, match=r"0\.01316 \(1/76\).*needs 99 rows"):
-        alarms(range(75)).check_rate(0.01)
+        scale(range(75)).checked_rate(0.01)
     with pytest.raises(demur.InputError, match=r"0\.8571 \(6/7\).*needs 19 rows"):
-        errors(range(6)).threshold(0.95)
+        scale(range(6)).threshold(0.95)
 
 
 def test_the_likeliest_label_is_always_in_the_set():

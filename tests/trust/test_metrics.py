@@ -8,9 +8,11 @@ def test_what_chance_explains_matches_a_simulation():
     scores = np.random.default_rng(0).random((20_000, 59 + 100))
     threshold = np.sort(scores[:, :59])[:, -3:-2]  # p ≤ 3/60
     flagged = (scores[:, 59:] > threshold).mean(1)
-    assert metrics.most_by_chance(0.05, 100, 59) == pytest.approx(
-        np.quantile(flagged, 0.99), abs=0.011
-    )
+    for share in (0.05, 0.1, 0.15):
+        chance = metrics.chance_of_failures(share, 0.05, 100, 59)
+        assert chance == pytest.approx(
+            np.mean(flagged >= share - 1e-9), abs=3 * (chance / 20_000) ** 0.5
+        )
 
 
 def test_auroc_counts_ties_half_and_ranks_overflow_highest():

@@ -1,5 +1,6 @@
 """How well a fitted model does on data that it has not seen."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,13 +12,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from demur.analysis.importance import MAX_ROWS, Importance
+from demur.analysis.slices import COLUMNS, coverage_by, periods
 from demur.encoding.encoder import Chunk, Encoded
-from demur.errors import warn
+from demur.encoding.structure import Structure, Units, has_column
+from demur.errors import InputError, warn
 from demur.estimators.base import Estimator, assessor_of
+from demur.randomness import seeded
 from demur.tasks import Prediction, Task
 from demur.tasks.targets import read_targets
 from demur.trust import metrics
-from demur.trust.assessor import Assessor, Request
+from demur.trust.assessor import Assessor
+from demur.trust.calibration import SCORE
+from demur.trust.request import Request
 
 N_EXAMPLES = 12
 
@@ -54,6 +61,15 @@ class Evaluation(Mapping[str, float]):
     rows: pd.DataFrame | None = None
     reliability: pd.DataFrame | None = None
     coverage_curve: dict[float, float] = field(default_factory=dict)
+    confusion: pd.DataFrame | None = None
+    slices: pd.DataFrame | None = None
+    """The `coverage` of each class, group and period, and whether it is `far_off`."""
+    _importance: Importance | None = None
+
+    @property
+    def importance(self) -> pd.DataFrame | None:
+        """The `rise` in the loss when each column of a table is shuffled, largest first."""
+        return self._importance and self._importance.table
 
     def __getitem__(self, key: str) -> float:
         return self.figures[key]
@@ -80,6 +96,10 @@ def evaluate(
     outliers: Any = None,
     false_alarm_rate: float = 0.05,
     coverage: float = 0.9,
+    per_class: bool = False,
+    max_error: float | None = None,
+    groups: Any = None,
+    time: Any = None,
 ) -> Evaluation:
     """Measure a model's predictions, its promises and its alarms. Shares are fractions.
 
@@ -88,16 +108,24 @@ def evaluate(
         X: Ordinary inputs that took no part in the fit.
         y: Their targets. Without them, only the alarms are measured.
         outliers: Inputs that should be flagged, or a dict from names to several such sets.
-        false_alarm_rate, coverage: As for `assess`.
+        false_alarm_rate, coverage, per_class, max_error: As for `assess`.
+        groups, time: An array or a column of X, by which to break the coverage down. By default
+            they are the fit's, or for `time` a column of dates.
     """
     fitted, request = assessor_of(model), None
-    if fitted.alarms is None:
+    if fitted.calibration is None:
         warn("This model has no calibration rows, so coverage and alarms are not measured.")
     else:
-        request = fitted.request(false_alarm_rate, coverage)
+        request = fitted.request(
+            false_alarm_rate, coverage, per_class=per_class, max_error=max_error
+        )
     encoded = fitted.encode(X)
     targets = None if y is None else read_targets(y, len(encoded))
     inliers, prediction = _score(fitted, encoded, request)
+
+    breakdowns = _breakdowns(fitted, X, len(encoded), groups=groups, time=time)
+    own = breakdowns.get(fitted.structure.kind)
+    facts = {"structure": fitted.structure.kind, "per_class": per_class, **fitted.predictor.facts}
 
     figures: dict[str, float] = {"rows": len(encoded)}
     details: dict[str, Any] = {}
@@ -105,27 +133,46 @@ def evaluate(
         y, present = targets
         if not present.all():
             warn(f"{(~present).sum():,} row(s) have no target, and count only for the alarms.")
-        prediction = prediction.take(torch.from_numpy(present))
+        labelled = torch.from_numpy(np.flatnonzero(present))
+        prediction = prediction.take(labelled)
         outcomes, codes = fitted.task.outcomes(prediction, y)
         figures |= {"labelled_rows": len(y), **outcomes.figures}
         figures["temperature"] = prediction.temperature
         rows = outcomes.rows.assign(ood_score=inliers.scores[present])
-        details = {"rows": rows, "reliability": outcomes.reliability}
+        details = {
+            "rows": rows,
+            "reliability": outcomes.reliability,
+            "confusion": outcomes.confusion,
+        }
+        if fitted.encoder.column_of_coordinates():
+            some = torch.randperm(len(y), generator=seeded(0))[:MAX_ROWS]
+            details["_importance"] = Importance(fitted, encoded[labelled[some]], codes[some])
         if request is not None:
-            conformity = fitted.task.conformity(prediction, codes)
-            figures["asked_coverage"] = coverage
-            figures["coverage"] = _share(conformity <= request.threshold)
-            figures |= fitted.task.size(fitted.task.results(prediction, request.threshold))
-            details["coverage_curve"] = _coverage_curve(fitted, conformity)
+            covered = fitted.task.covered(prediction, codes, request.threshold)
+            results = fitted.results(prediction, torch.from_numpy(inliers.scores[present]), request)
+            figures |= {"asked_coverage": coverage, "coverage": _share(covered)}
+            figures |= fitted.task.size(results)
+            details["slices"] = _slices(fitted, y, codes, breakdowns, present, covered, coverage)
+            for by, part in details["slices"].groupby("by", sort=False):
+                figures[f"worst_{by}_coverage"] = float(part["coverage"].min())
+            if max_error is not None:
+                figures |= _decisions(results["decided"].numpy(), rows["loss"], max_error)
+            details["coverage_curve"] = _coverage_curve(fitted, prediction, codes, per_class)
+            facts["effective_labelled_rows"] = _effective_sizes(
+                fitted, ~covered, own, present, coverage
+            )
     if inliers.flagged is not None:
         figures["asked_false_alarm_rate"] = false_alarm_rate
         figures["false_alarm_rate"] = float(inliers.flagged.mean())
+        flagged, every = torch.from_numpy(inliers.flagged), slice(None)
+        facts["effective_rows"] = _effective_sizes(
+            fitted, flagged, own, every, 1 - false_alarm_rate, SCORE
+        )
 
     sets = named_sets(outliers)
     strange = {name: _score(fitted, fitted.encode(sets[name]), request)[0] for name in sets}
     figures |= _all_detection(inliers, strange)
-    encoder, task, facts = fitted.encoder, fitted.task, fitted.predictor.facts
-    history = facts.pop("history", None)
+    encoder, task, history = fitted.encoder, fitted.task, facts.pop("history", None)
     facts |= {"input": encoder.kind, "noun": encoder.noun, "task": task.name}
     facts |= {f"{part}_rows": count for part, count in fitted.record.row_counts.items()}
     facts["target"] = model.target_name_
@@ -168,10 +215,72 @@ def _share(mask: Tensor) -> float:
     return float(mask.double().mean())
 
 
-def _coverage_curve(model: Assessor, conformity: Tensor) -> dict[float, float]:
-    n_rows = len((coverage := model.calibrated()[1]).conformity)
-    levels = [level / 100 for level in range(50, 100) if level / 100 <= n_rows / (n_rows + 1)]
-    return {level: _share(conformity <= coverage.threshold(level)) for level in levels}
+def _breakdowns(model: Assessor, X: Any, n_rows: int, **asked: Any) -> dict[str, Units]:
+    """The rows' groups and times, where they are known."""
+    found, dates = {}, [name for name, kind, _ in model.encoder.describe() if kind == "date"]
+    for kind, given in asked.items():
+        if kind == model.structure.kind:
+            found[kind] = model.structure.units(X, n_rows, **{kind: given})
+        elif given is not None:
+            alone = dict.fromkeys(asked) | {kind: given}
+            found[kind] = Structure.of(X, n_rows, **alone).units(X, n_rows, **alone)
+        elif kind == "time" and dates and has_column(X, dates[0]):
+            # Nobody asked, so a blank date is no reason to stop.
+            with contextlib.suppress(InputError):
+                found[kind] = Structure.of(X, n_rows, None, dates[0]).units(X, n_rows)
+    return {kind: units for kind, units in found.items() if units is not None}
+
+
+def _slices(
+    model: Assessor,
+    y: Any,
+    codes: Tensor,
+    breakdowns: dict[str, Units],
+    present: Any,
+    covered: Tensor,
+    asked: float,
+) -> pd.DataFrame:
+    names: dict[str, Any] = {}
+    if (labels := model.task.labels) is not None:
+        names["class"] = np.where(codes >= 0, labels[codes.numpy()].astype(str), y.astype(str))
+    if groups := breakdowns.get("groups"):
+        names["group"] = np.array([groups.name(code) for code in groups.codes[present]])
+    if times := breakdowns.get("time"):
+        names["period"] = periods(times._replace(codes=times.codes[present]))
+    tables = [coverage_by(by, own, covered.numpy(), asked) for by, own in names.items()]
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=COLUMNS)
+
+
+def _decisions(decided: NDArray[np.bool_], wrong: pd.Series, max_error: float) -> dict[str, float]:
+    error = float(wrong[decided].mean()) if decided.any() else 0.0
+    return {"asked_max_error": max_error, "decided": float(decided.mean()), "decided_error": error}
+
+
+def _effective_sizes(
+    model: Assessor, failed: Tensor, units: Units | None, rows: Any, *quantile: Any
+) -> tuple[float, float]:
+    if units is None:
+        return model.calibrated().effective_sizes(failed, None, *quantile)
+    codes, order = torch.from_numpy(units.codes[rows]).sort(stable=True)
+    return model.calibrated().effective_sizes(failed[order], codes, *quantile)
+
+
+def _coverage_curve(
+    model: Assessor, prediction: Prediction, y: Tensor, per_class: bool
+) -> dict[float, float]:
+    calibration, labels = model.calibrated(), model.task.labels
+    scale, curve = calibration.conformity, {}
+    by_class = (
+        [calibration.class_conformity(c) for c in range(len(labels))]
+        if per_class and labels is not None
+        else []
+    )
+    for level in (n / 100 for n in range(50, 100) if n / 100 <= 1 - scale.smallest):
+        threshold = (
+            torch.tensor([s.bound(level) for s in by_class]) if by_class else scale.bound(level)
+        )
+        curve[level] = _share(model.task.covered(prediction, y, threshold))
+    return curve
 
 
 def _detection(inliers: Scored, outliers: Scored) -> dict[str, float]:

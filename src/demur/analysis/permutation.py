@@ -7,21 +7,26 @@ A gamma tail, fitted over all labellings, turns the statistic into evidence that
 aspects. The test's statistic is the largest evidence, that of the aspects' sum included.
 
 Nothing here treats the true labelling differently from the permuted ones, so the level holds
-exactly, however poor the gamma fit and however the columns depend on one another.
+exactly, however poor the gamma fit and however the columns depend on one another. For stretches of
+time it holds only as far as the series is stationary, and long beside its own memory.
 """
 
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.special import gammaincc
 
 from demur.encoding.aspects import Features
 from demur.encoding.scaling import Floats
+from demur.errors import warn
 
 MIN_LABELLINGS = 2000
+LONG_BATCH, N_PIECES = 0.2, 25
 _BLOCK_FEATURES = 512
 _BLOCK_LABELLINGS = 500
 
@@ -36,14 +41,47 @@ class Significance:
     """Each aspect's mean z², which is about 1 where nothing has moved."""
 
 
-def permutation_test(
-    aspects: Iterable[Features], n_reference: int, n_new: int, level: float, seed: int
-) -> Significance:
-    """Each of `aspects` is [n_reference + n_new, d], with the reference rows first."""
-    is_new = np.arange(n_reference + n_new) >= n_reference
-    labellings = np.tile(is_new, (max(MIN_LABELLINGS, math.ceil(10 / level)), 1))
-    np.random.default_rng(seed).permuted(labellings[1:], axis=1, out=labellings[1:])
+Labellings = NDArray[np.bool_]
+"""[L, N]: which of the pooled rows count as new. The old rows come first, and so does the truth."""
 
+
+def _count(level: float) -> int:
+    return max(MIN_LABELLINGS, math.ceil(10 / level))
+
+
+def of_rows(n_old: int, n_new: int, units: Any, level: float, rng: Generator) -> Labellings:
+    if math.comb(n_old + n_new, n_old) < 1 / level:
+        warn(f"With so few rows, or groups, no p-value can be as small as {level:g}.")
+    labellings = np.tile(np.arange(n_old + n_new) >= n_old, (_count(level), 1))
+    rng.permuted(labellings[1:], axis=1, out=labellings[1:])
+    return labellings
+
+
+def of_groups(n_old: int, n_new: int, units: Any, level: float, rng: Generator) -> Labellings:
+    """Whole groups change sides."""
+    names, codes = np.unique(units, return_inverse=True)
+    n_old_groups = codes[:n_old].max() + 1
+    return of_rows(n_old_groups, len(names) - n_old_groups, None, level, rng)[:, codes]
+
+
+def of_stretches(n_old: int, n_new: int, units: Any, level: float, rng: Generator) -> Labellings:
+    """Every stretch of as many consecutive rows, with the two ends of time joined.
+
+    A long batch has few such rivals, and overlaps them all. Then short pieces of time change sides.
+    """
+    n_rows = n_old + n_new
+    if n_new > LONG_BATCH * n_rows:
+        pieces = [np.arange(n) * math.ceil(N_PIECES * n / n_rows) // n for n in (n_old, n_new)]
+        return of_groups(n_old, n_new, np.r_[pieces[0], N_PIECES + pieces[1]], level, rng)
+    shifts = np.linspace(0, n_rows, min(_count(level), n_rows), endpoint=False).astype(int)
+    return np.stack([np.roll(np.arange(n_rows) >= n_old, shift) for shift in shifts])
+
+
+LABELLINGS = {"": of_rows, "groups": of_groups, "time": of_stretches}
+
+
+def permutation_test(aspects: Iterable[Features], labellings: Labellings) -> Significance:
+    """Each of `aspects` is [N, d]."""
     largest, total = np.zeros(len(labellings)), np.zeros(len(labellings))
     observed, strengths = [], []
     for block in _blocks(aspects):
@@ -74,13 +112,13 @@ def _blocks(aspects: Iterable[Features]) -> Iterator[list[Features]]:
 
 def _statistics(block: list[Features], labellings: NDArray[np.bool_]) -> Floats:
     """[labellings, aspects]."""
-    features, n_rows, n_new = np.hstack(block), labellings.shape[1], int(labellings[0].sum())
+    features, n_rows, n_new = np.hstack(block), labellings.shape[1], labellings.sum(1)[:, None]
     parts = np.array_split(labellings, math.ceil(len(labellings) / _BLOCK_LABELLINGS))
     sums = np.vstack([part.astype(np.float32) @ features for part in parts])
     variances = features.var(0, dtype=np.float64) * n_new * (n_rows - n_new) / (n_rows - 1)
-    varies = variances > 1e-9
+    varies = variances[0] > 1e-9
     gaps = sums - n_new * features.mean(0, dtype=np.float64)
-    squares = gaps**2 * varies / np.where(varies, variances, 1)
+    squares = np.divide(gaps**2, variances, out=np.zeros_like(gaps), where=varies)
     starts = np.cumsum([0, *(part.shape[1] for part in block[:-1])])
     counts = np.add.reduceat(varies.astype(int), starts)
     return np.add.reduceat(squares, starts, axis=1) / np.maximum(counts, 1)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from demur.encoding.encoder import warn_of_empty_columns
@@ -10,8 +11,9 @@ from demur.errors import warn
 from demur.io.datasets import DataSource
 from demur.io.tables import keeps_types, table_writer
 from demur.progress import progress_bar
-from demur.trust.assessor import Assessor, Request
+from demur.trust.assessor import Assessor
 from demur.trust.detector import UNREADABLE
+from demur.trust.request import Request
 
 MANY_ROWS = 5000
 
@@ -19,13 +21,14 @@ MANY_ROWS = 5000
 class Tally(NamedTuple):
     rows: int
     flagged: int
+    decided: int
 
 
 def score_file(
     model: Assessor, data: DataSource, output: Path | None, request: Request, verbose: bool
 ) -> Tally:
     """Write the input's columns, then the results. Warnings speak of the file as a whole."""
-    done = n_flagged = n_unreadable = 0
+    done = n_flagged = n_decided = n_unreadable = 0
     first_fault, empty, many = "", None, min(MANY_ROWS, model.encoder.batch_size)
     with (
         data.batches(model.encoder, keeps_types(output)) as (n_rows, batches),
@@ -42,6 +45,7 @@ def score_file(
             first_fault = first_fault or next(iter(faults), "")
             n_unreadable += len(faults)
             n_flagged += int(results["is_ood"].sum())
+            n_decided += int(np.sum(results.get("decided", 0)))
             report(done := done + len(results))
     if renamed:
         changes = ", ".join(f"{old} as {new}" for old, new in renamed.items())
@@ -52,7 +56,7 @@ def score_file(
             f"In the first, {first_fault}."
         )
     warn_of_empty_columns(empty or {}, done)
-    return Tally(done, n_flagged)
+    return Tally(done, n_flagged, n_decided)
 
 
 def _making_room(theirs: pd.Index, ours: pd.Index) -> dict[str, str]:

@@ -22,6 +22,7 @@ from demur.cli.export import export
 from demur.cli.fit import fit
 from demur.cli.info import info
 from demur.cli.predict import predict
+from demur.cli.renew import calibrate, update
 from demur.cli.reproduce import reproduce
 from demur.cli.sample import sample
 from demur.errors import DemurError, DemurWarning
@@ -36,7 +37,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-COMMANDS = demo, fit, predict, evaluate, compare, drift, explain, sample, info, export, reproduce
+COMMANDS = (
+    *(demo, fit, predict, evaluate, calibrate, update, drift),
+    *(compare, explain, sample, info, export, reproduce),
+)
 for command in COMMANDS:
     # Left to itself, the list of commands would cut each summary short.
     app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)

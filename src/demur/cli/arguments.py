@@ -43,6 +43,18 @@ Ignore = Annotated[list[str] | None, option("Leave a column out. Repeatable.", "
 Number = Annotated[list[str] | None, option("Use a column as numbers.", "COL")]
 Category = Annotated[list[str] | None, option("Use a column as labels.", "COL")]
 Date = Annotated[list[str] | None, option("Use a column as dates.", "COL")]
+TrueTarget = Annotated[str | None, option("The true targets, if not named as in `fit`.", "COL")]
+PerClass = Annotated[bool, flag("--per-class", "Make the coverage hold for each true class.")]
+MaxError = Annotated[
+    float | None, option("Mark rows as `decided`, with at most this share of them wrong.", "SHARE")
+]
+Quantile = Annotated[
+    list[float] | None, option("Add this quantile of the target. Repeatable.", "Q")
+]
+
+
+def no_target(name: str | None, consequence: str) -> str:
+    return f"Found no target{f' {name!r}' if name else ''} (see --target), so {consequence}."
 
 
 def by_short_name(paths: list[Path] | None) -> dict[str, Path]:

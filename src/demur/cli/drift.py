@@ -1,5 +1,6 @@
 """`demur drift`."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -18,27 +19,56 @@ def drift(
     model: arguments.ModelFile,
     data: arguments.Data,
     level: Annotated[float, option("The chance of reporting drift where none is.", "RATE")] = 0.05,
+    ignore: Annotated[
+        list[str] | None, option("A column that is expected to move. Repeatable.", "COL")
+    ] = None,
+    reference: Annotated[
+        Path | None, option("Compare with these rows, not the model's own.", "DATA")
+    ] = None,
+    target: arguments.TrueTarget = None,
+    coverage: arguments.Coverage = 0.9,
     device: arguments.Device = "auto",
     as_json: arguments.Json = False,
     *,
     reading: Any,
 ) -> None:
-    """Test whether a batch as a whole has moved. The exit status is 3 if it has."""
+    """Test whether a batch as a whole has moved. The exit status is 3 if it has.
+
+    If the file has the target, its coverage and error are tested too, unless you --ignore it.
+    """
+    import pandas as pd
+
     import demur
     from demur.io.datasets import open_data
 
     estimator = demur.load(model, device=device)
-    X = open_data(data, reading).inputs(estimator.model_.encoder, MAX_DRIFT_ROWS)
-    result = demur.drift(estimator, X, level)
+    fitted, name = estimator.model_, target or estimator.target_name_
+    ignored = [column for column in ignore or () if column != name]
+
+    def read(path: Path, target: str | None, usual: str | None) -> tuple[Any, Any]:
+        source = open_data(path, reading, fitted.context_columns)
+        return source.labelled(fitted.encoder, fitted.task, target, usual, MAX_DRIFT_ROWS)
+
+    X, y = read(data, None, None) if name in (ignore or ()) else read(data, target, name)
+    if y is not None and pd.isna(y).all():
+        y = None  # The outcomes are not in yet.
+    old = None if reference is None else read(reference, None, None)[0]
+    result = demur.drift(estimator, X, level, y=y, ignore=ignored, reference=old, coverage=coverage)
     moved = result.columns[result.columns["p_value"] <= level]
     if as_json:
-        facts = {key: value for key, value in vars(result).items() if key != "columns"}
+        facts = {
+            key: value
+            for key, value in vars(result).items()
+            if key != "columns" and value is not None
+        }
         console.show_facts({**facts, "columns": ", ".join(moved["column"])}, as_json)
     else:
+        against = "older rows" if reference or fitted.structure.kind else "calibration rows"
         console.show(
             f"{'Drift found' if result.drifted else 'No drift found'}: p = {result.p_value:.3g} at "
             f"level {level:g}, effect size {result.effect_size:.2f}. Compared {result.rows:,} rows "
-            f"with {result.reference_rows:,} calibration rows."
+            f"with {result.reference_rows:,} {against}."
+            + ("" if result.coverage is None else f" Covered {result.coverage:.1%} of the targets.")
         )
         if result.drifted:
             if moved.empty:

@@ -14,9 +14,7 @@ def evaluate(
     data: arguments.Data,
     outliers: arguments.Outliers = None,
     report: arguments.Report = None,
-    target: Annotated[
-        str | None, option("The true targets, if not named as in `fit`.", "COL")
-    ] = None,
+    target: arguments.TrueTarget = None,
     corrupted: Annotated[
         bool, flag("--corrupted", "Also measure on corrupted copies of the images.")
     ] = False,
@@ -25,6 +23,10 @@ def evaluate(
     ] = None,
     false_alarm_rate: arguments.FalseAlarmRate = 0.05,
     coverage: arguments.Coverage = 0.9,
+    per_class: arguments.PerClass = False,
+    max_error: arguments.MaxError = None,
+    group: Annotated[str | None, option("Show the coverage of each group.", "COL")] = None,
+    time: Annotated[str | None, option("Show the coverage over time.", "COL")] = None,
     device: arguments.Device = "auto",
     as_json: arguments.Json = False,
     *,
@@ -42,14 +44,23 @@ def evaluate(
     protect(report, model, data, *outliers or ())
     estimator = demur.load(model, device=device)
     encoder, task = estimator.model_.encoder, estimator.model_.task
-    X, y = open_data(data, reading).labelled(encoder, task, target, estimator.target_name_)
+    also = [*estimator.model_.context_columns, *filter(None, (group, time))]
+    X, y = open_data(data, reading, also).labelled(encoder, task, target, estimator.target_name_)
     if y is None:
-        name = f" {estimator.target_name_!r}" if estimator.target_name_ else ""
-        console.say(f"Found no target{name} (see --target), so only the alarms are measured.")
+        console.say(arguments.no_target(estimator.target_name_, "only the alarms are measured"))
     paths = arguments.by_short_name(outliers)
-    strange = {name: open_data(paths[name], reading).inputs(encoder) for name in paths}
+    strange = {name: open_data(paths[name], reading, also).inputs(encoder) for name in paths}
     result = demur.evaluate(
-        estimator, X, y, outliers=strange, false_alarm_rate=false_alarm_rate, coverage=coverage
+        estimator,
+        X,
+        y,
+        outliers=strange,
+        false_alarm_rate=false_alarm_rate,
+        coverage=coverage,
+        per_class=per_class,
+        max_error=max_error,
+        groups=group,
+        time=time,
     )
     figures = dict(result)
     if corrupted or cifar_c:

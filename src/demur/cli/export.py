@@ -4,7 +4,15 @@ from pathlib import Path
 from typing import Annotated
 
 from demur.cli import console
-from demur.cli.arguments import Coverage, FalseAlarmRate, ModelFile, written
+from demur.cli.arguments import (
+    Coverage,
+    FalseAlarmRate,
+    MaxError,
+    ModelFile,
+    PerClass,
+    Quantile,
+    written,
+)
 from demur.cli.table_options import protect
 
 _TYPES = {
@@ -20,12 +28,23 @@ def export(
     output: Annotated[Path, written("The .onnx file to write.")],
     false_alarm_rate: FalseAlarmRate = 0.05,
     coverage: Coverage = 0.9,
+    per_class: PerClass = False,
+    max_error: MaxError = None,
+    quantile: Quantile = None,
 ) -> None:
     """Write a table model as an ONNX graph, which needs only onnxruntime to run."""
     import demur
 
     protect(output, model)
-    kinds = demur.export_onnx(demur.load(model, device="cpu"), output, false_alarm_rate, coverage)
+    kinds = demur.export_onnx(
+        demur.load(model, device="cpu"),
+        output,
+        false_alarm_rate,
+        coverage,
+        per_class=per_class,
+        max_error=max_error,
+        quantiles=quantile or (),
+    )
     rows = [(name, _TYPES[kind]) for name, kind in kinds.items()]
     console.say(f"Wrote {output}. It takes a one-dimensional array for each column:")
     console.say(console.aligned(rows[:_LISTED_INPUTS], "  "))

@@ -18,6 +18,15 @@ def fit(
     output: Annotated[Path, written("The model file to write.")],
     target: arguments.Target = None,
     task: arguments.AskedTask = None,
+    group: Annotated[str | None, option("New rows will come from other groups.", "COL")] = None,
+    time: Annotated[str | None, option("New rows will come later.", "COL")] = None,
+    weight: Annotated[str | None, option("How much each row counts in training.", "COL")] = None,
+    class_weight: Annotated[
+        str | None, option("Train on all classes equally often.", "balanced")
+    ] = None,
+    bounds: Annotated[
+        str | None, option("The target's limits, such as 0:100 or 0:, or none.", "LOW:HIGH")
+    ] = None,
     method: Annotated[str, option(METHODS, "NAME")] = "ebde",
     members: Annotated[int | None, option("The size of the ensemble.", "N")] = None,
     network: Annotated[
@@ -62,6 +71,7 @@ def fit(
     if checkpoint is None and (resume or checkpoint_every is not None):
         raise InputError("--resume and --checkpoint-every need --checkpoint DIR.")
     kinds = arguments.column_kinds(ignore=ignore, number=number, category=category, date=date)
+    limits = None if bounds is None else _parse_bounds(bounds)
 
     from demur.estimators.loading import ESTIMATORS
     from demur.io.datasets import open_data
@@ -81,15 +91,41 @@ def fit(
         date_order=reading.date_order,
         drop_duplicates=drop_duplicates,
         max_stored_rows=max_stored_rows,
-        variance_floor=variance_floor,
         device=device,
         random_state=seed,
         verbose=not quiet,
     )
-    model.fit(X, y, checkpoint=checkpoint, checkpoint_every=checkpoint_every, resume=resume)
+    of_one_task = {"class_weight": class_weight, "bounds": limits, "variance_floor": variance_floor}
+    for name, value in of_one_task.items():
+        if value is not None and name not in model.get_params():
+            raise InputError(f"--{name.replace('_', '-')} does not apply to {chosen}.")
+        if value is not None:
+            model.set_params(**{name: value})
+    model.fit(
+        X,
+        y,
+        groups=group,
+        time=time,
+        sample_weight=weight,
+        checkpoint=checkpoint,
+        checkpoint_every=checkpoint_every,
+        resume=resume,
+    )
     if console.is_first_rank():
         model.save(output)
     say(f"Wrote {output}.")
+
+
+def _parse_bounds(text: str) -> tuple[float | None, float | None]:
+    if text == "none":
+        return None, None
+    try:
+        low, high = (float(part) if part.strip() else None for part in text.split(":"))
+    except ValueError:
+        raise InputError(
+            f"--bounds takes LOW:HIGH, such as 0:100 or 0:, or none; got {text!r}."
+        ) from None
+    return low, high
 
 
 def _check_writable(output: Path) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from demur.cli import arguments, console
-from demur.cli.arguments import written
+from demur.cli.arguments import flag, written
 from demur.cli.table_options import protect, reads_tables
 
 
@@ -19,6 +19,12 @@ def predict(
     ] = None,
     false_alarm_rate: arguments.FalseAlarmRate = 0.05,
     coverage: arguments.Coverage = 0.9,
+    per_class: arguments.PerClass = False,
+    max_error: arguments.MaxError = None,
+    probabilities: Annotated[
+        bool, flag("--probabilities", "Add each class's probability.")
+    ] = False,
+    quantile: arguments.Quantile = None,
     device: arguments.Device = "auto",
     quiet: arguments.Quiet = False,
     *,
@@ -34,7 +40,14 @@ def predict(
 
     protect(output, data, model)
     assessor = demur.load(model, device=device).model_
-    request = assessor.request(false_alarm_rate, coverage)
+    request = assessor.request(
+        false_alarm_rate,
+        coverage,
+        per_class=per_class,
+        max_error=max_error,
+        quantiles=quantile or (),
+        probabilities=probabilities,
+    )
     # A progress bar would garble rows that are printed to the same terminal.
     prints = output in (None, Path("-")) and bool(sys.stdout and sys.stdout.isatty())
     tally = score_file(assessor, open_data(data, reading), output, request, not (quiet or prints))
@@ -42,5 +55,6 @@ def predict(
         console.say(
             f"Flagged {tally.flagged:,} of {tally.rows:,} rows ({tally.flagged / tally.rows:.1%}); "
             f"up to {100 * false_alarm_rate:g}% is expected of ordinary rows."
+            + (f" Decided {tally.decided / tally.rows:.1%}." if max_error else "")
             + (f" Wrote {output}." if output else "")
         )

@@ -65,6 +65,8 @@ class Encoder(ABC):
 
     space: InputSpace
     schema: Schema | None = None
+    label_column: str | None = None
+    """The column by which people know a row, such as its ID."""
 
     @abstractmethod
     def as_rows(self, inputs: Any) -> Any:
@@ -92,6 +94,14 @@ class Encoder(ABC):
     @abstractmethod
     def from_tree(cls, tree: Tree, device: torch.device) -> Self:
         """Any heavy work of encoding is done on `device`."""
+
+    def describe(self) -> list[tuple[str, str, str]]:
+        """(column, kind, detail) for each column of a table."""
+        return []
+
+    def column_of_coordinates(self) -> tuple[list[str], Tensor] | None:
+        """A table's used columns, and the one that each coordinate of `x` comes from."""
+        return None
 
     def points(self, x: Tensor) -> Tensor:
         """Vectors [B, d] whose Euclidean distances say how alike the inputs [B, ...] are."""
@@ -124,7 +134,9 @@ class Encoded(ABC):
         """What is strange about each of the readable `rows`."""
 
     @abstractmethod
-    def aspects(self, rows: Tensor, points: NDArray[np.float32], n_old: int) -> list[Aspect]:
+    def aspects(
+        self, rows: Tensor, points: NDArray[np.float32], n_old: int, ignored: set[str]
+    ) -> list[Aspect]:
         """What the drift test compares. `points` are `n_old` old ones, then those of `rows`."""
 
     @abstractmethod

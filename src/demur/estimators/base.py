@@ -13,19 +13,21 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from demur.encoding.encoder import Chunk
+from demur.encoding.encoder import Chunk, Encoded
 from demur.encoding.schema import Schema
-from demur.errors import InputError
+from demur.errors import InputError, warn
 from demur.fitting.options import Options
-from demur.fitting.stages import Job, fit_assessor, labelled
+from demur.fitting.stages import Job, RowFacts, fit_assessor
 from demur.precision import without_autocast
 from demur.predictors.base import Predictor
 from demur.predictors.scores import ENSEMBLE_SCORES
 from demur.settings import check_choice
 from demur.storage.model_file import assessor_to_tree, params_to_json
 from demur.tasks import Prediction, Task
+from demur.tasks.targets import read_targets
 from demur.tensorfile import write_tree
 from demur.trust.assessor import Assessor
+from demur.trust.renewal import HeldOut, calibrated, updated
 from demur.trust.training_rows import warn_of_training_rows
 from demur.version import __version__
 
@@ -41,11 +43,16 @@ class Estimator(BaseEstimator):
     target_name_: str | None
 
     def _fit(
-        self, X: Any, y: Any, train: Callable[[Job], Predictor], options: Options | None = None
+        self,
+        X: Any,
+        y: Any,
+        train: Callable[[Job], Predictor],
+        facts: RowFacts | None = None,
+        options: Options | None = None,
     ) -> Self:
         options = options or Options.of(self.get_params(deep=False))
         with torch.inference_mode(False), without_autocast():
-            self.model_ = fit_assessor(self.task_type, X, y, options, train)
+            self.model_ = fit_assessor(self.task_type, X, y, facts or RowFacts(), options, train)
         self._remember_params()
         name = getattr(y, "name", None)
         self.target_name_ = None if name is None or name == "" else str(name)
@@ -55,16 +62,30 @@ class Estimator(BaseEstimator):
         """A file holds the arguments of the fit, whatever `set_params` has changed since."""
         self._fitted_params = params_to_json(self.get_params(deep=False), self.model_.record.seed)
 
-    def assess(self, X: Any, false_alarm_rate: float = 0.05, coverage: float = 0.9) -> pd.DataFrame:
+    def assess(
+        self,
+        X: Any,
+        false_alarm_rate: float = 0.05,
+        coverage: float = 0.9,
+        *,
+        per_class: bool = False,
+        max_error: float | None = None,
+    ) -> pd.DataFrame:
         """A row for each input: its prediction, how sure that is, and whether it is unfamiliar.
 
         The columns are `prediction`; `lower` and `upper`, or `confidence` and `label_set`; then
         `aleatoric`, `epistemic`, `ood_score`, `ood_p_value`, `is_ood` and `reason`. On average over
         new rows drawn like the old, at most `false_alarm_rate` of them are flagged, and at least
         `coverage` of their targets lie in the interval or the set.
+
+        For classes, `per_class` makes the coverage hold for each true class. `max_error` adds the
+        column `decided`: with a probability of 90% over calibration sets, at most that share of
+        the decided rows is wrong. A flagged row is never decided.
         """
         model = assessor_of(self)
-        request = model.request(false_alarm_rate, coverage)
+        request = model.request(
+            false_alarm_rate, coverage, per_class=per_class, max_error=max_error
+        )
         results = model.assess(model.encode(X), request)
         return results.set_axis(X.index) if isinstance(X, pd.DataFrame) else results
 
@@ -91,14 +112,45 @@ class Estimator(BaseEstimator):
 
         return model.encode(X).collect(measure)[0].numpy()
 
-    def calibrate(self, X: Any, y: Any) -> Self:
-        """Renew the false-alarm and coverage guarantees on rows that took no part in training."""
-        model = assessor_of(self)
-        sample = labelled(y, len(encoded := model.encode(X)))
-        warn_of_training_rows(model.detector.reference.bank, encoded, sample.index, NO_GUARANTEE)
-        self.model_ = model.calibrated_on(encoded, sample.index, model.task.encode(sample.y))
-        encoded.warn_of_faults("count as the strangest of the calibration rows")
+    def calibrate(self, X: Any, y: Any = None, *, groups: Any = None, time: Any = None) -> Self:
+        """Renew the false-alarm and coverage guarantees on rows that took no part in training.
+
+        Without `y`, only the first is renewed. `groups` and `time` are for a model that was fitted
+        with them, where `X` has no such column.
+        """
+        self.model_ = calibrated(assessor_of(self), *self._held_out(X, y, groups, time))
         return self
+
+    def update(self, X: Any, y: Any = None, *, time: Any = None) -> Self:
+        """Follow the outcomes `y` of rows that were assessed since the last update.
+
+        Nothing is trained. The predictions' bias, the intervals or sets and the alarm's threshold
+        are corrected, so that the coverage and the false-alarm rate hold in the long run even under
+        drift. Pass every ordinary row once, flagged or not. Those without a target move only the
+        alarm.
+        """
+        model = assessor_of(self)
+        # Long-run rates count rows, whichever groups they are in.
+        groups = (
+            np.zeros(len(model.encoder.as_rows(X))) if model.structure.kind == "groups" else None
+        )
+        self.model_ = updated(model, *self._held_out(X, y, groups, time))
+        return self
+
+    def _held_out(self, X: Any, y: Any, groups: Any, time: Any) -> tuple[Encoded, HeldOut]:
+        model = assessor_of(self)
+        n_rows = len(encoded := model.encode(X))
+        warn_of_training_rows(
+            model.detector.reference.bank, encoded, torch.arange(n_rows), NO_GUARANTEE
+        )
+        has_target, targets = torch.zeros(n_rows, dtype=torch.bool), torch.empty(0)
+        if y is not None:
+            values, present = read_targets(y, n_rows)
+            has_target, targets = torch.from_numpy(present), model.task.encode(values)
+            if not present.all():
+                warn(f"{(~present).sum():,} row(s) have no target, and count only for the alarms.")
+        units = model.structure.ordered_units(X, n_rows, groups, time)
+        return encoded, HeldOut(torch.arange(n_rows), targets, has_target, units)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `demur.load` opens. A failure leaves any old one."""
@@ -136,7 +188,7 @@ class Estimator(BaseEstimator):
     def _predict(self, X: Any) -> Prediction:
         encoded = (model := assessor_of(self)).encode(X)
         encoded.warn_of_faults("were predicted from what is left of them; `assess` flags them")
-        return model.predictor.predict_rows(encoded)
+        return model.corrected(model.predictor.predict_rows(encoded))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,5 +1,7 @@
 """The estimator for classes."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -11,9 +13,14 @@ from demur.estimators.ensemble import EnsembleEstimator
 from demur.tasks import Classification
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class EnsembleClassifier(ClassifierMixin, EnsembleEstimator):
-    __doc__ = EnsembleEstimator.__doc__
+    __doc__ = f"""{EnsembleEstimator.__doc__}\
+    class_weight: "balanced", or a weight for each label. Training then draws rows by it, so the
+            probabilities are those of a world with that mix of classes.
+    """
     task_type = Classification
+    class_weight: str | Mapping[Any, float] | None = None
 
     @property
     def classes_(self) -> NDArray[Any]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -11,14 +11,17 @@ import numpy as np
 from demur.ensemble import Factory, Network
 from demur.errors import InputError
 from demur.estimators.base import Estimator, assessor_of
+from demur.fitting.editions import edition_of
 from demur.fitting.ensemble import train_ensemble
 from demur.fitting.options import Options, as_seed
+from demur.fitting.stages import RowFacts
 from demur.method import Method
 from demur.settings import check_count
 from demur.training import Checkpoints, Ranks
 from demur.trust.sampling import sample_inputs
 
 
+@dataclass(eq=False, repr=False)
 class EnsembleEstimator(Estimator):
     """A deep ensemble with calibrated uncertainty and alarms.
 
@@ -35,53 +38,35 @@ class EnsembleEstimator(Estimator):
         drop_duplicates: Drop rows that repeat an earlier one in the target and the columns in use.
         max_stored_rows: The model keeps up to this many training rows, and as many calibration
             rows, for neighbours, reasons and drift. 0 keeps none.
-        variance_floor: For regression, the least variance that a member predicts, as a share of
-            the target's. By default 1e-6. Raise it for a target without noise.
         device: "auto" takes a CUDA GPU if there is one.
         random_state: The same seed gives the same model on the same machine's CPU.
         verbose: Show notes and a progress bar on standard error.
     """
 
-    def __init__(
-        self,
-        method: str | Method = "ebde",
-        *,
-        network: str | Network | Factory = "auto",
-        n_members: int | None = None,
-        max_steps: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        calibration_fraction: float | None = None,
-        columns: Mapping[str, str] | None = None,
-        date_order: str | None = None,
-        drop_duplicates: bool = False,
-        max_stored_rows: int = 5000,
-        variance_floor: float | None = None,
-        device: str = "auto",
-        random_state: int | np.random.RandomState | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.method = method
-        self.network = network
-        self.n_members = n_members
-        self.max_steps = max_steps
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.calibration_fraction = calibration_fraction
-        self.columns = columns
-        self.date_order = date_order
-        self.drop_duplicates = drop_duplicates
-        self.max_stored_rows = max_stored_rows
-        self.variance_floor = variance_floor
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
+    method: str | Method = "ebde"
+    _: KW_ONLY
+    network: str | Network | Factory = "auto"
+    n_members: int | None = None
+    max_steps: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    calibration_fraction: float | None = None
+    columns: Mapping[str, str] | None = None
+    date_order: str | None = None
+    drop_duplicates: bool = False
+    max_stored_rows: int = 5000
+    device: str = "auto"
+    random_state: int | np.random.RandomState | None = None
+    verbose: bool = False
 
     def fit(
         self,
         X: Any,
         y: Any,
         *,
+        groups: Any = None,
+        time: Any = None,
+        sample_weight: Any = None,
         checkpoint: str | os.PathLike[str] | None = None,
         checkpoint_every: int | None = None,
         resume: bool = False,
@@ -91,6 +76,10 @@ class EnsembleEstimator(Estimator):
         Args:
             X: A 2-D array or a frame; or images, as a 3-D or 4-D array or a list of paths.
             y: The targets. Rows without one are skipped.
+            groups: Each row's group, if new rows will come from other groups. Like the next two,
+                it is an array or the name of a column of X.
+            time: Each row's date, or a number that orders the rows, if new rows will come later.
+            sample_weight: How much each row counts in training. The promises count rows alike.
             checkpoint: A folder that keeps the state of the run.
             checkpoint_every: Steps between checkpoints. By default, one is written every minute.
             resume: Go on from the folder's checkpoint, if it has one.
@@ -106,8 +95,11 @@ class EnsembleEstimator(Estimator):
             options = replace(options, method=method)
         ranks = Ranks.join(options.device)
         seed, verbose = ranks.gather(options.seed)[0], self.verbose and ranks.rank == 0
-        options = replace(options, seed=seed, verbose=verbose)
-        return self._fit(X, y, partial(train_ensemble, ranks=ranks, checkpoints=store), options)
+        options = replace(
+            options, seed=seed, verbose=verbose, edition=edition_of(store.saved if store else None)
+        )
+        train = partial(train_ensemble, ranks=ranks, checkpoints=store)
+        return self._fit(X, y, train, RowFacts(groups, time, sample_weight), options)
 
     def sample(self, n_samples: int = 16, y: Any = None, random_state: int | None = None) -> Any:
         """Inputs on which the members agree: a frame in the user's units, or an array of images.

@@ -1,20 +1,42 @@
 """The estimator for a numeric target."""
 
+from dataclasses import dataclass
 from typing import Any, cast
 
+import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
 from demur.estimators.base import assessor_of
 from demur.estimators.ensemble import EnsembleEstimator
 from demur.tasks import Regression
+from demur.trust.request import quantile_positions
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class EnsembleRegressor(RegressorMixin, EnsembleEstimator):
-    __doc__ = EnsembleEstimator.__doc__
+    __doc__ = f"""{EnsembleEstimator.__doc__}\
+    bounds: (lowest, highest) that a prediction or an interval may reach, either of them None.
+            By default (0, None) if no target is negative. (None, None) sets none.
+        variance_floor: The least variance that a member predicts, as a share of the target's. By
+            default 1e-6. Raise it for a target without noise.
+    """
     task_type = Regression
+    bounds: tuple[float | None, float | None] | None = None
+    variance_floor: float | None = None
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The members' mean prediction, and if asked, the standard deviation of their mixture."""
         prediction, task = self._predict(X), cast(Regression, assessor_of(self).task)
         mean = task.decode(prediction.value).numpy()
         return (mean, task.deviation(prediction).numpy() * task.scale) if return_std else mean
+
+    def predict_quantiles(self, X: Any, quantiles: Any) -> NDArray[np.float64]:
+        """Calibrated quantiles of each input's target: [n_inputs, n_quantiles].
+
+        On average over new rows, at least q of the targets are at or below a quantile q ≥ 0.5, and
+        at least 1 − q at or above a lower one.
+        """
+        model, levels = assessor_of(self), np.ravel(quantiles).tolist()
+        positions, prediction = quantile_positions(model.calibrated(), levels), self._predict(X)
+        return np.stack([model.task.quantile(prediction, z).numpy() for z in positions], 1)

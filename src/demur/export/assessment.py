@@ -12,7 +12,8 @@ from demur.encoding.encoder import Chunk
 from demur.encoding.table.encoder import TableEncoder
 from demur.export.encoding import Encoding
 from demur.predictors.ensemble import as_ensemble
-from demur.trust.assessor import Assessor, Request
+from demur.trust.assessor import Assessor
+from demur.trust.request import Request
 
 
 class Assessment(nn.Module):

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from demur.encoding.schema import MISSING, UNSEEN
 from demur.encoding.schema.text import quoted
+from demur.encoding.table.calendar import CalendarBlock
 from demur.encoding.table.categories import CategoryBlock
 from demur.encoding.table.layout import Layout
 from demur.encoding.table.numbers import CONSTANT_TOLERANCE, NumberBlock
@@ -60,7 +61,30 @@ class _Categories(nn.Module):
         return lit.double(), self.surprises[entries]
 
 
-GRAPHS: dict[str, Any] = {NumberBlock.kind: _Numbers, CategoryBlock.kind: _Categories}
+class _Calendar(nn.Module):
+    def __init__(self, block: CalendarBlock) -> None:
+        super().__init__()
+        self.waves = [torch.tensor(coding.waves) for coding in block.codings]
+        self.blank_surprise = torch.tensor(
+            [c.blank_surprise for c in block.codings], dtype=torch.float64
+        )
+
+    def forward(self, cells: Tensor) -> tuple[Tensor, Tensor]:
+        blank, parts = cells.isnan() | _infinite(cells), []
+        for i, (frequency, phase, amplitude, is_whole) in enumerate(self.waves):
+            days, is_blank = cells.masked_fill(blank, 0)[:, i : i + 1], blank[:, i : i + 1]
+            if len(frequency):
+                angles = frequency * torch.where(is_whole > 0, days.floor(), days) + phase
+                parts.append((amplitude * angles.sin()).masked_fill(is_blank, 0))
+            parts.append(is_blank.double())
+        return torch.cat(parts, 1), blank * self.blank_surprise
+
+
+GRAPHS: dict[str, Any] = {
+    NumberBlock.kind: _Numbers,
+    CategoryBlock.kind: _Categories,
+    CalendarBlock.kind: _Calendar,
+}
 
 
 class Encoding(nn.Module):

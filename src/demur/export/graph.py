@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,16 +30,23 @@ def export_onnx(
     path: str | os.PathLike[str],
     false_alarm_rate: float = 0.05,
     coverage: float = 0.9,
+    *,
+    per_class: bool = False,
+    max_error: float | None = None,
+    quantiles: Sequence[float] = (),
 ) -> dict[str, str]:
     """Write a table model as one ONNX file, whose outputs are those of `assess` but `reason`.
 
     The graph has an input [N] for each column: float64 for numbers, and for dates as days since
-    1970; strings for categories. Returns each input's kind, by name.
+    1970; strings for categories. `quantiles` adds an output such as `quantile_0.9` for each.
+    Returns each input's kind, by name.
     """
     fitted = assessor_of(model)
     if not isinstance(encoder := fitted.encoder, TableEncoder):
         raise InputError("A model of images cannot be exported to ONNX; only table models can.")
-    assessment = Assessment(fitted, encoder, fitted.request(false_alarm_rate, coverage)).eval()
+    options: Any = {"per_class": per_class, "max_error": max_error, "quantiles": list(quantiles)}
+    request = fitted.request(false_alarm_rate, coverage, **options)
+    assessment = Assessment(fitted, encoder, request).eval()
     onnx = import_extra("onnx", "export", "Export to ONNX")
     import_extra("onnxscript", "export", "Export to ONNX")
 
@@ -62,6 +70,7 @@ def export_onnx(
         "classes": None if classes is None else classes.tolist(),
         "false_alarm_rate": float(false_alarm_rate),
         "coverage": float(coverage),
+        **options,
     }
     proto.producer_name, proto.producer_version = "demur", __version__
     onnx.helper.set_model_props(proto, {key: json.dumps(fact) for key, fact in facts.items()})

@@ -25,7 +25,8 @@ def train_ensemble(job: Job, ranks: Ranks, checkpoints: Checkpoints | None) -> E
     options, split, likelihood = job.kind.options, job.split, job.task.likelihood
     plan, space, method = _plan(job), job.encoded.encoder.space, options.method
     if checkpoints is not None or ranks.size > 1:
-        plan = agree_on_plan(plan, run_identity(job, ranks, checkpoints), ranks, checkpoints)
+        identity = run_identity(job, ranks, checkpoints)
+        plan = agree_on_plan(plan, options.edition, identity, ranks, checkpoints)
     network = repr(plan.network) if isinstance(plan.network, Network) else "your network"
     job.kind.notes.add(
         f"Training {plan.n_members} × {network} with {method.name} for "
@@ -37,10 +38,11 @@ def train_ensemble(job: Job, ranks: Ranks, checkpoints: Checkpoints | None) -> E
     if ranks.size > 1:
         # A factory may draw from sources that no seed of ours reaches.
         ensemble.load_state_dict(ranks.gather(ensemble.state_dict())[0])
-    validation = _dataset(job, split.validation) if split.validation else None
+    validation = _dataset(job, split.validation.resampled()) if split.validation else None
     data = _dataset(job, split.training), validation
     setup = ensemble.to(options.device), likelihood, method, plan.recipe, space, *data
-    trainer = Trainer(*setup, seed=options.seed, ranks=ranks)
+    weights = None if split.training.weights is None else torch.from_numpy(split.training.weights)
+    trainer = Trainer(*setup, seed=options.seed, ranks=ranks, weights=weights)
     history = trainer.run(checkpoints, options.verbose)
     if shortfall := trainer.shortfall():
         warn(shortfall)
@@ -72,7 +74,7 @@ def _dataset(job: Job, part: Sample) -> Dataset:
 
 
 def _with_temperature(predictor: EnsemblePredictor, job: Job) -> EnsemblePredictor:
-    if not len(validation := job.split.validation):
+    if not len(validation := job.split.validation.resampled()):
         return predictor
     members: list = [predictor.predict(c).members for c in job.encoded.chunks(validation.index)]
     outputs, y = torch.cat(members, 1), job.task.encode(validation.y)

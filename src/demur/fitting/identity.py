@@ -34,7 +34,7 @@ def run_identity(job: Job, ranks: Ranks, checkpoints: Checkpoints | None) -> dic
         "method": options.method.to_json(),
         "network": None if options.network is None else network_to_json(options.network),
         **{name: getattr(options, name) for name in _CHOICES},
-        "variance_floor": options.variance_floor,
+        "variance_floor": options.params.get("variance_floor"),
         "device": options.device.type,
         "number of processes": ranks.size,
     }
@@ -45,11 +45,17 @@ def _digest(job: Job, fingerprint: Callable[[Tensor], bytes]) -> str:
     digest = hashlib.sha256(job.task.encode(job.sample.y).numpy().tobytes())
     for rows in job.sample.index.split(256):
         digest.update(fingerprint(rows))
+    for more in (job.sample.units, job.split.training.weights):
+        digest.update(b"" if more is None else more.tobytes())
     return digest.hexdigest()
 
 
 def agree_on_plan(
-    plan: Plan, identity: dict[str, Any], ranks: Ranks, checkpoints: Checkpoints | None
+    plan: Plan,
+    edition: int,
+    identity: dict[str, Any],
+    ranks: Ranks,
+    checkpoints: Checkpoints | None,
 ) -> Plan:
     """A resumed run keeps the plan that it began with, even if the defaults have changed since."""
     resumes = checkpoints is not None and checkpoints.saved is not None
@@ -60,5 +66,5 @@ def agree_on_plan(
         )
     if checkpoints is None:
         return plan
-    first_plan = checkpoints.claim(identity, plan_to_json(plan))
+    first_plan = checkpoints.claim(identity, plan_to_json(plan) | {"edition": edition})
     return plan_from_json(first_plan, None if isinstance(plan.network, Network) else plan.network)

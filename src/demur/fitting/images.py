@@ -22,15 +22,16 @@ from demur.encoding.space import Rows
 from demur.ensemble import Pretrained
 from demur.errors import InputError, warn
 from demur.fitting import image_defaults as defaults
-from demur.fitting.kind import InputKind
+from demur.fitting.kind import Context, InputKind
 from demur.fitting.options import Options
+from demur.fitting.split import Shares
 from demur.method import Plan
 from demur.notes import Notes
 
 
 class ImageKind(InputKind):
     # Labelled images are dear, and each one that trains counts for more than a table's row does.
-    held_out_shares = (0.1, 0.05)
+    held_out_shares = Shares(0.1, 0.05, 1 / 3)
     too_slow: ClassVar = {"ebde-original": "takes days on pixels"}
 
     def __init__(self, inputs: Any, options: Options, notes: Notes) -> None:
@@ -59,7 +60,9 @@ class ImageKind(InputKind):
             raise InputError(f"None of the {len(faults):,} images can be read: {faults[0]}.")
         return faults
 
-    def encode(self, training: NDArray[np.int64], strata: Tensor | None) -> EncodedImages:
+    def encode(
+        self, context: Context, training: NDArray[np.int64], strata: Tensor | None
+    ) -> EncodedImages:
         survey, network = self.images.survey, self.options.network
         height, width = np.median(survey.sizes[training], axis=0)
         size, colour_share = (height, width), float(survey.in_colour[training].mean())

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sized
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,16 +10,26 @@ from torch import Tensor
 
 from demur.encoding.encoder import Encoded
 from demur.encoding.space import Rows
+from demur.encoding.structure import Structure
 from demur.fitting.options import Options
+from demur.fitting.sample import Sample
+from demur.fitting.split import Shares
 from demur.method import Plan
 from demur.notes import Notes
+
+
+class Context(NamedTuple):
+    """What is known of the rows beside their inputs."""
+
+    sample: Sample
+    structure: Structure
+    weight_column: str | None
 
 
 class InputKind(ABC):
     """Holds the user's inputs, read."""
 
-    held_out_shares: ClassVar[tuple[float, float]]
-    """For calibration and for validation."""
+    held_out_shares: ClassVar[Shares]
     too_slow: ClassVar[dict[str, str]] = {}
     """The methods that `compare` runs only when asked, and why."""
 
@@ -48,7 +58,9 @@ class InputKind(ABC):
         return {}
 
     @abstractmethod
-    def encode(self, training: NDArray[np.int64], strata: Tensor | None) -> Encoded:
+    def encode(
+        self, context: Context, training: NDArray[np.int64], strata: Tensor | None
+    ) -> Encoded:
         """All inputs, through an encoder that learnt from the rows `training` and their strata.
 
         The detector stores the first of these rows, in this order.

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 from demur.ensemble import Factory, Network
 from demur.ensemble.names import resolve_network
 from demur.errors import InputError
+from demur.fitting.editions import EDITION
 from demur.method import Method, resolve_method
 from demur.settings import check_count, check_range
 from demur.training.ranks import choose_device
@@ -34,7 +35,9 @@ class Options:
     drop_duplicates: bool = False
     max_stored_rows: int = 5000
     verbose: bool = False
-    variance_floor: float | None = None
+    params: Mapping[str, Any] = field(default_factory=dict)
+    """All of them as given, for the task."""
+    edition: int = EDITION
 
     def __post_init__(self) -> None:
         for name in ("n_members", "max_steps", "batch_size"):
@@ -43,7 +46,6 @@ class Options:
             raise InputError("max_stored_rows must be a number of rows; 0 stores none.")
         check_count("max_stored_rows", self.max_stored_rows, minimum=0)
         check_range("learning_rate", self.learning_rate, ends="()")
-        check_range("variance_floor", self.variance_floor, ends="()")
         check_range("calibration_fraction", self.calibration_fraction, 0, 1)
         if not isinstance(self.columns, Mapping | None):
             raise InputError('columns must map names to kinds, like {"zip": "category"}.')
@@ -53,6 +55,7 @@ class Options:
         """Those of an estimator's `params` that a fit knows."""
         seed = as_seed(params.get("random_state"))
         resolved: dict[str, Any] = {
+            "params": params,
             "seed": secrets.randbelow(2**31) if seed is None else seed,
             "method": resolve_method(params.get("method", "ebde")),
             "network": resolve_network(params.get("network", "auto")),

@@ -8,6 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from demur.training.batches import draw_by_weight
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -15,6 +17,9 @@ class Sample:
 
     rows: NDArray[np.int64]
     y: NDArray[Any]
+    units: NDArray[np.int64] | None = None
+    """Each row's group, or the rank of its time."""
+    weights: NDArray[np.float64] | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -23,6 +28,13 @@ class Sample:
     def index(self) -> Tensor:
         return torch.from_numpy(self.rows)
 
+    def resampled(self) -> Self:
+        """As many rows, each about as often as its weight asks."""
+        if self.weights is None or not self.weights.any():
+            return self
+        return self.take(draw_by_weight(torch.from_numpy(self.weights), 0.5).numpy())
+
     def take(self, which: Any) -> Self:
         """`which` indexes this sample, not the inputs."""
-        return replace(self, **{name: part[which] for name, part in vars(self).items()})
+        parts = {name: part for name, part in vars(self).items() if part is not None}
+        return replace(self, **{name: part[which] for name, part in parts.items()})

@@ -1,19 +1,39 @@
-"""Which rows train, which validate, and which calibrate."""
+"""Which rows train, which validate, and which calibrate. The last two should differ from the first
+as new rows will: by chance alone, by being later, or by coming from other groups."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import beta
 
 from demur.errors import InputError
 from demur.fitting.sample import Sample
+from demur.notes import Notes
+
+MIN_TRAINING_ROWS = 30
+"""Nothing is set aside from these, so that one more row never leaves fewer to train on."""
 
 CALIBRATION_ROWS = (20, 5000)
 """At least enough for a 5% false-alarm rate, and no more than precision calls for."""
 
+POWERFUL_ROWS = 99
+"""With 20 to 38 calibration rows, a 5% alarm's threshold is their single strangest score, which
+one odd row sets. With this many it is the fifth strangest."""
+
+AMPLE_ROWS = 300
 VALIDATION_ROWS = (12, 2000)
-MIN_ROWS_TO_CALIBRATE = 50
-MIN_ROWS_TO_VALIDATE = 30
+CALIBRATION_GROUPS, VALIDATION_GROUPS = 19, 3
+
+
+class Shares(NamedTuple):
+    calibration: float
+    validation: float
+    most_calibration: float
+    """What a small set may give up for the alarm's power."""
 
 
 class Split(NamedTuple):
@@ -22,30 +42,142 @@ class Split(NamedTuple):
     calibration: Sample
 
 
+Sizes = Callable[[int, float | None, Shares], tuple[int, int]]
+
+
+def held_out_sizes(n_rows: int, fraction: float | None, shares: Shares) -> tuple[int, int]:
+    """How many rows calibrate, and how many validate."""
+    if fraction is not None:
+        n_calibration = round(fraction * n_rows)
+    else:
+        usual = int(np.clip(round(shares.calibration * n_rows), *CALIBRATION_ROWS))
+        affordable = int(min(shares.most_calibration * n_rows, POWERFUL_ROWS))
+        n_calibration = min(max(usual, affordable), max(n_rows - MIN_TRAINING_ROWS, 0))
+    n_rest = n_rows - n_calibration
+    n_validation = int(np.clip(round(shares.validation * n_rest), *VALIDATION_ROWS))
+    return n_calibration, min(n_validation, max(n_rest - MIN_TRAINING_ROWS, 0))
+
+
 @dataclass(frozen=True)
-class RandomSplitter:
-    """Uniformly at random. Stratifying would make calibration rows unlike new ones."""
-
+class Splitter(ABC):
     calibration_fraction: float | None
-    shares: tuple[float, float]
-
-    def sizes(self, n_rows: int) -> tuple[int, int]:
-        """How many rows calibrate, and how many validate."""
-        if self.calibration_fraction is not None:
-            n_calibration = round(self.calibration_fraction * n_rows)
-        elif n_rows >= MIN_ROWS_TO_CALIBRATE:
-            n_calibration = int(np.clip(round(self.shares[0] * n_rows), *CALIBRATION_ROWS))
-        else:
-            n_calibration = 0
-        n_rest = n_rows - n_calibration
-        if n_rest < 2:
-            aside = f" after {n_calibration} are set aside for calibration" if n_calibration else ""
-            raise InputError(f"Training needs at least 2 rows, but has n_samples={n_rest}{aside}.")
-        if n_rest < MIN_ROWS_TO_VALIDATE:
-            return n_calibration, 0
-        return n_calibration, int(np.clip(round(self.shares[1] * n_rest), *VALIDATION_ROWS))
+    shares: Shares
+    sizes: Sizes = held_out_sizes
 
     def split(self, sample: Sample, seed: int) -> Split:
-        order = np.random.default_rng(seed).permutation(len(sample))
-        calibration, validation, training = np.split(order, np.cumsum(self.sizes(len(sample))))
-        return Split(sample.take(training), sample.take(validation), sample.take(calibration))
+        """Each part comes in a random order, because a model stores the first of its rows."""
+        rng = np.random.default_rng(seed)
+        order = rng.permutation(len(sample))
+        parts = self._parts(sample.take(order), rng)
+        split = Split(*(sample.take(order[parts == part]) for part in range(3)))
+        if len(split.training) < 2:
+            aside = len(split.calibration)
+            raise InputError(
+                f"Training needs at least 2 rows, but has n_samples={len(split.training)}"
+                + (f" after {aside} are set aside for calibration." if aside else ".")
+            )
+        return split
+
+    def _sizes(self, count: int) -> tuple[int, int]:
+        return self.sizes(count, self.calibration_fraction, self.shares)
+
+    @abstractmethod
+    def _parts(self, shuffled: Any, rng: np.random.Generator) -> NDArray[np.int64]:
+        """For each row, the position of its part in a `Split`."""
+
+
+def _labels(count: int, n_calibration: int, n_validation: int) -> NDArray[np.int64]:
+    return np.repeat([2, 1, 0], [n_calibration, n_validation, count - n_calibration - n_validation])
+
+
+class RandomSplitter(Splitter):
+    """Uniformly at random. Stratifying would make calibration rows unlike new ones."""
+
+    def _parts(self, shuffled: Sample, rng: np.random.Generator) -> NDArray[np.int64]:
+        return _labels(len(shuffled), *self._sizes(len(shuffled)))
+
+
+class TimeSplitter(Splitter):
+    """The latest rows calibrate, and those before them validate. Rows of one time stay together."""
+
+    def _parts(self, shuffled: Any, rng: np.random.Generator) -> NDArray[np.int64]:
+        _, from_last, counts = np.unique(-shuffled.units, return_inverse=True, return_counts=True)
+        if len(counts) < 3:
+            raise InputError(
+                f"time has only {len(counts)} different value(s). Training, validating and "
+                "calibrating on ever later rows needs 3."
+            )
+        n_times: list[int] = []
+        for wanted, n_spared in zip(self._sizes(len(shuffled)), (2, 1), strict=True):
+            totals = counts[sum(n_times) : -n_spared].cumsum()
+            n_times.append(int(np.abs(totals - wanted).argmin()) + 1 if wanted else 0)
+        return _labels(len(counts), *n_times)[from_last]
+
+
+class GroupSplitter(Splitter):
+    """Whole groups at random. The guarantees count groups, not rows, so more of them calibrate."""
+
+    def _parts(self, shuffled: Any, rng: np.random.Generator) -> NDArray[np.int64]:
+        names, codes = np.unique(shuffled.units, return_inverse=True)
+        if (count := len(names)) < 3:
+            raise InputError(
+                f"groups has only {count} different value(s). Training, validating and "
+                "calibrating on different groups needs 3, and a 5% false-alarm rate about 50."
+            )
+        n_calibration = self._sizes(count)[0]
+        if self.calibration_fraction is None:
+            n_calibration = max(n_calibration, min(count // 3, CALIBRATION_GROUPS))
+        elif self.calibration_fraction:
+            n_calibration = int(np.clip(n_calibration, 1, count - 2))
+        n_rest = count - n_calibration
+        fewest = int(np.clip(n_rest // 5, 1, VALIDATION_GROUPS))
+        n_validation = int(
+            np.clip(round(self.shares.validation * n_rest), fewest, VALIDATION_ROWS[1])
+        )
+        return rng.permutation(_labels(count, n_calibration, n_validation))[codes]
+
+
+SPLITTERS: dict[str, type[Splitter]] = {
+    "": RandomSplitter,
+    "time": TimeSplitter,
+    "groups": GroupSplitter,
+}
+
+
+def advise_on_calibration(split: Split, structure: str, notes: Notes) -> None:
+    """Say what the calibration part can promise, and what more of it would buy."""
+    part = split.calibration
+    if not len(part):
+        notes.add("No rows were set aside for calibration: alarms and intervals need `calibrate`.")
+        return
+    count, unit = len(part), "rows"
+    if structure == "groups":
+        counts = [len(np.unique(np.asarray(each.units))) for each in split]
+        notes.add(
+            "Whole groups were kept apart: {} train, {} validate and {} calibrate.".format(*counts)
+        )
+        count, unit = counts[2], "groups"
+    if structure == "time":
+        notes.add(
+            "The latest rows calibrate. The promises hold for later ones only while nothing "
+            "drifts, so feed outcomes back with `update`."
+        )
+    if count < CALIBRATION_GROUPS:
+        notes.add(
+            f"{count} calibration {unit} promise a false-alarm rate no lower than "
+            f"{1 / (count + 1):.0%}, and a coverage no higher than {count / (count + 1):.0%}. "
+            f"A rate of 5% needs {CALIBRATION_GROUPS}: pass more to `calibrate`."
+        )
+    elif unit == "rows" and count < AMPLE_ROWS:
+        notes.add(
+            f"With {count} calibration rows, an alarm set to 5% will flag {_likely_rates(count)} "
+            f"of ordinary rows, and the fewer it flags, the more it misses. {AMPLE_ROWS} rows "
+            f"would make that {_likely_rates(AMPLE_ROWS)}: pass more to `calibrate`, which needs "
+            "no training."
+        )
+
+
+def _likely_rates(n_rows: int) -> str:
+    """The middle 80% of one model's false-alarm rate, over calibration sets."""
+    rank = (n_rows + 1) // 20
+    return "{:.1%} to {:.1%}".format(*beta.ppf([0.1, 0.9], rank, n_rows + 1 - rank))

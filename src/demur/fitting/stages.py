@@ -1,19 +1,25 @@
 """From the user's data to a calibrated assessor, for any predictor."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 
 from demur.encoding.encoder import Encoded
+from demur.encoding.schema.frames import place
+from demur.encoding.schema.numbers import to_numbers
+from demur.encoding.schema.text import quoted
+from demur.encoding.structure import Structure, column_or_array
 from demur.errors import InputError, warn
+from demur.fitting.editions import SIZES
 from demur.fitting.images import ImageKind
-from demur.fitting.kind import InputKind
+from demur.fitting.kind import Context, InputKind
 from demur.fitting.options import Options
 from demur.fitting.sample import Sample
-from demur.fitting.split import RandomSplitter, Split
+from demur.fitting.split import SPLITTERS, VALIDATION_ROWS, Split, advise_on_calibration
 from demur.fitting.tables import TableKind
 from demur.notes import Notes
 from demur.predictors.base import Predictor
@@ -23,11 +29,13 @@ from demur.tasks.targets import read_targets
 from demur.trust.assessor import Assessor, Record
 from demur.trust.detector import Detector
 from demur.trust.reference import Reference
+from demur.trust.renewal import HeldOut, calibrated
 
 KINDS: list[type[InputKind]] = [ImageKind, TableKind]
 """The first that can read the user's data gets it."""
 
 MIN_REFERENCE_ROWS = 5000
+MAX_TUNING_ROWS = 4000
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,14 @@ class Job:
     task: Task
     sample: Sample
     split: Split
+
+
+class RowFacts(NamedTuple):
+    """What `fit` is told about the rows. Each is an array, the name of a column, or None."""
+
+    groups: Any = None
+    time: Any = None
+    sample_weight: Any = None
 
 
 def read_inputs(X: Any, options: Options, notes: Notes) -> InputKind:
@@ -54,43 +70,83 @@ def labelled(y: Any, n_rows: int) -> Sample:
 
 
 def fit_assessor(
-    task_type: type[Task], X: Any, y: Any, options: Options, train: Callable[[Job], Predictor]
+    task_type: type[Task],
+    X: Any,
+    y: Any,
+    facts: RowFacts,
+    options: Options,
+    train: Callable[[Job], Predictor],
 ) -> Assessor:
     kind = read_inputs(X, options, notes := Notes(options.verbose))
-    sample = _usable_rows(kind, task_type, y)
-    splitter = RandomSplitter(options.calibration_fraction, kind.held_out_shares)
+    if not (n_rows := len(kind.inputs)):
+        raise InputError("There is nothing to fit: X has 0 sample(s).")
+    structure = Structure.of(X, n_rows, facts.groups, facts.time, options.date_order)
+    weights, weight_column = _sample_weights(X, facts.sample_weight, n_rows)
+    units = structure.ordered_units(X, n_rows, facts.groups, facts.time)
+    sample = _usable_rows(
+        kind, task_type, y, Sample(np.arange(n_rows), np.empty(n_rows), units, weights)
+    )
+
+    splitter = SPLITTERS[structure.kind](
+        options.calibration_fraction, kind.held_out_shares, SIZES[options.edition]
+    )
     split = splitter.split(sample, derive_seed(options.seed, 0))
-    task = task_type.fit(sample.y, split.training.y)
-    if options.variance_floor is not None:
-        task = task.with_variance_floor(options.variance_floor)
-    encoded = kind.encode(split.training.rows, task.strata(task.encode(split.training.y)))
-    job = Job(kind, encoded, task, sample, _without_absurd_targets(split, task))
+    task = task_type.fit(sample.y, split.training.y, options.params, notes)
+    strata = task.strata(task.encode(split.training.y))
+    encoded = kind.encode(Context(sample, structure, weight_column), split.training.rows, strata)
+    job = Job(kind, encoded, task, sample, _to_learn_from(split, task, options))
     predictor = train(job)
 
     counts = {name: len(part) for name, part in job.split._asdict().items()}
     record = Record(options.seed, options.max_stored_rows, counts, notes.kept)
+    if split.training.units is not None:
+        stored = split.training.units[: options.max_stored_rows]
+        structure = replace(structure, stored_units=torch.from_numpy(stored))
     detector = _fit_detector(job, predictor, split.training)
-    if len(validation := job.split.validation):
-        prediction = predictor.predict_rows(encoded, validation.index)
-        task = task.tuned(prediction, task.encode(validation.y))
-    assessor = Assessor(encoded.encoder, task, predictor, detector, record)
-    if len(calibration := split.calibration):
-        return assessor.calibrated_on(encoded, calibration.index, task.encode(calibration.y))
-    notes.add("No rows were set aside for calibration: alarms and intervals need `calibrate`.")
-    return assessor
+    assessor = Assessor(
+        encoded.encoder, _tuned(job, predictor), predictor, detector, record, structure
+    )
+    advise_on_calibration(split, structure.kind, notes)
+    if not len(part := split.calibration):
+        return assessor
+    all_labelled = torch.ones(len(part), dtype=torch.bool)
+    return calibrated(
+        assessor, encoded, HeldOut(part.index, task.encode(part.y), all_labelled, part.units)
+    )
 
 
-def _usable_rows(kind: InputKind, task_type: type[Task], y: Any) -> Sample:
-    if not len(kind.inputs):
-        raise InputError("There is nothing to fit: X has 0 sample(s).")
-    sample = labelled(y, len(kind.inputs))
-    sample = Sample(sample.rows, task_type.clean(sample.y))
+def _sample_weights(X: Any, given: Any, n_rows: int) -> tuple[Any, str | None]:
+    if given is None:
+        return None, None
+    cells, column = column_or_array(X, given, "sample_weight", n_rows)
+    weights = to_numbers(cells.iloc[:, 0])[0]
+    if (faulty := ~(weights >= 0)).any():
+        row = int(faulty.argmax())
+        raise InputError(
+            f"{place(cells, row)}: a sample weight must be a number of at least zero; "
+            f"got {quoted(cells.iloc[row, 0])}."
+        )
+    if not weights.any():
+        raise InputError("Every sample weight is zero, so there is nothing to fit.")
+    return weights, column
+
+
+def _usable_rows(kind: InputKind, task_type: type[Task], y: Any, every: Sample) -> Sample:
+    with_targets = labelled(y, len(every))
+    sample = replace(every.take(with_targets.rows), y=task_type.clean(with_targets.y))
+    if sample.weights is not None and not sample.weights.all():
+        kind.notes.add(f"Left out {(sample.weights == 0).sum():,} row(s) whose weight is zero.")
+        sample = sample.take(sample.weights > 0)
     if unusable := kind.unusable():
         sample = sample.take(~np.isin(sample.rows, list(unusable)))
         warn(f"Skipped {len(unusable):,} input(s): {'; '.join(list(unusable.values())[:3])}.")
     if (hashes := kind.fingerprints()) is None:
         return sample
-    repeats = pd.DataFrame({"x": hashes[sample.rows], "y": sample.y}).duplicated().to_numpy()
+    repeats = (
+        pd.DataFrame({"x": hashes[sample.rows], "y": sample.y, "unit": sample.units})
+        .duplicated()
+        .to_numpy()
+    )
     if repeats.any() and kind.options.drop_duplicates:
         kind.notes.add(f"Dropped {repeats.sum():,} duplicate row(s).")
         return sample.take(~repeats)
@@ -102,13 +158,33 @@ def _usable_rows(kind: InputKind, task_type: type[Task], y: Any) -> Sample:
     return sample
 
 
-def _without_absurd_targets(split: Split, task: Task) -> Split:
+def _to_learn_from(split: Split, task: Task, options: Options) -> Split:
+    """Without absurd targets, and with the task's own weights. Calibration rows stay as they
+    are."""
     y = np.concatenate([split.training.y, split.validation.y])
     if len(absurd := y[~(learnable := task.learnable(y))]):
         warn(f"Left out {len(absurd)} row(s) whose target is absurd, such as {absurd[0]}.")
-    training, validation = np.split(learnable, [len(split.training)])
-    parts = split.training.take(training), split.validation.take(validation)
-    return Split(*parts, split.calibration)
+    by_target, parts = task.row_weights(y, options.params), []
+    for part, own in zip(
+        split[:2], np.split(np.arange(len(y)), [len(split.training)]), strict=True
+    ):
+        if by_target is not None:
+            part = replace(
+                part, weights=by_target[own] * (1 if part.weights is None else part.weights)
+            )
+        parts.append(part.take(learnable[own]))
+    if parts[0].weights is not None and not parts[0].weights.any():
+        raise InputError("Every training row has a weight of zero, so there is nothing to fit.")
+    return Split(parts[0], parts[1], split.calibration)
+
+
+def _tuned(job: Job, predictor: Predictor) -> Task:
+    if not len(validation := job.split.validation):
+        return job.task
+    training = job.split.training.take(slice(MAX_TUNING_ROWS - len(validation)))
+    prediction = predictor.predict_rows(job.encoded, torch.cat([validation.index, training.index]))
+    y = job.task.encode(np.concatenate([validation.y, training.y]))
+    return job.task.tuned(prediction, y, len(validation))
 
 
 def _fit_detector(job: Job, predictor: Predictor, training: Sample) -> Detector:
@@ -116,7 +192,10 @@ def _fit_detector(job: Job, predictor: Predictor, training: Sample) -> Detector:
     remembered = training.take(slice(max(max_rows, MIN_REFERENCE_ROWS)))
     chunks = ((c.points, predictor.features(c)) for c in encoded.chunks(remembered.index))
     reference = Reference.fit(chunks, task.strata(task.encode(remembered.y)), max_rows)
-    # A table too small to spare validation rows has to judge by its training rows.
-    held_out = encoded.chunks((job.split.validation or job.split.training).index)
+    rows = job.split.validation.index
+    if len(rows) < VALIDATION_ROWS[0]:
+        # A table too small to spare enough validation rows has to judge by its training rows too.
+        rows = torch.cat([rows, job.split.training.index])
+    held_out = encoded.chunks(rows)
     weights = task.signal_weights[encoded.encoder.name]
     return Detector.fit(reference, task.likelihood, weights, predictor, held_out)

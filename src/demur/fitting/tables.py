@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from demur.encoding.schema import Schema, as_frame
+from demur.encoding.schema.table import resolve_kinds
+from demur.encoding.schema.text import listed, override, quoted
 from demur.encoding.space import Rows
+from demur.encoding.table.calendar import CalendarBlock
 from demur.encoding.table.encoder import BLOCKS, EncodedTable, TableEncoder
 from demur.ensemble import MLP, Pretrained
 from demur.ensemble.cnn import ImageNetwork
 from demur.errors import InputError
-from demur.fitting.kind import InputKind
+from demur.fitting import patterns
+from demur.fitting.editions import first_kinds
+from demur.fitting.kind import Context, InputKind
 from demur.fitting.options import Options
+from demur.fitting.split import Shares
 from demur.method import Plan, Recipe
 from demur.notes import Notes, aligned
 
@@ -35,8 +42,8 @@ def _n_directions(x: Rows) -> int:
     return int((variances.cumsum(0) < 0.99 * variances.sum()).sum()) + 1
 
 
-def _describe(schema: Schema) -> str:
-    rows = schema.describe()
+def _describe(encoder: TableEncoder) -> str:
+    rows = encoder.describe()
     shown = [row for i, row in enumerate(rows) if i < LISTED_COLUMNS or row[1] != "number"]
     table = aligned(((a, b, re.sub(r" \(in Python: .*\)$", "", c)) for a, b, c in shown), "  ")
     if len(shown) < len(rows):
@@ -44,8 +51,12 @@ def _describe(schema: Schema) -> str:
     return f"Columns (change with --number, --category, --date or --ignore COL):\n{table}"
 
 
+def _askable_kinds() -> set[str]:
+    return BLOCKS.keys() - {CalendarBlock.kind}
+
+
 class TableKind(InputKind):
-    held_out_shares = (0.15, 0.1)
+    held_out_shares = Shares(0.15, 0.1, 0.2)
 
     @staticmethod
     def read(X: Any, options: Options, notes: Notes) -> pd.DataFrame:
@@ -70,18 +81,82 @@ class TableKind(InputKind):
             self._schema_of_all_rows().read(other)
 
     def _schema_of_all_rows(self) -> Schema:
-        rows, order = np.arange(len(self.inputs)), self.options.date_order
-        return Schema.infer(self.inputs, rows, self.columns, order, BLOCKS)
+        return self._schema(np.arange(len(self.inputs)), self.columns)
 
-    def encode(self, training: NDArray[np.int64], strata: Tensor | None) -> EncodedTable:
+    def encode(
+        self, context: Context, training: NDArray[np.int64], strata: Tensor | None
+    ) -> EncodedTable:
         options = self.options
         if isinstance(options.network, ImageNetwork | Pretrained):
             raise InputError(f"The {options.network.name} network takes images, not a table.")
-        encoded = TableEncoder.fit(self.inputs, training, options.columns, options.date_order)
-        self.notes.log(_describe(encoded.encoder.schema))
-        for notice in encoded.encoder.schema.notices:
+        asked = resolve_kinds(options.columns, tuple(self.inputs), _askable_kinds())
+        unused = {
+            name: why for name, why in self._no_inputs(context, asked).items() if name not in asked
+        }
+        kinds = dict.fromkeys(unused, "ignore") | asked
+        if options.edition == 1:
+            kinds = first_kinds(self.inputs, self._schema(training, kinds)) | asked
+        schema = self._schema(training, kinds)
+        schema = replace(
+            schema, left_out=tuple((n, unused.get(n, why)) for n, why in schema.left_out)
+        )
+        time = [c.name for c in schema.numeric if c.is_date and c.name == context.structure.column]
+        dates = [name for name in patterns.cyclic_dates(schema, kinds) if name not in time]
+        encoded = TableEncoder.fit(schema, self.inputs, training, time + dates)
+        self.notes.log(_describe(encoded.encoder))
+        for notice in schema.notices:
             self.notes.warn(notice)
+        self._advise(context, schema, dates)
         return encoded
+
+    def _schema(self, rows: NDArray[np.int64], kinds: Mapping[str, str] | None) -> Schema:
+        return Schema.infer(self.inputs, rows, kinds, self.options.date_order, _askable_kinds())
+
+    def _no_inputs(self, context: Context, asked: Mapping[str, str]) -> dict[str, str]:
+        """Weights, groups and whatever only tells the time, and why each is left out."""
+        structure, sample = context.structure, context.sample
+        unused = {context.weight_column: "it holds the weights"}
+        if not structure.holds_dates:
+            unused[structure.column] = f"it holds the {structure.kind}"
+        if structure.kind == "time" and sample.units is not None:
+            clocks = patterns.clocks(self.inputs, sample.rows, sample.units)
+            if clocks := [
+                name for name in clocks if name not in (*asked, *unused, structure.column)
+            ]:
+                self.notes.warn(
+                    f"Left out {listed(clocks)}: what only rises or falls with time would make "
+                    f"every later row look strange. Keep one with {override(clocks[0], 'number')}."
+                )
+            unused |= dict.fromkeys(clocks, "it only rises or falls with time")
+        return {name: why for name, why in unused.items() if name is not None}
+
+    def _advise(self, context: Context, schema: Schema, dates: list[str]) -> None:
+        """Say where a random split would flatter the model, and where a date's trend is lost."""
+        sample, is_random = context.sample, not context.structure.kind
+        if dates:
+            later = (
+                f" If new rows will come later than these, use --time {quoted(dates[0])} (in "
+                f"Python: fit(X, y, time={quoted(dates[0])})), or the promises may not hold."
+            )
+            self.notes.warn(
+                f"Of the dates in {listed(dates)} only the cycles are used, such as the weekday. "
+                "To use how late one is, use "
+                f"{override(dates[0], 'date')}.{later if is_random else ''}"
+            )
+        if not is_random:
+            return
+        if group := patterns.group_column(self.inputs, schema, sample.rows, sample.y):
+            self.notes.warn(
+                f"The rows look grouped by {quoted(group)}. If new rows will come from other "
+                f"groups, use --group {quoted(group)} (in Python: fit(X, y, "
+                f"groups={quoted(group)})), or the promises will not hold."
+            )
+        elif not dates and patterns.neighbours_are_alike(sample.y):
+            self.notes.add(
+                "Neighbouring rows have similar targets, as in data in time order or in groups. If "
+                "new rows will be later, or from other groups, use --time or --group (in Python: "
+                "fit(X, y, time=...) or groups=...), or the promises will not hold."
+            )
 
     def plan(self, encoder: TableEncoder, x: Rows) -> Plan:
         n_rows, n_numbers = len(x), encoder.space.n_numbers

@@ -1,7 +1,7 @@
 """A file or a folder as the inputs and targets of a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +36,8 @@ class TrainingData(NamedTuple):
 class DataSource(ABC):
     path: Path
     reading: ReadOptions | None = None
+    also: Sequence[str] = ()
+    """Columns to read beside a model's own, if the file has them."""
 
     @abstractmethod
     def for_fitting(
@@ -43,23 +45,33 @@ class DataSource(ABC):
     ) -> TrainingData: ...
 
     @abstractmethod
-    def inputs(self, encoder: Encoder | None, max_rows: int | None = None) -> Any:
-        """Under the model's column names. Of more than `max_rows` rows, a random sample is read."""
+    def inputs(self, encoder: Encoder | None) -> Any:
+        """Under the model's column names."""
 
     @abstractmethod
     def labelled(
-        self, encoder: Encoder, task: Task, target: str | None, usual: str | None
+        self,
+        encoder: Encoder,
+        task: Task,
+        target: str | None,
+        usual: str | None,
+        max_rows: int | None = None,
     ) -> tuple[Any, Any]:
         """The inputs, and the targets in the model's own spelling: those called `target`, or else
-        any in the `usual` place. A missing one is NaN or None. An unknown label stays as it is."""
+        any in the `usual` place. A missing one is NaN or None. An unknown label stays as it is.
+
+        Of more than `max_rows` rows, a random sample is read.
+        """
 
     @abstractmethod
     def batches(self, encoder: Encoder, typed: bool) -> AbstractContextManager[tuple[int, Batches]]:
         """How many inputs there are, and the inputs in batches."""
 
 
-def open_data(path: Path | str, reading: ReadOptions | None = None) -> DataSource:
-    return (ImageSource if holds_images(path) else TableSource)(Path(path), reading)
+def open_data(
+    path: Path | str, reading: ReadOptions | None = None, also: Sequence[str] = ()
+) -> DataSource:
+    return (ImageSource if holds_images(path) else TableSource)(Path(path), reading, also)
 
 
 def _some(n_rows: int, count: int) -> Any:
@@ -72,7 +84,11 @@ class TableSource(DataSource):
     @contextmanager
     def _open(self, encoder: Encoder | None, **options: Any) -> Iterator[TableFile]:
         with open_table(
-            self.path, self.reading, schema=encoder.schema if encoder else None, **options
+            self.path,
+            self.reading,
+            schema=encoder.schema if encoder else None,
+            also=self.also,
+            **options,
         ) as table:
             if not table.n_rows:
                 raise InputError(f"{self.path} has a header but no rows.")
@@ -98,24 +114,32 @@ class TableSource(DataSource):
         notices.append(f"Target {quoted(name)}: {chosen}{guess}.")
         return TrainingData(remember_folder(frame, self.path), y, chosen, notices)
 
-    def inputs(self, encoder: Encoder | None, max_rows: int | None = None) -> pd.DataFrame:
+    def inputs(self, encoder: Encoder | None) -> pd.DataFrame:
         with self._open(encoder) as table:
-            if max_rows is None or table.n_rows <= max_rows:
-                return remember_folder(table.load(), self.path)
-            # Only one batch of the file is in memory at a time.
-            chosen, parts = _some(table.n_rows, max_rows), []
-            for _, values in table.stream():
-                parts.append(values.iloc[chosen[(chosen >= 0) & (chosen < len(values))]])
-                chosen -= len(values)
+            return self._load(table, None)
+
+    def _load(self, table: TableFile, max_rows: int | None) -> pd.DataFrame:
+        if max_rows is None or table.n_rows <= max_rows:
+            return remember_folder(table.load(), self.path)
+        # Only one batch of the file is in memory at a time.
+        chosen, parts = _some(table.n_rows, max_rows), []
+        for _, values in table.stream():
+            parts.append(values.iloc[chosen[(chosen >= 0) & (chosen < len(values))]])
+            chosen -= len(values)
         return remember_folder(pd.concat(parts, ignore_index=True), self.path)
 
     def labelled(
-        self, encoder: Encoder, task: Task, target: str | None, usual: str | None
+        self,
+        encoder: Encoder,
+        task: Task,
+        target: str | None,
+        usual: str | None,
+        max_rows: int | None = None,
     ) -> tuple[Any, Any]:
         name = target or usual
         kinds = {name: task.cell_kind} if name else None
         with self._open(encoder, target=name, kinds=kinds, needs_target=bool(target)) as table:
-            frame, name = remember_folder(table.load(), self.path), table.target
+            frame, name = self._load(table, max_rows), table.target
         if name is None:
             return frame, None
         return frame.drop(columns=name), task.from_cells(frame, name)
@@ -163,16 +187,21 @@ class ImageSource(DataSource):
         notice = f"{found} {TASKS[task].describe(labels)} (see --task)."
         return TrainingData(images, labels, task, [notice])
 
-    def inputs(self, encoder: Encoder | None, max_rows: int | None = None) -> Any:
-        images = self._read(encoder)[0]
-        if max_rows is None or len(images) <= max_rows:
-            return images
-        return [images[row] for row in _some(len(images), max_rows)]
+    def inputs(self, encoder: Encoder | None) -> Any:
+        return self._read(encoder)[0]
 
     def labelled(
-        self, encoder: Encoder, task: Task, target: str | None, usual: str | None
+        self,
+        encoder: Encoder,
+        task: Task,
+        target: str | None,
+        usual: str | None,
+        max_rows: int | None = None,
     ) -> tuple[Any, Any]:
         images, labels = self._read(encoder, target)
+        if max_rows is not None and len(images) > max_rows:
+            rows = _some(len(images), max_rows)
+            images, labels = [images[row] for row in rows], None if labels is None else labels[rows]
         if labels is not None and self.path.is_dir():
             try:
                 task.from_cells(pd.DataFrame({"label": labels}), "label")

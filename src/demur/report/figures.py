@@ -33,7 +33,7 @@ def figure_of(draw: Draw, size: tuple[float, float] = (4.4, 3.1)) -> Figure:
 
 def plot_address(draw: Draw) -> str:
     """An SVG for an <img>, where a browser runs no script."""
-    svg = _render(lambda: figure_of(draw), format="svg", metadata={"Date": None})
+    svg = _render(lambda: figure_of(draw), format="svg", dpi=200, metadata={"Date": None})
     return _address("svg+xml", svg)
 
 

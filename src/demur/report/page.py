@@ -7,9 +7,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
+import pandas as pd
 
 from demur.analysis.comparison import Comparison
 from demur.analysis.evaluation import Evaluation
+from demur.analysis.slices import COLUMNS
 from demur.atomic import replacing
 from demur.errors import InputError
 from demur.notes import number, per_cent
@@ -17,6 +20,8 @@ from demur.report import plots
 from demur.report.figures import image_address, plot_address
 from demur.report.verdict import verdict
 from demur.version import __version__
+
+LISTED_CLASSES = 30
 
 
 class Term(NamedTuple):
@@ -28,6 +33,8 @@ class Term(NamedTuple):
 
 TERMS = {
     "accuracy": Term("Accuracy", "Predictions that are right.", True, max),
+    "balanced_accuracy": Term("Mean recall", "Each class's share found, averaged.", True, max),
+    "auc": Term("AUC", "Chance that a row of a class outranks another row for it.", best=max),
     "rmse": Term("RMSE", "Root mean squared error, in the target's units.", best=min),
     "mae": Term("MAE", "Mean absolute error."),
     "nll": Term("NLL", "Negative log-likelihood. Lower is better.", best=min),
@@ -36,6 +43,8 @@ TERMS = {
     "coverage": Term("Coverage", "Targets inside their interval or label set.", True),
     "width": Term("Width", "Mean width of the intervals.", best=min),
     "set_size": Term("Set size", "Mean number of labels in a set.", best=min),
+    "decided": Term("Decided", "Rows that need no person.", True),
+    "decided_error": Term("Wrongly decided", "Errors among those.", True),
     "false_alarm_rate": Term("False alarms", "Ordinary inputs that are flagged.", True),
     "detected": Term("Caught", "Outliers that are flagged.", True, max),
     "auroc": Term("AUROC", "Chance that an outlier scores above an ordinary input.", best=max),
@@ -52,6 +61,8 @@ TERMS = {
 }
 
 CAPTIONS = {
+    "predictions": ("Predicted against actual", "On the diagonal, the model is right."),
+    "importance": ("What drives it", "Columns that copy each other share their part."),
     "calibration": ("Calibration", "On the diagonal, the model is as sure as it should be."),
     "coverage": ("Coverage", "On or above the diagonal, the promise is kept."),
     "declining": (
@@ -95,7 +106,7 @@ def write_report(
 def _show(value: float, key: str) -> str:
     if math.isnan(value):
         return "–"
-    if key.endswith("auroc"):
+    if key.endswith(("auroc", "auc")):
         return f"{value:.3f}"
     return per_cent(value) if TERMS[key].is_share else number(value)
 
@@ -121,15 +132,49 @@ def _evaluation(evaluation: Evaluation) -> dict[str, Any]:
         "detection_keys": detection_keys,
         "plots": _plots(
             evaluation,
+            predictions=labelled,
+            importance=evaluation.importance is not None,
             calibration=labelled,
             coverage=evaluation.coverage_curve,
             declining=labelled,
             scores=True,
             roc=detection,
         ),
+        "slices": _slices(evaluation),
+        "classes": _classes(evaluation),
         "training": _plots(evaluation, training=evaluation.history),
         "flagged": [(name, scored) for name, scored in sets if scored.examples],
     }
+
+
+def _slices(evaluation: Evaluation) -> list[tuple[str, str, str]]:
+    """A plot for each way of breaking the coverage down."""
+    found = []
+    for by, own in (
+        evaluation.slices.groupby("by", sort=False) if evaluation.slices is not None else ()
+    ):
+        caption = f"Of {len(own):,} in all. Orange is far below what was asked (dashed)."
+        found.append(
+            (f"By {by}", caption, plot_address(partial(plots.coverage_by, evaluation, by)))
+        )
+    return found
+
+
+def _classes(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """Each true class's rows, recall, precision and coverage. Of many, those found least often."""
+    if (confusion := evaluation.confusion) is None or confusion.empty:
+        return []
+    predicted = confusion.reindex(columns=confusion.index, fill_value=0)
+    right, rows = np.diag(predicted), confusion.sum(axis=1)
+    table = pd.DataFrame(
+        {"rows": rows, "recall": right / rows, "precision": right / predicted.sum()}
+    )
+    table["name"] = table.index.map(str)
+    slices = pd.DataFrame(columns=COLUMNS) if evaluation.slices is None else evaluation.slices
+    table["coverage"] = table["name"].map(
+        slices[slices["by"] == "class"].set_index("name")["coverage"]
+    )
+    return table.nsmallest(LISTED_CLASSES, "recall").to_dict("records")
 
 
 def _comparison(comparison: Comparison) -> dict[str, Any]:

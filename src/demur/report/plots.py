@@ -1,7 +1,7 @@
 """The report's plots. Each draws on `ax`, or on new pyplot axes, and returns the axes."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from demur.trust.detector import UNREADABLE
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _GUIDE: dict[str, Any] = {"color": "#8a8f98", "linestyle": "--", "linewidth": 1, "zorder": 1}
 _MAX_POINTS = 500
-_MAX_COLUMNS = 20
+_MAX_COLUMNS, _MAX_CLASSES = 20, 12
 _MIN_HISTOGRAM_ROWS = 10
 
 
@@ -69,6 +69,65 @@ def declining(evaluation: Evaluation | Mapping[str, Evaluation], ax: Axes | None
         ax.set(xlabel="Rows declined", ylabel=f"{wording.error} on the rest")
         _per_cent(ax.xaxis, *([ax.yaxis] if wording.in_per_cent else []))
     return _legend(ax, lines)
+
+
+def predictions(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
+    """Predicted against actual: a scatter of numbers, or the confusion matrix of classes."""
+    rows, ax = _labelled(evaluation), _axes(ax)
+    if (confusion := evaluation.confusion) is None:
+        shown = rows.sample(min(len(rows), 4 * _MAX_POINTS), random_state=0)
+        ends = [rows["target"].min(), rows["target"].max()]
+        ax.plot(ends, ends, **_GUIDE)
+        ax.plot(
+            shown["prediction"],
+            shown["target"],
+            ".",
+            color=_COLOURS[0],
+            alpha=0.35,
+            markersize=4,
+            rasterized=True,
+        )
+    else:
+        commonest = (
+            confusion.sum(axis=1)
+            .add(confusion.sum(), fill_value=0)
+            .nlargest(_MAX_CLASSES)
+            .index.sort_values()
+        )
+        counts = confusion.reindex(index=commonest, columns=commonest, fill_value=0).to_numpy()
+        shares = counts / confusion.sum(axis=1).reindex(commonest, fill_value=1).to_numpy()[:, None]
+        _heat_map(
+            ax,
+            shares,
+            commonest,
+            commonest,
+            lambda cell: f"{counts[cell]:,}" if counts[cell] else "",
+            14,
+        )
+    ax.set(xlabel="Predicted", ylabel="Actual")
+    return ax
+
+
+def coverage_by(evaluation: Evaluation, by: str, ax: Axes | None = None) -> Axes:
+    """The coverage of each "class", "group" or "period". Of many, the least covered are shown."""
+    if evaluation.slices is None or (own := evaluation.slices[evaluation.slices["by"] == by]).empty:
+        raise InputError(f"This evaluation has no coverage by {by}.")
+    shown, ax = own if by == "period" else own.nsmallest(_MAX_CLASSES, "coverage"), _axes(ax)
+    _bars(ax, shown["name"], shown["coverage"], [_COLOURS[int(far)] for far in shown["far_off"]])
+    ax.axvline(evaluation["asked_coverage"], color="black", linestyle="--", linewidth=1)
+    ax.set(xlim=(0, 1), xlabel="Coverage")
+    _per_cent(ax.xaxis)
+    return ax
+
+
+def importance(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
+    """By how much the loss rises when a column is shuffled, for the columns that matter most."""
+    if evaluation.importance is None:
+        raise InputError("This plot needs targets, and a table of up to 300 columns.")
+    shown, ax = evaluation.importance.head(_MAX_CLASSES), _axes(ax)
+    _bars(ax, shown.index, shown["rise"], _COLOURS[0])
+    ax.set(xlabel=f"Rise in {evaluation.task.wording.loss} when shuffled")
+    return ax
 
 
 def scores(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
@@ -151,18 +210,39 @@ def training(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
 def shares(shares: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Some rows of `demur.explain`'s result as a heat map, over the columns that matter most."""
     shown, ax = shares[shares.sum().nlargest(_MAX_COLUMNS).index], _axes(ax)
-    ax.imshow(shown, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    rows = [shortened(f"{shares.index.name or 'row'} {row}") for row in shown.index]
-    ax.set_yticks(range(len(rows)), rows, parse_math=False)
-    names = [shortened(name) for name in shown]
-    slanted: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(range(len(names)), names, parse_math=False, **slanted)
-    for (row, column), share in np.ndenumerate(shown.to_numpy()):
-        if share >= 0.1:
-            colour = "white" if share > 0.55 else "black"
-            ax.text(column, row, f"{share:.0%}", ha="center", va="center", color=colour, size=8)
+    rows, values = [f"{shares.index.name or 'row'} {row}" for row in shown.index], shown.to_numpy()
+    _heat_map(
+        ax, values, rows, shown, lambda cell: f"{values[cell]:.0%}" if values[cell] >= 0.1 else ""
+    )
     ax.set_title("Each column's share of a row's strangeness")
     return ax
+
+
+def _heat_map(
+    ax: Axes,
+    shares: Any,
+    rows: Iterable[Any],
+    columns: Iterable[Any],
+    text: Callable[[Any], str],
+    length: int = 36,
+) -> None:
+    ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    down, across = ([shortened(name, length) for name in names] for names in (rows, columns))
+    ax.set_yticks(range(len(down)), down, parse_math=False)
+    slanted: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(range(len(across)), across, parse_math=False, **slanted)
+    for (row, column), share in np.ndenumerate(shares):
+        if label := text((row, column)):
+            colour = "white" if share > 0.55 else "black"
+            ax.text(column, row, label, ha="center", va="center", color=colour, size=8)
+
+
+def _bars(ax: Axes, names: Iterable[Any], values: Any, colours: Any) -> None:
+    ax.barh(range(len(values)), values, 0.7, color=colours)
+    ax.set_yticks(
+        range(len(values)), [shortened(n, 22) for n in names], parse_math=False, size="small"
+    )
+    ax.set_ylim(max(len(values), 4) - 0.5, -0.5)
 
 
 def _axes(ax: Axes | None) -> Axes:

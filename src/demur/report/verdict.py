@@ -1,15 +1,42 @@
-"""An evaluation in plain words."""
+"""An evaluation in plain words. Every check that fails names the next step."""
 
 from typing import Literal, NamedTuple
 
+from scipy.stats import binom
+
 from demur.analysis.evaluation import Evaluation
-from demur.notes import per_cent
-from demur.trust.metrics import most_by_chance
+from demur.analysis.slices import is_far_off
+from demur.notes import per_cent, shortened
+from demur.trust.metrics import chance_of_failures
 
 MIN_ROWS = 30
 """With fewer, chance excuses almost anything."""
 
 NOTABLE_GAIN = 0.05
+UNLIKELY = 0.01
+
+RENEW = {
+    "time": "Feed outcomes back with `demur update`, which follows drift.",
+    "groups": "Run `demur calibrate` on more groups, or fit on more.",
+    "": "Run `demur calibrate` on rows like these. If they are later than the training rows, or "
+    "from other groups, fit with --time or --group.",
+}
+
+
+class Slicing(NamedTuple):
+    plural: str
+    step: str
+
+
+SLICINGS = {
+    "class": Slicing("classes", "Ask for --per-class (in Python: per_class=True)."),
+    "group": Slicing(
+        "groups",
+        "The promise is an average over groups. Have a person check the first rows of a new group, "
+        "or fit on more groups.",
+    ),
+    "period": Slicing("periods", "Fit with --time, and feed outcomes back with `demur update`."),
+}
 
 
 class Finding(NamedTuple):
@@ -26,6 +53,11 @@ def verdict(evaluation: Evaluation) -> Verdict:
     checks = {
         "it predicts little better than a constant guess": _skill(evaluation),
         "its coverage falls short": _coverage(evaluation),
+        **{
+            f"some {s.plural} are covered far less than asked": _slices(evaluation, by)
+            for by, s in SLICINGS.items()
+        },
+        "it decides wrongly more often than it should": _decisions(evaluation),
         "it flags more than it should of ordinary data": _false_alarms(evaluation),
     }
     findings = [finding for finding in checks.values() if finding]
@@ -52,7 +84,9 @@ def _skill(evaluation: Evaluation) -> Finding | None:
     error, baseline, text = evaluation.task.skill(evaluation)
     if baseline == 0:
         return Finding("fair", text)
-    return Finding("good" if error < (1 - NOTABLE_GAIN) * baseline else "bad", text)
+    if error < (1 - NOTABLE_GAIN) * baseline:
+        return Finding("good", text)
+    return Finding("bad", f"{text} {evaluation.task.wording.remedy}")
 
 
 def _coverage(evaluation: Evaluation) -> Finding | None:
@@ -64,6 +98,44 @@ def _coverage(evaluation: Evaluation) -> Finding | None:
         f"true answer {per_cent(reached)} of the time"
     )
     return _promise(evaluation, text, 1 - reached, 1 - asked, "labelled_rows", "short by more")
+
+
+def _slices(evaluation: Evaluation, by: str) -> Finding | None:
+    if evaluation.slices is None or len(own := evaluation.slices.query("by == @by")) < 2:
+        return None
+    (plural, step), far_off = SLICINGS[by], own[own["far_off"]]
+    worst = (own if far_off.empty else far_off).nsmallest(1, "coverage").iloc[0]
+    name = f"from {worst['name']}" if by == "period" else f"“{shortened(worst['name'])}”"
+    reached = f"{per_cent(worst['coverage'])} of {worst['rows']:,} rows"
+    text = f"The {by} {name} is covered least: {reached}."
+    if far_off.empty:
+        is_low = is_far_off(1 - worst["coverage"], 1 - evaluation["asked_coverage"])
+        return Finding("fair", f"{text} So few cannot tell.") if is_low else Finding("good", text)
+    structure = evaluation.facts["structure"]
+    if (by == "class" and evaluation.facts["per_class"]) or (by, structure) == ("period", "time"):
+        step = RENEW[structure]
+    return Finding("bad", f"{text} Far off are {len(far_off):,} of {len(own):,} {plural}. {step}")
+
+
+def _decisions(evaluation: Evaluation) -> Finding | None:
+    if "decided" not in evaluation:
+        return None
+    share, allowed = evaluation["decided"], evaluation["asked_max_error"]
+    if not share:
+        text = f"It decides no row at an error of {per_cent(allowed)}."
+        return Finding("fair", f"{text} Allow more errors, or run `demur calibrate` on more rows.")
+    wrong, count = evaluation["decided_error"], round(share * evaluation["labelled_rows"])
+    text = (
+        f"It decides {per_cent(share)} of the rows, and is wrong for {per_cent(wrong)} of those, "
+        f"where {per_cent(allowed)} is allowed"
+    )
+    if binom.sf(round(wrong * count) - 1, count, allowed) > UNLIKELY:
+        return Finding(
+            "good", f"{text}." if wrong <= allowed else f"{text}; the gap is within chance."
+        )
+    return Finding(
+        "bad", f"{text}: more than chance explains. {RENEW[evaluation.facts['structure']]}"
+    )
 
 
 def _false_alarms(evaluation: Evaluation) -> Finding | None:
@@ -82,10 +154,18 @@ def _promise(
 ) -> Finding:
     if failed <= allowed + 1e-9:
         return Finding("good", f"{text}.")
-    n_rows, n_calibration = int(evaluation[count]), evaluation.facts["calibration_rows"]
-    if failed <= most_by_chance(allowed, n_rows, n_calibration) + 1e-9:
-        return Finding("good", f"{text}; the gap is within chance.")
-    return Finding("bad", f"{text}: {excess} than chance explains. The data may have changed.")
+    facts, step = evaluation.facts, RENEW[evaluation.facts["structure"]]
+    if chance_of_failures(failed, allowed, *facts[f"effective_{count}"]) <= UNLIKELY:
+        return Finding(
+            "bad", f"{text}: {excess} than chance explains. The data may have changed. {step}"
+        )
+    # Chance excuses much where rows depend on one another, but a large gap is still no comfort.
+    as_independent = chance_of_failures(
+        failed, allowed, evaluation[count], facts["calibration_rows"]
+    )
+    if is_far_off(failed, allowed) and as_independent <= UNLIKELY:
+        return Finding("bad", f"{text}. {step}")
+    return Finding("good", f"{text}; the gap is within chance.")
 
 
 def _detection(evaluation: Evaluation, name: str) -> Finding:
@@ -96,4 +176,9 @@ def _detection(evaluation: Evaluation, name: str) -> Finding:
         return Finding("fair", f"Its score separates the {subject} with an {auroc}.")
     caught = figures["detected"]
     text = f"It catches {per_cent(caught)} of the {subject} ({auroc})."
-    return Finding("good" if caught >= 0.8 else "fair" if caught >= 0.5 else "bad", text)
+    if caught < 0.5:
+        return Finding(
+            "bad",
+            f"{text} Raise --false-alarm-rate, or add columns or examples that tell them apart.",
+        )
+    return Finding("good" if caught >= 0.8 else "fair", text)

@@ -16,17 +16,25 @@ def _from_1(tree: Tree) -> Tree:
     old, calibration = tree["model"], tree["model"]["calibration"]
     encoder = _table_from_1 if old["modality"] == "table" else _images_from_1
     neighbours = {"n_closest": 3, "n_neighbours": 5, "radius_floors": [0.1, 1e-3]}
+    regression = {"bounds": [None, None], "shape": None, "variance_floor": 1e-6}
     # The parts take their own keys, and pass over the rest.
     model = {
         "encoder": encoder(old["encoder"]),
-        "task": old["task"] | old["task"]["target"] | {"variance_floor": 1e-6},
+        "task": old["task"] | old["task"]["target"] | regression,
         "predictor": old | {"name": "ensemble", "temperature": old["task"]["temperature"]},
         "detector": old["detector"] | {"reference": old["detector"]["reference"] | neighbours},
         "record": old,
-        "alarms": calibration,
-        "coverage": calibration,
+        "structure": {"kind": "", "column": None, "schema": None, "stored_units": None},
+        "calibration": calibration and _calibration_from_1(calibration),
+        "correction": None,
     }
     return tree | {"model": model}
+
+
+def _calibration_from_1(old: Tree) -> Tree:
+    rows = {"score": old["scores"], "conformity": old["conformity"]}
+    unfollowed: Tree = {"trackers": {}, "bias": None, "n_outcomes": 0}
+    return old | {"alarms": old | {"units": None}, "rows": rows, "structure": ""} | unfollowed
 
 
 def _table_from_1(old: Tree) -> Tree:

@@ -1,6 +1,7 @@
 """An assessor, and the arguments of its estimator, as the tree that a file holds."""
 
 import os
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 
 from demur.encoding.images.embeddings import EmbeddingEncoder
 from demur.encoding.images.encoder import PixelEncoder
+from demur.encoding.structure import Structure
 from demur.encoding.table.encoder import TableEncoder
 from demur.ensemble import Factory
 from demur.ensemble.names import network_to_json, resolve_network
@@ -20,17 +22,18 @@ from demur.predictors.ensemble import (
     network_from_json,
 )
 from demur.saved import Tree
-from demur.settings import Settings
+from demur.settings import Settings, frozen
 from demur.storage.checks import AllocationLimit, check_numbers, count_values
 from demur.storage.migrations import migrate
 from demur.tasks import TASKS
 from demur.tensorfile import interpreting, read_tree
 from demur.trust.assessor import Assessor, Record
-from demur.trust.conformal import Alarms, Coverage
+from demur.trust.calibration import Calibration
 from demur.trust.detector import Detector
 
 ENCODERS: dict[str, Any] = {e.name: e for e in (TableEncoder, PixelEncoder, EmbeddingEncoder)}
 PREDICTORS: dict[str, type[Predictor]] = {EnsemblePredictor.name: EnsemblePredictor}
+MAPPINGS = ("columns", "class_weight")
 
 
 def read_model(path: str | os.PathLike[str]) -> Tree:
@@ -47,8 +50,9 @@ def assessor_to_tree(assessor: Assessor) -> Tree:
         "predictor": {"name": assessor.predictor.name, **assessor.predictor.to_tree()},
         "detector": assessor.detector.to_tree(),
         "record": assessor.record.to_tree(),
-        "alarms": assessor.alarms and assessor.alarms.to_tree(),
-        "coverage": assessor.coverage and assessor.coverage.to_tree(),
+        "structure": assessor.structure.to_tree(),
+        "calibration": assessor.calibration and assessor.calibration.to_tree(),
+        "correction": assessor.correction,
     }
 
 
@@ -65,14 +69,21 @@ def _assembled(tree: Tree, code: Any, device: torch.device) -> Assessor:
     kind = PREDICTORS[tree["predictor"]["name"]]
     predictor = kind.from_tree(tree["predictor"], encoder, task, code, device)
     detector, record = Detector.from_tree(tree["detector"]), Record.from_tree(tree["record"])
-    alarms = tree["alarms"] and Alarms.from_tree(tree["alarms"])
-    coverage = tree["coverage"] and Coverage.from_tree(tree["coverage"])
-    assessor = Assessor(encoder, task, predictor, detector, record, alarms, coverage)
+    calibration = tree["calibration"] and Calibration.from_tree(tree["calibration"])
+    parts = (
+        detector,
+        record,
+        Structure.from_tree(tree["structure"]),
+        calibration,
+        tree["correction"],
+    )
+    assessor = Assessor(encoder, task, predictor, *parts)
     # Scoring one made-up input fails if the parts do not fit together.
     prediction, scores = assessor.score(encoder.made_up(torch.zeros(1, *encoder.space.shape)))
     task.columns(task.results(prediction, 1.0))
-    if assessor.alarms is not None:
-        assessor.alarms.p_values(scores)
+    if calibration is not None:
+        calibration.scores.p_values(scores)
+        calibration.conformity.bound(0.5)
     return assessor
 
 
@@ -87,18 +98,20 @@ def params_to_json(params: dict[str, Any], seed: int) -> Tree:
         plain["network"] = network_to_json(resolve_network(network) or network)
     if params.get("random_state") is not None:
         plain["random_state"] = seed
-    if params.get("columns") is not None:
-        plain["columns"] = list(params["columns"].items())
+    # A JSON object's keys could only be text.
+    plain |= {
+        name: list(plain[name].items()) for name in MAPPINGS if isinstance(plain.get(name), Mapping)
+    }
     plain.pop("device", None)
     return plain
 
 
 def params_from_json(state: Tree, factory: Factory | None) -> dict[str, Any]:
-    params = dict(state)
+    params = {name: frozen(value) for name, value in state.items()}
     if isinstance(state.get("method"), dict):
         params["method"] = method_from_json(state["method"])
     if isinstance(state.get("network"), dict):
         params["network"] = network_from_json(state["network"], factory)
-    if state.get("columns") is not None:
-        params["columns"] = dict(state["columns"])
-    return params
+    return params | {
+        name: dict(state[name]) for name in MAPPINGS if isinstance(state.get(name), list)
+    }

@@ -1,17 +1,22 @@
 """What is predicted, and all that follows from that."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Generator, Tensor
 
 from demur.errors import InputError
 from demur.likelihood import Likelihood
+from demur.notes import Notes
 from demur.saved import Saved
+
+Params = Mapping[str, Any]
+"""An estimator's arguments, of which a task reads its own."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,8 @@ class Outcomes(NamedTuple):
     """The `target`, `prediction`, `loss` and `uncertainty` of each row."""
     reliability: pd.DataFrame
     """For rows that are about as uncertain: what was claimed, what came, and their count."""
+    confusion: pd.DataFrame | None = None
+    """How often each true class (a row) was predicted as each class."""
 
 
 class Wording(NamedTuple):
@@ -62,6 +69,9 @@ class Wording(NamedTuple):
     claimed: str
     actual: str
     in_per_cent: bool
+    loss: str
+    remedy: str
+    """What to try if the model is no better than a constant."""
 
 
 class Task(Saved, ABC):
@@ -71,15 +81,14 @@ class Task(Saved, ABC):
     wording: ClassVar[Wording]
     cell_kind: ClassVar[str]
     """How a file's target column is parsed."""
+    options: ClassVar[frozenset[str]]
+    """What else `assess` can be asked for."""
     signal_weights: ClassVar[dict[str, dict[str, float]]]
     """For each encoder, the signals that the default score fuses."""
 
     @property
     @abstractmethod
     def likelihood(self) -> Likelihood: ...
-
-    def with_variance_floor(self, floor: float) -> Self:
-        raise InputError("variance_floor is for regression only.")
 
     @property
     def labels(self) -> NDArray[Any] | None:
@@ -93,7 +102,7 @@ class Task(Saved, ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, y: NDArray[Any], training: NDArray[Any]) -> Self:
+    def fit(cls, y: NDArray[Any], training: NDArray[Any], params: Params, notes: Notes) -> Self:
         """The task for the targets `y`, of which `training` may be learnt from."""
 
     @classmethod
@@ -115,6 +124,10 @@ class Task(Saved, ABC):
     def learnable(self, y: NDArray[Any]) -> NDArray[np.bool_]:
         return np.ones(len(y), bool)
 
+    def row_weights(self, y: NDArray[Any], params: Params) -> NDArray[np.float64] | None:
+        """How much each row should count in training, if that depends on its target."""
+        return None
+
     def strata(self, y: Tensor) -> Tensor | None:
         """Whole numbers [N] that say which rows belong together, if targets can tell."""
         return None
@@ -127,19 +140,42 @@ class Task(Saved, ABC):
         """As little of the outputs [M, B, O] as `outcomes` needs."""
         return members
 
-    def tuned(self, prediction: Prediction, y: Tensor) -> Self:
-        """This task with whatever it takes from the validation rows."""
+    def tuned(self, prediction: Prediction, y: Tensor, n_validation: int) -> Self:
+        """This task with whatever it takes from the validation rows, and then some training
+        rows."""
         return self
 
     @abstractmethod
-    def conformity(self, prediction: Prediction, y: Tensor) -> Tensor:
-        """How far off each prediction is, in the terms of the threshold of `results`: [B]."""
+    def errors(self, prediction: Prediction, y: Tensor, generator: Generator) -> dict[str, Tensor]:
+        """What calibration keeps of each held-out row. Always its `loss`, and its "conformity": a
+        threshold that is enough to cover it."""
 
     @abstractmethod
-    def results(self, prediction: Prediction, threshold: float) -> dict[str, Tensor]:
+    def covered(self, prediction: Prediction, y: Tensor, threshold: Any) -> Tensor:
+        """Whether each target is in the interval or set that `results` gives."""
+
+    @abstractmethod
+    def loss(self, prediction: Prediction, y: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def bias_statistics(self, prediction: Prediction, y: Tensor) -> Tensor:
+        """[B, S], whose weighted sum `correction` takes."""
+
+    @abstractmethod
+    def correction(self, statistics: Tensor) -> Tensor:
+        """What undoes a bias. Zeros change nothing, and corrections may be averaged."""
+
+    @abstractmethod
+    def corrected(self, prediction: Prediction, correction: Tensor) -> Prediction: ...
+
+    @abstractmethod
+    def results(self, prediction: Prediction, threshold: Any) -> dict[str, Tensor]:
         """The task's part of `assess`, in operations that an exported graph can hold."""
 
-    def columns(self, results: dict[str, Tensor]) -> dict[str, Any]:
+    def quantile(self, prediction: Prediction, position: float) -> Tensor:
+        raise InputError(f"quantiles does not apply to {self.name}.")
+
+    def columns(self, results: dict[str, Tensor], probabilities: bool = False) -> dict[str, Any]:
         """`results` as the user sees them."""
         return {name: values.numpy() for name, values in results.items()}
 

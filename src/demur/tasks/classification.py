@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -10,19 +11,26 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Generator, Tensor
 
 from demur.encoding.schema.columns import usual_spellings
 from demur.encoding.schema.text import listed, quoted
 from demur.errors import InputError, warn
 from demur.likelihood import Categorical
 from demur.limits import MAX_CLASSES
-from demur.notes import per_cent
+from demur.notes import Notes, per_cent
+from demur.settings import check_range
 from demur.tasks import metrics
-from demur.tasks.base import Outcomes, Prediction, Task, Wording
+from demur.tasks.base import Outcomes, Params, Prediction, Task, Wording
 from demur.tasks.target_column import as_classes
 
 MIN_WITHHELD_ROWS = 20
+REMEDY = (
+    "If one class is rare, rank rows by --probabilities, or fit with --class-weight balanced. "
+    "Otherwise it needs more rows, or columns that tell more."
+)
+PRIOR_ROWS = 5.0
+"""A correction is shrunk as if so many doubtful rows had shown no bias."""
 
 
 def label_conformity(probabilities: Tensor) -> Tensor:
@@ -38,7 +46,10 @@ class Classification(Task):
     """Labels are returned as they were given."""
 
     name, cell_kind, keys = "classification", "category", "classes dtype"
-    wording = Wording("accuracy", "label sets", "Errors", "Confidence", "Accuracy", True)
+    wording = Wording(
+        "accuracy", "label sets", "Errors", "Confidence", "Accuracy", True, "NLL", REMEDY
+    )
+    options = frozenset({"per_class", "max_error", "probabilities"})
     signal_weights: ClassVar = {
         "table": {"features": 3.0, "evs": 1.5, "whitened": 0.75, "isolation": 0.75},
         "pixels": {"epds": 2.0, "features": 3.0, "distance": 1.0, "entropy": 0.5},
@@ -64,7 +75,7 @@ class Classification(Task):
         return np.array([usual[label] for label in y], y.dtype)
 
     @classmethod
-    def fit(cls, y: NDArray[Any], training: NDArray[Any]) -> Self:
+    def fit(cls, y: NDArray[Any], training: NDArray[Any], params: Params, notes: Notes) -> Self:
         if y.dtype.kind == "f" and not (np.isfinite(y) & (y == y.round())).all():
             raise InputError(
                 "Unknown label type: continuous. Class labels are words, booleans or whole "
@@ -115,6 +126,22 @@ class Classification(Task):
             )
         return torch.from_numpy(codes)
 
+    def row_weights(self, y: NDArray[Any], params: Params) -> NDArray[np.float64] | None:
+        if (asked := params.get("class_weight")) is None:
+            return None
+        codes = self._codes(y)
+        if isinstance(asked, Mapping):
+            weights = np.ones(len(self.classes))
+            for label, weight in asked.items():
+                check_range(f"The weight of the class {quoted(label)}", weight)
+                weights[int(self.encode(np.array([label], object)))] = weight
+            return weights[codes]
+        if asked != "balanced":
+            raise InputError(
+                f'class_weight must be "balanced" or map labels to weights; got {asked!r}.'
+            )
+        return 1 / np.bincount(codes)[codes]
+
     def strata(self, y: Tensor) -> Tensor:
         return y
 
@@ -127,27 +154,70 @@ class Classification(Task):
     def condense(self, members: Tensor) -> Tensor:
         return self.likelihood.log_probabilities(members)[None]
 
-    def conformity(self, prediction: Prediction, y: Tensor) -> Tensor:
-        own = label_conformity(prediction.value)[torch.arange(len(y)), y]
-        return own.masked_fill(y < 0, math.inf)
+    @staticmethod
+    def _of_label(values: Tensor, y: Tensor, otherwise: float) -> Tensor:
+        """Each row's value [B, K] for its label, which may be unknown."""
+        return values[torch.arange(len(y)), y].masked_fill(y < 0, otherwise)
 
-    def results(self, prediction: Prediction, threshold: float) -> dict[str, Tensor]:
+    def errors(self, prediction: Prediction, y: Tensor, generator: Generator) -> dict[str, Tensor]:
+        confidence, best = prediction.value.max(1)
+        return {
+            "conformity": self._of_label(label_conformity(prediction.value), y, math.inf),
+            "loss": self.loss(prediction, y),
+            "label": y,
+            "class_conformity": 1 - self._of_label(prediction.value, y, 0),
+            "confidence": confidence,
+            "wrong": best != y,
+        }
+
+    def _label_sets(self, probabilities: Tensor, threshold: Any) -> Tensor:
+        """With a threshold for each class, the likeliest label is not sure of a place: a common
+        class would otherwise be in nearly every set."""
+        if not isinstance(threshold, Tensor):
+            return label_conformity(probabilities) <= threshold
+        sets = 1 - probabilities <= threshold
+        return sets | (~sets.any(1, keepdim=True) & (label_conformity(probabilities) <= 0))
+
+    def covered(self, prediction: Prediction, y: Tensor, threshold: Any) -> Tensor:
+        return self._of_label(self._label_sets(prediction.value, threshold), y, False)
+
+    def loss(self, prediction: Prediction, y: Tensor) -> Tensor:
+        return -self._of_label(prediction.value, y, 0).clamp_min(metrics.SMALLEST_PROBABILITY).log()
+
+    def bias_statistics(self, prediction: Prediction, y: Tensor) -> Tensor:
+        """The log-likelihood's gradient and curvature, for an offset to each class's logit."""
+        p = prediction.value
+        return torch.cat([torch.nn.functional.one_hot(y, p.shape[1]) - p, p * (1 - p)], 1)
+
+    def correction(self, statistics: Tensor) -> Tensor:
+        gradient, curvature = statistics.chunk(2)
+        step = (1 - 1 / len(gradient)) * gradient / (curvature + PRIOR_ROWS)
+        # A full Newton step overshoots for a rare class that has become common.
+        return step.sign() * step.abs().log1p()
+
+    def corrected(self, prediction: Prediction, correction: Tensor) -> Prediction:
+        weighted = prediction.value * correction.exp()
+        return replace(prediction, value=weighted / weighted.sum(1, keepdim=True))
+
+    def results(self, prediction: Prediction, threshold: Any) -> dict[str, Tensor]:
         """A label is given by its position, and a set as a mask [B, K]."""
         return {
             "prediction": prediction.value.argmax(1),
             "probabilities": prediction.value,
             "confidence": prediction.value.amax(1),
-            "label_set": label_conformity(prediction.value) <= threshold,
+            "label_set": self._label_sets(prediction.value, threshold),
             "aleatoric": prediction.aleatoric,
             "epistemic": prediction.epistemic,
         }
 
-    def columns(self, results: dict[str, Tensor]) -> dict[str, Any]:
+    def columns(self, results: dict[str, Tensor], probabilities: bool = False) -> dict[str, Any]:
         columns = super().columns(results)
-        probabilities, (rows, codes) = columns.pop("probabilities"), columns["label_set"].nonzero()
-        labels = self.labels[codes[np.lexsort((-probabilities[rows, codes], rows))]].tolist()
+        table, (rows, codes) = columns.pop("probabilities"), columns["label_set"].nonzero()
+        labels = self.labels[codes[np.lexsort((-table[rows, codes], rows))]].tolist()
         ends = np.cumsum(columns["label_set"].sum(1)).tolist()
         sets = [labels[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        if probabilities:
+            columns |= {f"probability_{label}": table[:, i] for i, label in enumerate(self.classes)}
         return columns | {"prediction": self.labels[columns["prediction"]], "label_set": sets}
 
     def size(self, results: dict[str, Tensor]) -> dict[str, float]:
@@ -169,11 +239,15 @@ class Classification(Task):
                 figures[f"{measure.__name__}_plain"] = measure(prediction.members[0].exp(), codes)
         figures["unseen_labels"] = int(unseen.sum())
         best = scaled.argmax(1)
+        confusion = pd.crosstab(self.labels[codes[~unseen]], self.labels[best[~unseen]])
+        figures["balanced_accuracy"] = float(pd.Series(best == codes).groupby(codes).mean().mean())
+        if len(np.unique(codes[~unseen])) > 1:
+            figures["auc"] = metrics.auc(scaled, codes)
         rows = pd.DataFrame({"target": y, "prediction": self.labels[best]})
         rows = rows.assign(loss=(best != codes).astype(float), uncertainty=1 - scaled.max(1))
         names, bins = ("confidence", "accuracy", "count"), metrics.reliability(scaled, codes)
         reliability = pd.DataFrame(dict(zip(names, bins, strict=True)))
-        return Outcomes(figures, rows, reliability), torch.from_numpy(codes)
+        return Outcomes(figures, rows, reliability, confusion), torch.from_numpy(codes)
 
     def skill(self, figures: Any) -> tuple[float, float, str]:
         right, baseline = figures["accuracy"], figures["baseline_accuracy"]

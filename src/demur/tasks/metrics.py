@@ -6,7 +6,7 @@ that the model does not know, to which it gave probability 0.
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.metrics import root_mean_squared_error
+from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
 from demur.encoding.scaling import Floats
 
@@ -50,6 +50,13 @@ def ece(probabilities: ArrayLike, labels: ArrayLike, n_bins: int = N_BINS) -> fl
     """Expected calibration error: the gap between confidence and accuracy, weighted by count."""
     confidence, correct, counts = reliability(probabilities, labels, n_bins)
     return float(np.average(np.abs(confidence - correct), weights=counts))
+
+
+def auc(probabilities: ArrayLike, labels: ArrayLike) -> float:
+    """The area under the ROC curve of each class against the rest, averaged over those present."""
+    table, codes = np.asarray(probabilities), np.asarray(labels)
+    present = np.unique(codes[codes >= 0])
+    return float(np.mean([roc_auc_score(codes == code, table[:, code]) for code in present]))
 
 
 def rmse(predictions: ArrayLike, targets: ArrayLike) -> float:

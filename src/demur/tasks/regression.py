@@ -8,17 +8,27 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Generator, Tensor
 
 from demur.encoding.scaling import Floats, centre_and_scale, plausible
 from demur.encoding.schema.numbers import common_unit, to_numbers
-from demur.errors import InputError
+from demur.errors import InputError, warn
 from demur.likelihood import Gaussian
 from demur.likelihood.gaussian import VARIANCE_FLOOR
-from demur.notes import number
+from demur.notes import Notes, number
+from demur.settings import check_range
 from demur.tasks import metrics
-from demur.tasks.base import Outcomes, Prediction, Task, Wording
+from demur.tasks.base import Outcomes, Params, Prediction, Task, Wording
+from demur.tasks.shape import POSITIONS, TIE, Shape, skewness
 from demur.tasks.target_column import as_quantity
+
+SKEWED, PILED_UP = 0.2, 0.02
+"""Intervals are asymmetric if the errors are this skewed, or this share of targets is on a
+bound."""
+
+MIN_SHAPE_ROWS = 200
+PRIOR_ROWS = (10.0, 30.0)
+"""A correction's level and slope are shrunk as if so many rows had shown no bias."""
 
 
 def as_quantities(y: NDArray[Any]) -> Floats:
@@ -35,14 +45,49 @@ def as_quantities(y: NDArray[Any]) -> Floats:
     return np.array(numbers)
 
 
+def _bounds(asked: Any, y: Floats, notes: Notes) -> list[float | None]:
+    if asked is None:
+        if y.min() < 0:
+            return [None, None]
+        notes.add(
+            "No target is negative, so no prediction or interval will be. To allow that, use "
+            "--bounds none (in Python: bounds=(None, None))."
+        )
+        return [0.0, None]
+    if not isinstance(asked, tuple | list) or len(asked) != 2:
+        raise InputError(f"bounds must be (lowest, highest), either of them None; got {asked!r}.")
+    for bound in asked:
+        check_range("Each of bounds", bound, -math.inf, ends="[]")
+    low, high = (
+        (-math.inf if asked[0] is None else asked[0]),
+        (math.inf if asked[1] is None else asked[1]),
+    )
+    if not low < high:
+        raise InputError(f"The lower of bounds must be below the upper; got {asked!r}.")
+    if len(outside := y[(y < low) | (y > high)]):
+        raise InputError(
+            f"{len(outside):,} target(s), such as {outside[0]:g}, are outside bounds {asked}."
+        )
+    return [float(bound) if math.isfinite(bound) else None for bound in (low, high)]
+
+
 @dataclass(frozen=True)
 class Regression(Task):
     """The target is standardised in float64, so that a large offset costs no precision."""
 
-    name, cell_kind, keys = "regression", "number", "centre scale spread_floor variance_floor"
+    name, cell_kind = "regression", "number"
+    keys = "centre scale bounds variance_floor spread_floor shape"
     wording = Wording(
-        "rmse", "intervals", "RMSE", "Predicted standard deviation", "Actual RMSE", False
+        "rmse",
+        "intervals",
+        "RMSE",
+        "Predicted standard deviation",
+        "Actual RMSE",
+        False,
+        "MAE",
+        "It needs more rows, or columns that tell more.",
     )
+    options = frozenset({"quantiles"})
     signal_weights: ClassVar = {
         "table": {"epds": 1.0, "whitened": 3.0, "isolation": 0.5},
         "pixels": {"epds": 2.0, "features": 3.0, "distance": 1.0},
@@ -50,26 +95,28 @@ class Regression(Task):
     }
     centre: float
     scale: float
+    bounds: list[float | None]
+    """What no prediction or interval goes beyond, in the target's units."""
+    variance_floor: float
     spread_floor: float = 0.0
     """Added to each predicted spread. Noisy small ones would otherwise widen every interval."""
-
-    variance_floor: float = VARIANCE_FLOOR
+    shape: Shape | None = None
 
     @property
     def likelihood(self) -> Gaussian:
         return Gaussian(self.variance_floor)
-
-    def with_variance_floor(self, floor: float) -> Self:
-        return replace(self, variance_floor=float(floor))
 
     @classmethod
     def clean(cls, y: NDArray[Any]) -> Floats:
         return as_quantities(y)
 
     @classmethod
-    def fit(cls, y: NDArray[Any], training: NDArray[Any]) -> Self:
+    def fit(cls, y: NDArray[Any], training: NDArray[Any], params: Params, notes: Notes) -> Self:
         centre, scale = centre_and_scale(training)
-        return cls(centre, scale or 1e-6 * (abs(centre) or 1.0))
+        check_range("variance_floor", params.get("variance_floor"), ends="()")
+        floor = float(params.get("variance_floor") or VARIANCE_FLOOR)
+        bounds = _bounds(params.get("bounds"), y, notes)
+        return cls(centre, scale or 1e-6 * (abs(centre) or 1.0), bounds, floor)
 
     def from_cells(self, frame: pd.DataFrame, name: str) -> pd.Series:
         return as_quantity(frame, name)
@@ -78,7 +125,18 @@ class Regression(Task):
         return torch.from_numpy((as_quantities(y) - self.centre) / self.scale)
 
     def decode(self, standardised: Tensor) -> Tensor:
-        return standardised * self.scale + self.centre
+        values = standardised * self.scale + self.centre
+        for side, bound in zip((1, -1), self.bounds, strict=True):
+            if bound is not None:
+                # What rounding leaves beside a bound is on it.
+                beyond = side * (values - bound) <= 3 * TIE * self.scale
+                values = torch.where(beyond, values.new_tensor(bound), values)
+        return values
+
+    def _limits(self) -> tuple[float, float]:
+        """The bounds, standardised."""
+        low, high = (None if b is None else (b - self.centre) / self.scale for b in self.bounds)
+        return -math.inf if low is None else low, math.inf if high is None else high
 
     def learnable(self, y: NDArray[Any]) -> NDArray[np.bool_]:
         return plausible(y)
@@ -95,18 +153,93 @@ class Regression(Task):
         """What an interval's width is proportional to."""
         return self.deviation(prediction) + self.spread_floor
 
-    def tuned(self, prediction: Prediction, y: Tensor) -> Self:
-        return replace(self, spread_floor=float(self.deviation(prediction).median()) / 2)
+    def tuned(self, prediction: Prediction, y: Tensor, n_validation: int) -> Self:
+        mean, deviation, (low, high) = prediction.value, self.deviation(prediction), self._limits()
+        tuned = replace(self, spread_floor=float(deviation[:n_validation].median()) / 2)
+        residuals, on_a_bound = (y - mean) / tuned._spread(prediction), (y <= low) | (y >= high)
+        is_even = abs(skewness(residuals)) < SKEWED and on_a_bound.double().mean() < PILED_UP
+        if is_even or len(y) < MIN_SHAPE_ROWS or not residuals.isfinite().all():
+            return tuned
+        # Validation rows alone are too few, and training rows flatter the fit. Each get half a say.
+        weights = torch.ones_like(y)
+        weights[n_validation:] = min(
+            1, max(n_validation, MIN_SHAPE_ROWS / 2) / (len(y) - n_validation)
+        )
+        return replace(tuned, shape=Shape.fit(mean, deviation, y, weights))
 
-    def conformity(self, prediction: Prediction, y: Tensor) -> Tensor:
-        return (y - prediction.value).abs() / self._spread(prediction)
+    def _quantile(self, prediction: Prediction, z: float) -> Tensor:
+        if self.shape is None:
+            return prediction.value + z * self._spread(prediction)
+        parts = prediction.value, self.deviation(prediction), self._spread(prediction)
+        return self.shape.quantile(*parts, z) + math.copysign(2 * TIE, z)
 
-    def results(self, prediction: Prediction, threshold: float) -> dict[str, Tensor]:
-        reach = threshold * self._spread(prediction)
+    def quantile(self, prediction: Prediction, position: float) -> Tensor:
+        return self.decode(self._quantile(prediction, position))
+
+    def _positions(self, prediction: Prediction, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The least and the greatest z whose quantile is `y`."""
+        spread, (low, high) = self._spread(prediction), self._limits()
+        if self.shape is None:
+            least = greatest = (y - prediction.value) / spread
+        else:
+            parts = prediction.value, self.deviation(prediction), spread
+            least, greatest = (self.shape.position(*parts, y + tie) for tie in (-TIE, TIE))
+        least, greatest = (
+            least.masked_fill(y <= low, -math.inf),
+            greatest.masked_fill(y >= high, math.inf),
+        )
+        return least.masked_fill(y > high, math.inf), greatest.masked_fill(y < low, -math.inf)
+
+    def errors(self, prediction: Prediction, y: Tensor, generator: Generator) -> dict[str, Tensor]:
+        least, greatest = self._positions(prediction, y)
+        if n_outside := int((least.isposinf() | greatest.isneginf()).sum()):
+            warn(
+                f"{n_outside:,} target(s) are outside the model's bounds {tuple(self.bounds)}, and "
+                "no interval covers them. If they are right, fit again with other bounds."
+            )
+        position = torch.zeros_like(y).clamp(least, greatest)
+        # Many quantiles may be one value, such as zero. Spreading its rows over all of them keeps
+        # the other tail at its own share, where shrinking the interval would have been allowed.
+        first, last = torch.special.ndtr(least), torch.special.ndtr(greatest)
+        drawn = torch.special.ndtri(
+            first.lerp(last, torch.rand(len(y), generator=generator).double())
+        )
+        drawn = drawn.clamp(POSITIONS[0], POSITIONS[-1]).clamp(least, greatest)
+        position = torch.where((last - first > 1e-3) & drawn.isfinite(), drawn, position)
+        return {
+            "conformity": position.abs(),
+            "position": position,
+            "loss": self.loss(prediction, y),
+        }
+
+    def covered(self, prediction: Prediction, y: Tensor, threshold: Any) -> Tensor:
+        least, greatest = self._positions(prediction, y)
+        return (least <= threshold) & (greatest >= -threshold)
+
+    def loss(self, prediction: Prediction, y: Tensor) -> Tensor:
+        return (y - prediction.value.clamp(*self._limits())).abs() * self.scale
+
+    def bias_statistics(self, prediction: Prediction, y: Tensor) -> Tensor:
+        """The sums of a least-squares line from the prediction to its error."""
+        # One absurd row must not tilt the line for weeks.
+        mean, error = prediction.value.clamp(-10, 10), (y - prediction.value).clamp(-10, 10)
+        return torch.stack([torch.ones_like(mean), mean, mean**2, error, mean * error], 1)
+
+    def correction(self, statistics: Tensor) -> Tensor:
+        """A shift, and a slope, since growth raises large values more than small ones."""
+        count, total, squares, errors, products = statistics
+        middle, mean_error = total / count.clamp_min(1e-9), errors / count.clamp_min(1e-9)
+        slope = (products - total * mean_error) / (squares - total * middle + PRIOR_ROWS[1])
+        return torch.stack([errors / (count + PRIOR_ROWS[0]) - slope * middle, slope])
+
+    def corrected(self, prediction: Prediction, correction: Tensor) -> Prediction:
+        return replace(prediction, value=correction[0] + (1 + correction[1]) * prediction.value)
+
+    def results(self, prediction: Prediction, threshold: Any) -> dict[str, Tensor]:
         return {
             "prediction": self.decode(prediction.value),
-            "lower": self.decode(prediction.value - reach),
-            "upper": self.decode(prediction.value + reach),
+            "lower": self.quantile(prediction, -threshold),
+            "upper": self.quantile(prediction, threshold),
             "aleatoric": prediction.aleatoric * self.scale**2,
             "epistemic": prediction.epistemic * self.scale**2,
         }
@@ -120,8 +253,12 @@ class Regression(Task):
         figures = {"rmse": metrics.rmse(predicted, y), "baseline_rmse": float(y.std())}
         figures["mae"] = float(np.abs(y - predicted).mean())
         if prediction.members is not None:
+            # A correction moves every member alike.
+            shift = prediction.value - self.summarise(prediction.members, 1.0)[0]
             for key, temperature in (("nll", prediction.temperature), ("nll_plain", 1.0)):
-                nll = self.likelihood.mixture_nll(prediction.members, standardised, temperature)
+                nll = self.likelihood.mixture_nll(
+                    prediction.members, standardised - shift, temperature
+                )
                 figures[key] = float(nll.mean()) + math.log(self.scale)
         rows = pd.DataFrame({"target": y, "prediction": predicted, "loss": (y - predicted) ** 2})
         rows["uncertainty"] = deviations = self.deviation(prediction).numpy() * self.scale

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from demur.encoding.space import Rows
-from demur.randomness import derive_seed, seeded
+from demur.randomness import derive_seed, seeded, uniform
 
 
 class Dataset(NamedTuple):
@@ -16,13 +16,25 @@ class Dataset(NamedTuple):
     y: Tensor
 
 
+def draw_by_weight(weights: Tensor, offset: float) -> Tensor:
+    """Systematic resampling: as many rows, each within one of its share, and with an `offset` that
+    is uniform in [0, 1), exactly its share on average."""
+    ends = (weights / weights.max()).double().cumsum(0)
+    picks = (torch.arange(len(ends)).double() + offset) * (ends[-1] / len(ends))
+    return torch.searchsorted(ends, picks, right=True).clamp_max(len(ends) - 1)
+
+
 class BatchOrder:
     """`n_streams` independent passes over the rows, reshuffled at every epoch.
 
-    The rows left over at the end of an epoch are skipped, so every batch is full.
+    The rows left over at the end of an epoch are skipped, so every batch is full. With `weights`,
+    each pass draws the rows in proportion to them.
     """
 
-    def __init__(self, n_rows: int, batch_size: int, n_streams: int, seed: int) -> None:
+    def __init__(
+        self, n_rows: int, batch_size: int, n_streams: int, seed: int, weights: Tensor | None = None
+    ) -> None:
+        self.weights = weights
         self.n_rows, self.n_streams, self.seed = n_rows, n_streams, seed
         self.batch_size = min(batch_size, n_rows)
         self._epoch, self._orders = -1, torch.empty(0)
@@ -35,5 +47,9 @@ class BatchOrder:
             orders = [
                 torch.randperm(self.n_rows, generator=generator) for _ in range(self.n_streams)
             ]
+            if self.weights is not None:
+                offsets = uniform(generator, self.n_streams).tolist()
+                pairs = zip(offsets, orders, strict=True)
+                orders = [draw_by_weight(self.weights, offset)[order] for offset, order in pairs]
             self._epoch, self._orders = epoch, torch.stack(orders)
         return self._orders[:, position * self.batch_size : (position + 1) * self.batch_size]

@@ -79,6 +79,7 @@ class Trainer:
         validation: The rows that choose the weights to keep. Without them the last are kept.
         seed: Decides the batches, the negatives and dropout.
         ranks: The processes that share each batch.
+        weights: How often to draw each training row, in proportion: [N].
     """
 
     def __init__(
@@ -93,6 +94,7 @@ class Trainer:
         *,
         seed: int = 0,
         ranks: Ranks | None = None,
+        weights: Tensor | None = None,
     ) -> None:
         self.ensemble, self.likelihood, self.recipe = ensemble, likelihood, recipe
         self.space, self.data, self.validation = space.to(ensemble.device), data, validation
@@ -104,8 +106,10 @@ class Trainer:
         self.optimiser = make_optimiser(ensemble, recipe)
         self._weights: list[Tensor] = self.optimiser.param_groups[0]["params"]
         n_streams = 1 + ensemble.n_members if method.batch_per_member else 1
-        self._order = BatchOrder(len(data.y), recipe.batch_size, n_streams, derive_seed(seed, 3))
-        probe = BatchOrder(len(data.y), PROBE_ROWS, 1, derive_seed(seed, 4)).at(0)[0]
+        self._order = BatchOrder(
+            len(data.y), recipe.batch_size, n_streams, derive_seed(seed, 3), weights
+        )
+        probe = BatchOrder(len(data.y), PROBE_ROWS, 1, derive_seed(seed, 4), weights).at(0)[0]
         self._probe = Dataset(data.x[probe], data.y[probe])
         self._judged = copy.deepcopy(ensemble) if recipe.average else ensemble
         self._check_every = max(recipe.max_steps // recipe.n_checks, MIN_STEPS_BETWEEN_CHECKS)

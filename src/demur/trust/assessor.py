@@ -1,10 +1,9 @@
 """What vouches for a predictor: intervals or label sets, alarms, and their reasons."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,14 +12,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from demur.encoding.encoder import Chunk, Encoded, Encoder, warn_of_empty_columns
+from demur.encoding.structure import Structure
 from demur.errors import InputError
 from demur.neighbours import nearest
 from demur.predictors.base import Predictor
-from demur.randomness import seeded
 from demur.saved import Saved
 from demur.tasks import Prediction, Task
-from demur.trust.conformal import Alarms, Coverage
+from demur.trust.calibration import Calibration
 from demur.trust.detector import UNREADABLE, Detector
+from demur.trust.request import Request, make_request
 
 
 @dataclass
@@ -34,14 +34,6 @@ class Record(Saved):
     notes: list[str]
 
 
-class Request(NamedTuple):
-    """What the user asked for, checked once against the calibration rows."""
-
-    alarms: Alarms
-    false_alarm_rate: float
-    threshold: float
-
-
 @dataclass
 class Assessor:
     encoder: Encoder
@@ -49,8 +41,15 @@ class Assessor:
     predictor: Predictor
     detector: Detector
     record: Record
-    alarms: Alarms | None = None
-    coverage: Coverage | None = None
+    structure: Structure
+    calibration: Calibration | None = None
+    correction: Tensor | None = None
+    """Of the predictor's bias, from outcomes."""
+
+    @property
+    def context_columns(self) -> list[str]:
+        """Columns that are no inputs, but are worth reading from a file that has them."""
+        return [name for name in (self.structure.column, self.encoder.label_column) if name]
 
     def encode(self, X: Any) -> Encoded:
         encoded = self.encoder.encode(X)
@@ -59,33 +58,38 @@ class Assessor:
         warn_of_empty_columns(encoded.empty_columns(), len(encoded))
         return encoded
 
-    def calibrated(self) -> tuple[Alarms, Coverage]:
-        if self.alarms is None or self.coverage is None:
+    def calibrated(self) -> Calibration:
+        if self.calibration is None:
             raise InputError(
                 "This model has no calibration rows, so it can promise nothing. "
                 "Call calibrate(X, y) with rows that it was not trained on."
             )
-        return self.alarms, self.coverage
+        return self.calibration
 
-    def request(self, false_alarm_rate: float, coverage: float) -> Request:
-        alarms, errors = self.calibrated()
-        threshold = errors.threshold(coverage)
-        alarms.check_rate(false_alarm_rate)
-        return Request(alarms, false_alarm_rate, threshold)
+    def request(self, *levels: float, **options: Any) -> Request:
+        return make_request(self.task, self.calibrated(), *levels, **options)
 
-    def score(self, chunk: Chunk) -> tuple[Prediction, Tensor]:
+    def corrected(self, prediction: Prediction) -> Prediction:
+        if self.correction is None:
+            return prediction
+        return self.task.corrected(prediction, self.correction)
+
+    def score(self, chunk: Chunk, corrected: bool = True) -> tuple[Prediction, Tensor]:
         """The prediction, and the fused score."""
         prediction = self.predictor.predict(chunk)
         scores = self.detector.score(chunk, prediction, self.task.likelihood)
         if prediction.failed is not None:
             scores = scores.masked_fill(prediction.failed, UNREADABLE)
-        return prediction, scores.masked_fill(chunk.unreadable, UNREADABLE)
+        scores = scores.masked_fill(chunk.unreadable, UNREADABLE)
+        return self.corrected(prediction) if corrected else prediction, scores
 
-    def score_rows(self, encoded: Encoded, rows: Tensor | None = None) -> tuple[Prediction, Tensor]:
+    def score_rows(
+        self, encoded: Encoded, rows: Tensor | None = None, corrected: bool = True
+    ) -> tuple[Prediction, Tensor]:
         """`score` over many rows, without the members."""
 
         def measure(chunk: Chunk) -> tuple[Tensor, ...]:
-            prediction, scores = self.score(chunk)
+            prediction, scores = self.score(chunk, corrected)
             return *prediction.summary, scores
 
         value, aleatoric, epistemic, scores = encoded.collect(measure, rows)
@@ -95,17 +99,24 @@ class Assessor:
         self, prediction: Prediction, scores: Tensor, request: Request
     ) -> dict[str, Tensor]:
         """All of `assess` but the reasons. Evaluation and export use it too."""
-        p_values = request.alarms.p_values(scores)
-        return self.task.results(prediction, request.threshold) | {
-            "ood_score": scores,
-            "ood_p_value": p_values,
-            "is_ood": (p_values <= request.false_alarm_rate) | (scores >= UNREADABLE),
+        results, p_values = (
+            self.task.results(prediction, request.threshold),
+            request.scores.p_values(scores),
+        )
+        flagged = (p_values <= request.false_alarm_rate) | (scores >= UNREADABLE)
+        results |= {"ood_score": scores, "ood_p_value": p_values, "is_ood": flagged}
+        if request.least_confidence is not None:
+            results["decided"] = (results["confidence"] >= request.least_confidence) & ~flagged
+        return results | {
+            n: self.task.quantile(prediction, z) for n, z in request.quantiles.items()
         }
 
     def assess(self, encoded: Encoded, request: Request) -> pd.DataFrame:
         results = self.results(*self.score_rows(encoded), request)
+        frame = pd.DataFrame(self.task.columns(results, request.probabilities))
         reasons = self.reasons(encoded, results["ood_score"], results["is_ood"])
-        return pd.DataFrame(self.task.columns(results) | {"reason": reasons})
+        frame.insert(list(frame).index("is_ood") + 1, "reason", reasons)
+        return frame
 
     def reasons(self, encoded: Encoded, scores: Tensor, wanted: Tensor) -> NDArray[np.object_]:
         """What is strange about each row that the mask `wanted` picks. The others get ""."""
@@ -135,17 +146,3 @@ class Assessor:
         if self.encoder.similar_by_features and prediction.features is not None:
             return reference.nearest_by_features(prediction.features, count)[1]
         return nearest(chunk.points, reference.bank, count)[1]
-
-    def calibrated_on(self, encoded: Encoded, rows: Tensor, y: Tensor) -> "Assessor":
-        """With both guarantees renewed from `rows`, whose encoded targets are `y`."""
-        record, tolerance = self.record, self.predictor.tolerance
-        if len(rows) > record.max_stored_rows:
-            # The drift test needs the stored rows to be a random sample, even of a sorted file.
-            order = torch.randperm(len(rows), generator=seeded(record.seed))
-            rows, y = rows[order], y[order]
-        prediction, scores = self.score_rows(encoded, rows)
-        points = [chunk.points.float() for chunk in encoded.chunks(rows[: record.max_stored_rows])]
-        alarms = Alarms(scores, torch.cat(points) if points else torch.empty(0, 0), tolerance)
-        conformity = self.task.conformity(prediction, y).nan_to_num(math.inf, math.inf)
-        record = replace(record, row_counts=record.row_counts | {"calibration": len(rows)})
-        return replace(self, record=record, alarms=alarms, coverage=Coverage(conformity, tolerance))

@@ -1,7 +1,12 @@
-"""Split-conformal p-values, intervals and label sets."""
+"""Split-conformal p-values and thresholds.
+
+Where rows come in groups, each group counts once and shares that weight among its rows. The
+guarantees then hold for a row of a new group (Lee, Barber and Willett 2023).
+"""
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -12,55 +17,95 @@ from demur.settings import check_range
 
 
 @dataclass(frozen=True)
-class Alarms(Saved):
-    """The fused `scores` [n] of rows that took no part in the fit. `points` holds the first few of
-    those rows, if rows may be stored, for the drift test. Scores within `tolerance` are ties."""
+class Scale:
+    """A score that is above k of the rising `edges` has the p-value `levels[k]`."""
 
-    keys = "scores points tolerance"
-    scores: Tensor
-    points: Tensor
+    edges: Tensor
+    levels: Tensor
     tolerance: float
+    """Scores this close are ties."""
+    n_groups: int = 0
+
+    @classmethod
+    def of(cls, scores: Tensor, tolerance: float, groups: Tensor | None = None) -> Self:
+        """The p-value is (1 + the weight of the `scores` at least as large) / (1 + all weight)."""
+        edges, order = scores.sort()
+        weights, n_groups = torch.ones(len(scores), dtype=torch.float64), 0
+        if groups is not None:
+            _, codes, sizes = groups.unique(return_inverse=True, return_counts=True)
+            weights, n_groups = weights / sizes[codes[order]], len(sizes)
+        above = torch.cat([weights.flip(0).cumsum(0).flip(0), weights.new_zeros(1)])
+        return cls(
+            edges, ((1 + above) / (1 + (n_groups or len(scores)))).clamp_max(1), tolerance, n_groups
+        )
+
+    @property
+    def smallest(self) -> float:
+        return float(self.levels[-1])
 
     def p_values(self, scores: Tensor) -> Tensor:
-        """(1 + the calibration scores at least as large) / (n + 1)."""
         if torch.compiler.is_exporting():
             # ONNX has no binary search.
-            smaller = (self.scores < (scores - self.tolerance)[:, None]).sum(1)
-        else:
-            smaller = torch.searchsorted(self.scores.sort().values, scores - self.tolerance)
-        return (1 + len(self.scores) - smaller).double() / (len(self.scores) + 1)
+            return self.levels[(self.edges < (scores - self.tolerance)[:, None]).sum(1)]
+        return self.levels[torch.searchsorted(self.edges, scores - self.tolerance)]
 
-    def check_rate(self, false_alarm_rate: float) -> None:
+    def bound(self, share: float) -> float:
+        """What a new score stays within with probability `share`. With too few rows, infinity."""
+        n_too_low = int((self.levels[1:] > 1 - share + 1e-12).sum())
+        if n_too_low == len(self.edges):
+            return math.inf
+        return float(self.edges[n_too_low]) + self.tolerance
+
+    def checked_rate(self, false_alarm_rate: float) -> float:
+        """The p-value up to which rows are flagged."""
         check_range("false_alarm_rate", false_alarm_rate, 0, 1, ends="()")
-        n_rows = len(self.scores)
-        if false_alarm_rate < 1 / (n_rows + 1):
-            smallest = math.ceil(1e5 / (n_rows + 1)) / 1e5
+        if false_alarm_rate >= self.smallest:
+            return false_alarm_rate
+        count, needed = round(1 / self.smallest) - 1, math.ceil(1 / false_alarm_rate) - 1
+        if self.n_groups:
+            # Few groups are common, and an alarm that is off would be worse than a looser one.
             warn(
-                f"With {n_rows} calibration rows the smallest false-alarm rate possible is "
-                f"{smallest:g} (1/{n_rows + 1}), so at {false_alarm_rate:g} only unreadable rows "
-                f"are flagged. That rate needs {math.ceil(1 / false_alarm_rate) - 1} rows."
+                f"{count} calibration groups are too few for a false-alarm rate of "
+                f"{false_alarm_rate:g}, which needs {needed}. Only rows stranger than all of "
+                f"theirs are flagged, which promises {self.smallest:.3g} (1/{count + 1})."
             )
+            return self.smallest
+        warn(
+            f"With {count} calibration rows the smallest false-alarm rate possible is "
+            f"{math.ceil(1e5 / (count + 1)) / 1e5:g} (1/{count + 1}), so at {false_alarm_rate:g} "
+            f"only unreadable rows are flagged. That rate needs {needed} rows."
+        )
+        return false_alarm_rate
+
+    def threshold(self, coverage: float) -> float:
+        """`bound`, or a word on why there is none."""
+        check_range("coverage", coverage, 0, 1, ends="()")
+        if 1 - coverage + 1e-12 >= self.smallest:
+            return self.bound(coverage)
+        count, needed = round(1 / self.smallest) - 1, math.ceil(coverage / (1 - coverage) - 1e-9)
+        largest = f"{math.floor(1e4 * count / (count + 1)) / 1e4:g} ({count}/{count + 1})"
+        if self.n_groups:
+            warn(
+                f"{count} calibration groups are too few for a coverage of {coverage:g}, which "
+                f"needs {needed}. All of their rows are covered, which promises {largest}."
+            )
+            return float(self.edges[-1]) + self.tolerance
+        raise InputError(
+            f"With {count} calibration rows the largest coverage possible is {largest}. A coverage "
+            f"of {coverage:g} needs {needed} rows: ask for less, or calibrate on more."
+        )
+
+
+Columns = dict[str, Tensor]
+"""For each held-out row: its fused "score", its task's `errors`, and any "units"."""
 
 
 @dataclass(frozen=True)
-class Coverage(Saved):
-    """How far off the predictions were, on rows that took no part in the fit."""
+class Alarms(Saved):
+    """The fused `scores` [n] of rows that took no part in the fit, and their groups or the ranks of
+    their times. `points` holds the first few rows, if rows may be stored, for the drift test."""
 
-    keys = "conformity tolerance"
-    conformity: Tensor
-    tolerance: float
-
-    def threshold(self, coverage: float) -> float:
-        """The conformity that a new row stays within, with probability at least `coverage`."""
-        check_range("coverage", coverage, 0, 1, ends="()")
-        n_rows = len(self.conformity)
-        rank = max(math.ceil((n_rows + 1) * coverage - 1e-9), 1)
-        if rank > n_rows:
-            largest = math.floor(1e4 * n_rows / (n_rows + 1)) / 1e4
-            raise InputError(
-                f"With {n_rows} calibration rows the largest coverage possible is {largest:g} "
-                f"({n_rows}/{n_rows + 1}). A coverage of {coverage:g} needs "
-                f"{math.ceil(coverage / (1 - coverage) - 1e-9)} rows: ask for less, or calibrate "
-                "on more."
-            )
-        return float(self.conformity.kthvalue(rank).values) + self.tolerance
+    keys = "scores units points"
+    scores: Tensor
+    units: Tensor | None
+    points: Tensor

@@ -36,15 +36,14 @@ def fpr_at_95_tpr(
     return float(false_rates[np.searchsorted(true_rates, 0.95 - 1e-12)])
 
 
-def most_by_chance(rate: float, n_rows: int, n_calibration: int) -> float:
-    """The share of `n_rows` that a conformal promise of `rate` stays within 99 times in 100.
+def chance_of_failures(share: float, rate: float, n_rows: float, n_calibration: float) -> float:
+    """The chance that a conformal promise of `rate` fails for this `share` of `n_rows`, or more.
 
     Both samples are finite, so the count of false alarms, or of targets missed, is beta-binomial.
     """
-    rank = math.floor((n_calibration + 1) * rate + 1e-9)
-    if not rank:
-        return 0.0
-    return float(betabinom.ppf(0.99, n_rows, rank, n_calibration + 1 - rank)) / n_rows
+    n_rows, rank = max(round(n_rows), 1), (n_calibration + 1) * rate
+    rank = math.floor(rank + 1e-9) or rank
+    return float(betabinom.sf(round(share * n_rows) - 1, n_rows, rank, n_calibration + 1 - rank))
 
 
 def _pooled(inliers: ArrayLike, outliers: ArrayLike) -> tuple[NDArray[np.bool_], Floats]:

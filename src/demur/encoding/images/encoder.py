@@ -100,7 +100,9 @@ class EncodedImages(Encoded):
             reasons.append("; ".join(gallery.traits.unusual(self.resized.traits[row]) + signal))
         return reasons
 
-    def aspects(self, rows: Tensor, points: Features, n_old: int) -> list[Aspect]:
+    def aspects(
+        self, rows: Tensor, points: Features, n_old: int, ignored: set[str]
+    ) -> list[Aspect]:
         """The images along the main axes of both samples together."""
         centred = points - points.mean(0)
         axes = randomized_svd(centred, DRIFT_AXES, n_iter=3, transpose=False, random_state=0)[2]

@@ -127,7 +127,7 @@ class Schema:
         rows |= {name: (kind, "") for name, kind in self.others}
         for column in self.numeric:
             if column.is_date:
-                kind, details = "date", ["used as a number of days", column.date_order]
+                kind, details = "date", [column.date_order]
                 details.append(column.unit and f"from Unix time in {column.unit}")
             elif column.unit == CLOCK:
                 kind, details = "number", ["a clock time or a duration", "in seconds"]

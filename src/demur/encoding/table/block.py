@@ -66,6 +66,10 @@ class Block(ABC):
     def phrase(self, cells: Cells, row: int, column: int, similar: Tensor) -> str:
         """The cell beside its like in the rows `similar` [k, width], or "" if it is among them."""
 
+    def details(self) -> dict[str, str]:
+        """How columns are used, where their kind does not say it."""
+        return {}
+
     def phrase_alone(self, cells: Cells, row: int, column: int) -> str:
         """A cell that is outside `ranges`, for a model that stores no rows."""
         return f"{self.names[column]} is outside the range of the training rows"

@@ -1,6 +1,6 @@
 """A table as its blocks side by side."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +11,9 @@ from torch import Generator, Tensor
 from demur.encoding.aspects import Aspect, Features
 from demur.encoding.encoder import Encoded, Encoder, Findings, TrainingRows
 from demur.encoding.schema import Cells, Schema, as_frame
-from demur.encoding.schema.text import quoted
+from demur.encoding.schema.text import cell_text, quoted
 from demur.encoding.table.block import Block, Positions
+from demur.encoding.table.calendar import CalendarBlock
 from demur.encoding.table.categories import CategoryBlock
 from demur.encoding.table.layout import Layout
 from demur.encoding.table.numbers import NumberBlock
@@ -21,7 +22,9 @@ from demur.encoding.table.space import TableSpace
 from demur.randomness import integers
 from demur.saved import Tree
 
-BLOCKS: dict[str, type[Block]] = {block.kind: block for block in (NumberBlock, CategoryBlock)}
+BLOCKS: dict[str, type[Block]] = {
+    block.kind: block for block in (NumberBlock, CategoryBlock, CalendarBlock)
+}
 
 
 class TableEncoder(Encoder):
@@ -33,21 +36,21 @@ class TableEncoder(Encoder):
     def __init__(self, schema: Schema, blocks: list[Block]) -> None:
         self.schema, self.layout = schema, Layout(blocks)
         self.space = self.layout.space
+        names = [name for name, why in schema.left_out if why.startswith(("an ID", "a row number"))]
+        self.label_column = next(iter(names + [c.name for c in schema.numeric if c.is_date]), None)
 
     @classmethod
     def fit(
-        cls,
-        frame: pd.DataFrame,
-        rows: Positions,
-        kinds: Mapping[str, str] | None = None,
-        date_order: str | None = None,
+        cls, schema: Schema, frame: pd.DataFrame, rows: Positions, cyclic: Iterable[str] = ()
     ) -> "EncodedTable":
-        """All of `frame`, through an encoder that learnt from its training `rows`."""
-        schema = Schema.infer(frame, rows, kinds, date_order, more_kinds=BLOCKS)
+        """All of `frame`, through an encoder that learnt from its training `rows`.
+
+        Of the dates in `cyclic` the cycles are used. Any others are numbers of days.
+        """
         cells = schema.read(frame)
         chosen = {column.name: NumberBlock.kind for column in schema.numeric}
         chosen |= {column.name: CategoryBlock.kind for column in schema.categorical}
-        chosen |= dict(schema.others)
+        chosen |= dict(schema.others) | dict.fromkeys(cyclic, CalendarBlock.kind)
         names = {kind: [name for name in chosen if chosen[name] == kind] for kind in BLOCKS}
         blocks = [BLOCKS[k].fit(schema, names[k], cells, rows) for k in BLOCKS if names[k]]
         return EncodedTable(cls(schema, blocks), frame, cells)
@@ -57,6 +60,18 @@ class TableEncoder(Encoder):
 
     def encode(self, inputs: Any) -> "EncodedTable":
         return EncodedTable(self, inputs, self.schema.read(inputs))
+
+    def describe(self) -> list[tuple[str, str, str]]:
+        used = {
+            name: text for block in self.layout.blocks for name, text in block.details().items()
+        }
+        return [
+            (name, kind, ", ".join(filter(None, [used.get(name), detail])))
+            for name, kind, detail in self.schema.describe()
+        ]
+
+    def column_of_coordinates(self) -> tuple[list[str], Tensor]:
+        return self.layout.names, self.space.columns
 
     def points(self, x: Tensor) -> Tensor:
         return x * self.layout.weights
@@ -114,14 +129,22 @@ class EncodedTable(Encoded):
         reasons = Reasons(self.layout, self.cells, training.bank)
         return [reason for part in rows.split(4096) for reason in reasons.of(part)]
 
-    def aspects(self, rows: Tensor, points: Features, n_old: int) -> list[Aspect]:
+    def aspects(
+        self, rows: Tensor, points: Features, n_old: int, ignored: set[str]
+    ) -> list[Aspect]:
         x, new = points / self.layout.weights.numpy(), rows.numpy()
+        # Blanked, so that they do not move what they explain of other columns either.
+        x[:, np.isin(self.layout.names, list(ignored))[self.layout.space.columns]] = 0
         found = (block.aspects(self.cells, new, x[:, part], n_old) for block, part in self.layout)
-        return [aspect for aspects in found for aspect in aspects]
+        return [aspect for aspects in found for aspect in aspects if aspect.column not in ignored]
 
     def identify(self, row: int) -> tuple[str, None]:
         if isinstance(self.given, pd.DataFrame):
-            return f"{self.given.index.name or 'row'} {self.given.index[row]}", None
+            place = f"{self.given.index.name or 'row'} {self.given.index[row]}"
+            if (name := self.encoder.label_column) in self.given:
+                label = cell_text(self.given[name].iloc[row]).removesuffix(" 00:00:00")
+                return f"{name} {label} ({place})", None
+            return place, None
         return f"row {row}", None
 
     def empty_columns(self) -> dict[str, float]:

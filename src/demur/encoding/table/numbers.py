@@ -75,6 +75,11 @@ class NumberBlock(Block):
         codings = [NumberCoding.from_tree(column) for column in tree["columns"]]
         return cls(schema, codings, Squash.from_tree(tree["squash"]))
 
+    def details(self) -> dict[str, str]:
+        return {
+            column.name: "used as a number of days" for column in self.columns if column.is_date
+        }
+
     def _standardise(self, numbers: Floats) -> Floats:
         with np.errstate(over="ignore"):
             return self.squash.apply((numbers - self.centre) / self.scale)

@@ -90,8 +90,10 @@ def open_table(
     schema: Schema | None = None,
     target: str | None = None,
     needs_target: bool = True,
+    also: Collection[str] = (),
 ) -> Iterator["TableFile"]:
-    """Open and check a file. With a `schema`, only its columns and `target` are parsed."""
+    """Open and check a file. With a `schema`, only its columns, `target` and any of `also` are
+    read."""
     options = options or ReadOptions()
     if schema is not None:
         options = replace(
@@ -108,7 +110,7 @@ def open_table(
             source = _open_source(plain, options, expected)
             if target and not needs_target and name_key(target) not in map(name_key, source.names):
                 kinds, target = {k: v for k, v in (kinds or {}).items() if k != target}, None
-            table = TableFile(source, options, kinds, schema, target)
+            table = TableFile(source, options, kinds, schema, target, also)
         except InputError as error:
             raise InputError(f"{label}: {error}") from error.__cause__
         for message in source.warnings.values():
@@ -126,6 +128,7 @@ class TableFile:
         kinds: Mapping[str, str] | None,
         schema: Schema | None,
         target: str | None,
+        also: Collection[str],
     ) -> None:
         self._source, self._options = source, options
         named = [bool(name) for name in source.names]
@@ -143,6 +146,10 @@ class TableFile:
             offered = [n for i, n in enumerate(names) if i != at and n not in source.index_names]
             found = (position[offered[index]] for index in schema.locate(offered))
             needed = dict(zip(schema.used, found, strict=True)) | needed
+            keys = {name_key(name): position[name] for name in offered}
+            needed |= {
+                n: keys[name_key(n)] for n in also if n not in needed and name_key(n) in keys
+            }
             given |= {needed[column.name]: "text" for column in schema.categorical}
             for column in schema.numeric:
                 given[needed[column.name]] = "date" if column.is_date else "number"

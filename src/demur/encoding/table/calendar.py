@@ -1,0 +1,152 @@
+"""Dates as their place in the day, the week and the year. How late a date is does not show, so
+next month's rows are no stranger than last month's."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from torch import Tensor
+
+from demur.encoding.aspects import Aspect, Features
+from demur.encoding.scaling import Floats
+from demur.encoding.schema import Cells, Schema
+from demur.encoding.table.block import Block, Positions, missing_phrase, surprise_at
+from demur.saved import Saved, Tree
+
+YEAR = 365.2425
+MIN_TURNS = 1.5
+"""A cycle that the history has not begun to repeat cannot be told from a trend."""
+
+
+class Cycle(NamedTuple):
+    name: str
+    days: float
+    n_harmonics: int
+    by_whole_days: bool
+
+
+CYCLES = (
+    Cycle("time of day", 1, 2, False),
+    Cycle("weekday", 7, 3, True),
+    Cycle("season", YEAR, 1, True),
+)
+
+
+@dataclass(frozen=True)
+class DateCoding(Saved):
+    keys = "name cycles last_day blank_share blank_surprise"
+    name: str
+    cycles: list[Any]
+    last_day: float
+    blank_share: float
+    blank_surprise: float
+
+    @classmethod
+    def fit(cls, name: str, days: Floats) -> Self:
+        known, blank_share = np.unique(days[~np.isnan(days)]), float(np.isnan(days).mean())
+        cycles = []
+        for cycle in CYCLES if len(known) > 1 else ():
+            times = np.unique(np.floor(known)) if cycle.by_whole_days else known
+            # Monthly dates fall on any weekday, which means nothing.
+            is_resolved = len(times) > 1 and np.median(np.diff(times)) < 0.75 * cycle.days
+            if is_resolved and np.ptp(known) >= MIN_TURNS * cycle.days:
+                cycles.append(list(cycle))
+        last_day = float(np.floor(known[-1])) if len(known) else 0.0
+        return cls(name, cycles, last_day, blank_share, surprise_at(blank_share, len(days)))
+
+    @property
+    def waves(self) -> Floats:
+        """[4, W]: each coordinate's frequency, phase, amplitude, and whether days are whole."""
+        waves = [
+            (2 * np.pi * harmonic / days, phase, n_harmonics**-0.5, by_whole_days)
+            for _, days, n_harmonics, by_whole_days in self.cycles
+            for harmonic in range(1, n_harmonics + 1)
+            for phase in (0, np.pi / 2)
+        ]
+        return np.array(waves, float).reshape(-1, 4).T
+
+    def encode(self, days: Floats) -> Floats:
+        """The waves, and then a mark for a blank."""
+        frequency, phase, amplitude, is_whole = self.waves
+        days = days[:, None]
+        x = amplitude * np.sin(frequency * np.where(is_whole, np.floor(days), days) + phase)
+        return np.hstack([np.nan_to_num(x), np.isnan(days)])
+
+    def decode(self, x: Any) -> Floats:
+        """The latest times of the training period that look like `x`."""
+        days = self.last_day - np.arange(366)
+        candidates: Any = (
+            (days[:, None] + np.arange(24) / 24).ravel()
+            if 1 in [c[1] for c in self.cycles]
+            else days
+        )
+        coded = self.encode(candidates)
+        best = (x @ coded.T - (coded**2).sum(1) / 2).round(5).argmax(1)
+        return np.where(x[:, -1] > 0.5, np.nan, candidates[best])
+
+
+class CalendarBlock(Block):
+    kind = "calendar"
+    largest_gap = 3.0
+
+    def __init__(self, schema: Schema, codings: list[DateCoding]) -> None:
+        self.codings, self.names = codings, [coding.name for coding in codings]
+        self.places = [[column.name for column in schema.numeric].index(n) for n in self.names]
+        self.columns = [schema.numeric[place] for place in self.places]
+        self.owners = np.repeat(np.arange(len(codings)), [c.waves.shape[1] + 1 for c in codings])
+
+    @classmethod
+    def fit(cls, schema: Schema, names: list[str], cells: Cells, rows: Positions) -> Self:
+        days = {c.name: v for c, v in zip(schema.numeric, cells.numbers.T, strict=True)}
+        return cls(schema, [DateCoding.fit(name, days[name][rows]) for name in names])
+
+    def to_tree(self) -> Tree:
+        return {"columns": [coding.to_tree() for coding in self.codings]}
+
+    @classmethod
+    def from_tree(cls, tree: Tree, schema: Schema) -> Self:
+        return cls(schema, [DateCoding.from_tree(column) for column in tree["columns"]])
+
+    def details(self) -> dict[str, str]:
+        used = {c.name: ", ".join(name for name, *_ in c.cycles) for c in self.codings}
+        return {
+            name: f"used as its {cycles}" if cycles else "shows no cycle"
+            for name, cycles in used.items()
+        }
+
+    def encode(self, cells: Cells, rows: Positions) -> Floats:
+        pairs = zip(self.codings, self.places, strict=True)
+        return np.hstack([coding.encode(cells.numbers[rows, place]) for coding, place in pairs])
+
+    def decode(self, x: Tensor) -> dict[str, Any]:
+        return {
+            coding.name: column.restore(coding.decode(x.numpy()[:, self.owners == i]))
+            for i, (coding, column) in enumerate(zip(self.codings, self.columns, strict=True))
+        }
+
+    def surprise(self, cells: Cells, rows: Positions) -> Floats:
+        blank = np.isnan(cells.numbers[rows][:, self.places])
+        return np.where(blank, [coding.blank_surprise for coding in self.codings], 0.0)
+
+    def oddity(self, cells: Cells, row: int, column: int) -> str:
+        return missing_phrase(self.names[column], self.codings[column].blank_share)
+
+    def empty_columns(self, cells: Cells) -> dict[str, float]:
+        empty = np.flatnonzero(np.isnan(cells.numbers[:, self.places]).all(0))
+        return {self.names[i]: self.codings[i].blank_share for i in empty}
+
+    def phrase(self, cells: Cells, row: int, column: int, similar: Tensor) -> str:
+        coding, day = self.codings[column], cells.numbers[row, self.places[column]]
+        if np.isnan(day) or not coding.cycles:
+            return ""
+        squares = (similar.numpy()[:, self.owners == column] - coding.encode(np.array([day]))) ** 2
+        starts = np.cumsum([0, *(2 * n_harmonics for _, _, n_harmonics, _ in coding.cycles)])
+        gaps = np.add.reduceat(squares, starts, axis=1)[:, :-1].min(0)
+        if gaps.max() < 0.25:
+            return ""
+        cycle, shown = coding.cycles[gaps.argmax()][0], self.columns[column].show(day)
+        return f"{coding.name} = {shown} (similar training rows have another {cycle})"
+
+    def aspects(self, cells: Cells, rows: Positions, x: Features, n_old: int) -> list[Aspect]:
+        """None: every batch has dates of its own."""
+        return []

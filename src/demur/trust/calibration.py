@@ -1,0 +1,132 @@
+"""All that a model's promises rest on: its calibration rows, and the outcomes since."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from torch import Tensor
+
+from demur.errors import InputError
+from demur.saved import Tree
+from demur.trust.conformal import Alarms, Columns, Scale
+from demur.trust.dependence import design_effect
+from demur.trust.feedback import Bias, Tracker, joined
+
+SCORE, CONFORMITY = "score", "conformity"
+
+
+@dataclass(frozen=True)
+class Calibration:
+    alarms: Alarms
+    rows: Columns
+    """The latest rows with targets, oldest first."""
+    structure: str
+    tolerance: float
+    trackers: dict[str, Tracker] = field(default_factory=dict)
+    """Once outcomes have arrived: for the score, the conformity, and each class's."""
+    bias: Bias | None = None
+    n_outcomes: int = 0
+
+    def column(self, name: str, purpose: str) -> Tensor:
+        if name not in self.rows:
+            raise InputError(
+                f"{purpose} needs facts about the calibration rows that older versions of demur "
+                "did not keep. Call calibrate(X, y), or run `demur calibrate`."
+            )
+        return self.rows[name]
+
+    def recent(self, values: Tensor) -> Tensor:
+        """Those of a column's values that still speak of new rows."""
+        tracker = self.trackers.get(CONFORMITY)
+        return values if tracker is None else tracker.pace.recent(values, tracker.batch)
+
+    def scale_of(self, values: Tensor, among: Tensor | slice = slice(None)) -> Scale:
+        """Of a column, with each group counting once."""
+        groups = self.rows.get("units") if self.structure == "groups" else None
+        return Scale.of(values[among], self.tolerance, None if groups is None else groups[among])
+
+    def design_effect(self, values: Tensor) -> float:
+        return design_effect(values, self.structure, self.rows.get("units"))
+
+    def effective_sizes(
+        self, failed: Tensor, units: Tensor | None, share: float, of: str = CONFORMITY
+    ) -> tuple[float, float]:
+        """How many independent rows some new ones are worth, and the calibration rows, for telling
+        how often a column exceeds its quantile `share`. Rows in time come oldest first."""
+        values = self.rows[of]
+        old = self.design_effect(values > values.nan_to_num().quantile(share))
+        new = max(old, design_effect(failed, self.structure, units))
+        return max(len(failed) / new, 1), len(values) / old
+
+    @property
+    def scores(self) -> Scale:
+        if SCORE in self.trackers:
+            return self.trackers[SCORE].scale(self.tolerance)
+        groups = self.alarms.units if self.structure == "groups" else None
+        return Scale.of(self.alarms.scores, self.tolerance, groups)
+
+    @property
+    def conformity(self) -> Scale:
+        if CONFORMITY in self.trackers:
+            return self.trackers[CONFORMITY].scale(self.tolerance)
+        return self.scale_of(self.rows[CONFORMITY])
+
+    def class_conformity(self, code: int) -> Scale:
+        if (name := f"class {code}") in self.trackers:
+            return self.trackers[name].scale(self.tolerance)
+        own = self.column("label", "per_class") == code
+        return self.scale_of(self.rows["class_conformity"], own)
+
+    def after(self, scores: Tensor, rows: Columns, bias: Bias | None) -> Self:
+        """With one more batch: the `scores` of all its rows, and `rows` for those with targets."""
+        trackers, units = dict(self.trackers), self.alarms.units
+
+        def follow(name: str, old: Tensor, new: Tensor, before: Scale) -> None:
+            trackers[name] = (trackers.get(name) or Tracker.start(old)).after(new, before)
+
+        in_order = (
+            self.alarms.scores if units is None else self.alarms.scores[units.argsort(stable=True)]
+        )
+        follow(SCORE, in_order, scores, self.scores)
+        if not rows:
+            return replace(self, trackers=trackers)
+        follow(CONFORMITY, self.rows[CONFORMITY], rows[CONFORMITY], self.conformity)
+        known = (
+            self
+            if "label" in self.rows
+            else replace(self, rows={k: v[:0] for k, v in rows.items()})
+        )
+        for code in rows["label"].unique().tolist() if "label" in rows else ():
+            old, new = (r["class_conformity"][r["label"] == code] for r in (known.rows, rows))
+            follow(f"class {code}", old, new, known.class_conformity(code))
+        n_outcomes = self.n_outcomes + len(rows[CONFORMITY])
+        return replace(
+            self, rows=joined(self.rows, rows), trackers=trackers, bias=bias, n_outcomes=n_outcomes
+        )
+
+    def to_tree(self) -> Tree:
+        return {
+            "alarms": self.alarms.to_tree(),
+            "rows": self.rows,
+            "structure": self.structure,
+            "tolerance": self.tolerance,
+            "trackers": {name: tracker.to_tree() for name, tracker in self.trackers.items()},
+            "bias": self.bias and self.bias.to_tree(),
+            "n_outcomes": self.n_outcomes,
+        }
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> Self:
+        trackers = {name: Tracker.from_tree(part) for name, part in tree["trackers"].items()}
+        alarms, bias = (
+            Alarms.from_tree(tree["alarms"]),
+            tree["bias"] and Bias.from_tree(tree["bias"]),
+        )
+        return cls(
+            alarms,
+            tree["rows"],
+            tree["structure"],
+            tree["tolerance"],
+            trackers,
+            bias,
+            tree["n_outcomes"],
+        )

@@ -1,0 +1,26 @@
+"""How much less rows tell when they depend on one another."""
+
+import numpy as np
+from scipy.signal import correlate
+from torch import Tensor
+
+
+def design_effect(values: Tensor, structure: str, units: Tensor | None) -> float:
+    """How many rows tell as much about the mean of `values` as one independent row would.
+
+    `structure` is "groups", "time" or "". Rows in time come oldest first.
+    """
+    centred = values.double().numpy() - float(values.double().mean())
+    if not structure or not centred.any():
+        return 1.0
+    if structure == "groups":
+        if units is None:
+            return 1.0
+        sums = np.bincount(units.unique(return_inverse=True)[1].numpy(), centred)
+        effect = (sums**2).sum() * len(sums) / max(len(sums) - 1, 1) / (centred**2).sum()
+    else:
+        # Bartlett's window, wide enough to see a daily or weekly rhythm in a few months of rows.
+        lags = np.arange(1, max(len(centred) // 8, 1))
+        products = correlate(centred, centred, method="fft")[len(centred) - 1 :]
+        effect = 1 + 2 * ((1 - lags / (len(lags) + 1)) * products[lags]).sum() / products[0]
+    return float(np.clip(effect, 1, len(centred)))

@@ -1,0 +1,105 @@
+"""What the user asks of `assess`, as thresholds from the calibration."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from demur.encoding.schema.text import listed
+from demur.errors import InputError, warn
+from demur.settings import check_range
+from demur.tasks import Task
+from demur.trust.calibration import SCORE, Calibration
+from demur.trust.conformal import Scale
+from demur.trust.decisions import least_confidence, rows_needed
+
+
+@dataclass(frozen=True)
+class Request:
+    scores: Scale
+    false_alarm_rate: float
+    threshold: float | Tensor
+    """On the conformity; with `per_class`, one for each class."""
+    least_confidence: float | None
+    quantiles: dict[str, float]
+    """Each one's column, and its position."""
+    probabilities: bool
+
+
+def make_request(
+    task: Task,
+    calibration: Calibration,
+    false_alarm_rate: float = 0.05,
+    coverage: float = 0.9,
+    *,
+    per_class: bool = False,
+    max_error: float | None = None,
+    quantiles: Sequence[float] = (),
+    probabilities: bool = False,
+) -> Request:
+    asked = {"per_class": per_class, "max_error": max_error is not None}
+    for option, is_asked in (
+        asked | {"quantiles": len(quantiles), "probabilities": probabilities}
+    ).items():
+        if is_asked and option not in task.options:
+            raise InputError(f"{option} does not apply to {task.name}.")
+    check_range("coverage", coverage, 0, 1, ends="()")
+    threshold = (
+        _class_thresholds(task, calibration, coverage)
+        if per_class
+        else calibration.conformity.threshold(coverage)
+    )
+    rate = (scores := calibration.scores).checked_rate(false_alarm_rate)
+    bar = None if max_error is None else _least_confidence(calibration, scores, rate, max_error)
+    positions = zip(quantiles, quantile_positions(calibration, quantiles), strict=True)
+    return Request(
+        scores, rate, threshold, bar, {f"quantile_{q:g}": z for q, z in positions}, probabilities
+    )
+
+
+def _class_thresholds(task: Any, calibration: Calibration, coverage: float) -> Tensor:
+    scales = (calibration.class_conformity(code) for code in range(len(task.labels)))
+    thresholds = np.array([scale.bound(coverage) for scale in scales])
+    if len(rare := task.labels[np.isinf(thresholds)]):
+        unit = "groups" if calibration.structure == "groups" else "rows"
+        warn(
+            f"A coverage of {coverage:g} needs {math.ceil(coverage / (1 - coverage) - 1e-9)} "
+            f"calibration {unit} of each class. These have fewer, and so are in every label set: "
+            f"{listed(rare.tolist())}. Call calibrate(X, y) with more of them."
+        )
+    return torch.from_numpy(thresholds)
+
+
+def _least_confidence(
+    calibration: Calibration, scores: Scale, rate: float, max_error: float
+) -> float:
+    check_range("max_error", max_error, 0, 1, ends="()")
+    confidence, wrong = calibration.column("confidence", "max_error"), calibration.rows["wrong"]
+    # Flagged rows are never decided, so the bound is on the others.
+    passed = scores.p_values(calibration.rows[SCORE][-len(wrong) :]) > rate
+    effect = calibration.design_effect(wrong)
+    bar = least_confidence(confidence[passed], wrong[passed], max_error, effect)
+    if math.isinf(bar):
+        warn(
+            f"No row is decided: the {int(passed.sum()):,} unflagged calibration rows do not prove "
+            f"an error of {max_error:g}. That takes {rows_needed(max_error) * effect:,.0f} "
+            "confident ones with no error, or more with a few. Allow more errors, or calibrate on "
+            "more rows."
+        )
+    return bar
+
+
+def quantile_positions(calibration: Calibration, quantiles: Sequence[float]) -> list[float]:
+    """Each errs outwards: at least q of new targets are at or below an upper quantile, and at
+    least 1 − q at or above a lower one."""
+    positions = []
+    for quantile in quantiles:
+        check_range("Each quantile", quantile, 0, 1, ends="()")
+        side, seen = 1 if quantile >= 0.5 else -1, calibration.column("position", "A quantile")
+        scale = calibration.scale_of(side * calibration.recent(seen))
+        positions.append(side * scale.threshold(max(quantile, 1 - quantile)))
+    return positions
