@@ -142,3 +142,37 @@ def test_the_members_are_mixed_once_for_all_trial_temperatures(monkeypatch):
 def test_a_dict_that_is_no_table_is_refused(model):
     with pytest.raises(InputError, match="not a table"):
         model.assess({"length": [1], "mass": [1, 2]})
+
+
+def test_drift_knows_the_training_file(model):
+    with pytest.warns(DemurWarning, match="are training rows of this model"):
+        assert not demur.drift(model, X).drifted
+
+
+def test_a_fill_value_among_the_targets_is_warned_of():
+    with pytest.warns(DemurWarning, match="The target holds -999.*--missing -999"):
+        EnsembleRegressor(**QUICK).fit(X, np.where(np.arange(200) % 14, Y, -999))
+
+
+def test_numbers_at_the_edge(model):
+    for levels in ([None], [0.05, None]):
+        with pytest.raises(InputError, match="not None"):
+            model.assess(X, *levels)
+    with pytest.warns(DemurWarning, match="smallest false-alarm rate"):
+        assert not model.assess(X, 5e-324).is_ood.any()
+    with pytest.raises(InputError, match="larger unit"):
+        EnsembleRegressor(**QUICK).fit(X, Y * 1e160)
+
+
+def test_per_cent_targets_take_the_unit_that_the_model_learnt():
+    new, y = mixed_table(200, seed=1)
+    text = np.array([f"{value:.6f}%" for value in y], object)
+    for factor in (1, 0.01):
+        task = EnsembleRegressor(**QUICK).fit(X, Y * factor).model_.task
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            torch.testing.assert_close(
+                task.encode(text), task.encode(y * factor), atol=1e-5, rtol=0
+            )
+            cells = task.from_cells(new.assign(y=text), "y")
+        np.testing.assert_allclose(cells, y * factor, atol=1e-5)
+        assert len(caught) == (0 if factor == 1 else 2)

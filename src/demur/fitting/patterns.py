@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from demur.encoding.schema import Schema
-from demur.encoding.schema.text import name_words
+from demur.encoding.schema.text import distinct, name_words
 
 YEAR_WORDS = frozenset({"year", "yr", "yyyy"})
 BIRTH_WORDS = frozenset({"birth", "birthdate", "birthday", "born", "dob"})
@@ -55,7 +55,7 @@ def group_column(
     dates = {column.name for column in schema.numeric if column.is_date}
     fractions = {column.name for column in schema.numeric if not column.whole}
     frame = frame.iloc[rows[some], :MAX_COLUMNS]
-    codes = {name: pd.factorize(_hashable(cells))[0] + 1 for name, cells in frame.items()}
+    codes = {name: distinct(cells)[0] + 1 for name, cells in frame.items()}
     target = pd.factorize(y[some])[0]
     for name in sorted(
         codes.keys() - dates - fractions, key=lambda name: (-codes[name].max(), name)
@@ -78,10 +78,6 @@ def group_column(
         if is_named or is_fixed[0] or sum(is_fixed) > 2:
             return name
     return None
-
-
-def _hashable(cells: pd.Series) -> pd.Series:
-    return cells.astype(str) if cells.dtype == object else cells
 
 
 def neighbours_are_alike(y: NDArray[Any]) -> bool:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 from demur.encoding.scaling import Floats, centre_and_scale, plausible
-from demur.encoding.schema.numbers import common_unit, to_numbers
+from demur.encoding.schema.learning import fill_value_notices
+from demur.encoding.schema.numbers import column_unit, common_unit, to_numbers
 from demur.errors import InputError, warn
 from demur.likelihood import Gaussian
 from demur.likelihood.gaussian import VARIANCE_FLOOR
@@ -26,6 +27,7 @@ SKEWED, PILED_UP = 0.2, 0.02
 """Intervals are asymmetric if the errors are this skewed, or this share of targets is on a
 bound."""
 
+LARGEST_SCALE = 1e150
 MIN_SHAPE_ROWS = 200
 PRIOR_ROWS = (10.0, 30.0)
 """A correction's level and slope are shrunk as if so many rows had shown no bias."""
@@ -113,16 +115,36 @@ class Regression(Task):
     @classmethod
     def fit(cls, y: NDArray[Any], training: NDArray[Any], params: Params, notes: Notes) -> Self:
         centre, scale = centre_and_scale(training)
+        if scale > LARGEST_SCALE:
+            raise InputError(
+                f"The targets spread over {scale:.3g}, so their variance is beyond any number. "
+                "Give them in a larger unit."
+            )
+        for notice in fill_value_notices("The target", y):
+            notes.warn(notice)
         check_range("variance_floor", params.get("variance_floor"), ends="()")
         floor = float(params.get("variance_floor") or VARIANCE_FLOOR)
         bounds = _bounds(params.get("bounds"), y, notes)
         return cls(centre, scale or 1e-6 * (abs(centre) or 1.0), bounds, floor)
 
     def from_cells(self, frame: pd.DataFrame, name: str) -> pd.Series:
-        return as_quantity(frame, name)
+        numbers = as_quantity(frame, name)
+        return self._in_own_unit(numbers) if column_unit(frame[name]) == "%" else numbers
+
+    def _quantities(self, y: NDArray[Any]) -> Floats:
+        are_percents = y.dtype.kind in "OU" and common_unit(pd.unique(y).tolist()) == "%"
+        return self._in_own_unit(as_quantities(y)) if are_percents else as_quantities(y)
+
+    def _in_own_unit(self, percents: Any) -> Any:
+        """A model may have learnt 43.1% as 0.431, as version 0.1 did from a workbook."""
+        typical, reach = np.nanmedian(percents), 5 * self.scale
+        if not abs(typical / 100 - self.centre) < reach < abs(typical - self.centre) or reach > 5:
+            return percents
+        warn("The targets were fractions in training, so 50% is read as 0.5.")
+        return percents / 100
 
     def encode(self, y: NDArray[Any]) -> Tensor:
-        return torch.from_numpy((as_quantities(y) - self.centre) / self.scale)
+        return torch.from_numpy((self._quantities(y) - self.centre) / self.scale)
 
     def decode(self, standardised: Tensor) -> Tensor:
         values = standardised * self.scale + self.centre
@@ -248,7 +270,8 @@ class Regression(Task):
         return {"width": float((results["upper"] - results["lower"]).mean())}
 
     def outcomes(self, prediction: Prediction, y: NDArray[Any]) -> tuple[Outcomes, Tensor]:
-        y, standardised = as_quantities(y), self.encode(y)
+        y = self._quantities(y)
+        standardised = self.encode(y)
         predicted = self.decode(prediction.value).numpy()
         figures = {"rmse": metrics.rmse(predicted, y), "baseline_rmse": float(y.std())}
         figures["mae"] = float(np.abs(y - predicted).mean())

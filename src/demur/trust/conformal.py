@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -61,7 +62,8 @@ class Scale:
         check_range("false_alarm_rate", false_alarm_rate, 0, 1, ends="()")
         if false_alarm_rate >= self.smallest:
             return false_alarm_rate
-        count, needed = round(1 / self.smallest) - 1, math.ceil(1 / false_alarm_rate) - 1
+        count = round(1 / self.smallest) - 1
+        needed = f"{np.ceil(1 / false_alarm_rate) - 1:.15g}"
         if self.n_groups:
             # Few groups are common, and an alarm that is off would be worse than a looser one.
             warn(

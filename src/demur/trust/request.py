@@ -47,6 +47,8 @@ def make_request(
     ).items():
         if is_asked and option not in task.options:
             raise InputError(f"{option} does not apply to {task.name}.")
+    if None in (false_alarm_rate, coverage, *quantiles):
+        raise InputError("A rate, a coverage or a quantile must be a number in (0, 1), not None.")
     check_range("coverage", coverage, 0, 1, ends="()")
     threshold = (
         _class_thresholds(task, calibration, coverage)

@@ -166,7 +166,7 @@ def _number_notices(column: NumberColumn, values: np.ndarray, is_guessed: bool) 
     """What the user should hear about a column of numbers or dates that is kept."""
     name = column.name
     if not column.is_date:
-        notices = fill_value_notices(name, values)
+        notices = fill_value_notices(f"The column {quoted(name)}", values)
         if is_guessed and is_named_like_a_date(name):
             notices.append(
                 f"The column {quoted(name)} is named like a date but holds plain numbers, so "
@@ -187,11 +187,11 @@ def _number_notices(column: NumberColumn, values: np.ndarray, is_guessed: bool) 
     return []
 
 
-def fill_value_notices(name: str, values: np.ndarray) -> list[str]:
+def fill_value_notices(subject: str, values: np.ndarray) -> list[str]:
     if not (fill := fill_value(values)):
         return []
     return [
-        f"The column {quoted(name)} holds {fill}, far from its other values. If that stands for "
+        f"{subject} holds {fill}, far from its other values. If that stands for "
         f"a missing value, read the file with {option_hint('missing', fill)}."
     ]
 
