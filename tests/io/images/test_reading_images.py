@@ -45,7 +45,9 @@ def test_every_form_of_a_picture_gives_the_same_tensor(tmp_path, shape):
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "a.pgm"])
 def test_sixteen_bits_keep_their_precision(tmp_path, name):
     deep = np.random.default_rng(0).integers(2**16, size=GREY.shape, dtype=np.uint16)
-    found = seen(saved(tmp_path, Image.fromarray(deep), name), (1, 12, 20))
+    # Older versions of Pillow write a 16-bit PGM only from 32-bit values.
+    image = Image.fromarray(deep.astype(np.int32) if name == "a.pgm" else deep)
+    found = seen(saved(tmp_path, image, name), (1, 12, 20))
     np.testing.assert_allclose(found[0, ..., 0], deep / 257, atol=1e-4)
 
 
