@@ -11,6 +11,7 @@ from torch.nn import functional
 
 import demur
 from demur import nn
+from demur.method.sampling import bfloat16
 
 
 class Shape(NamedTuple):
@@ -114,10 +115,16 @@ def compare(shape: Shape, budget: float) -> str:
     energy, langevin = nn.Energy(ensemble, likelihood), nn.Langevin(shape.chain_steps, 1, 0.01, 0.1)
     square, product = torch.randn(2, 1024, 1024)
 
+    def chain(precision):
+        return nn.run_chains(energy, langevin, starts, space, trainer.generator, precision)
+
+    # Emulated bfloat16 is far slower than float32, and demur never chooses it.
+    has_bfloat16 = bfloat16.is_native(ensemble.device)
     seconds = median_seconds(
         {
+            **({"bfloat16 chain": lambda: chain("bfloat16")} if has_bfloat16 else {}),
             "literal chain": lambda: literal.sample(starts),
-            "chain": lambda: nn.run_chains(energy, langevin, starts, space, trainer.generator),
+            "chain": lambda: chain("float32"),
             "literal step": lambda: literal.step(x, y),
             "step": trainer.take_step,
             "product": lambda: torch.mm(square, square, out=product),
@@ -132,7 +139,9 @@ def compare(shape: Shape, budget: float) -> str:
     for part in ("chain", "step"):
         theirs, ours = seconds[f"literal {part}"], seconds[part]
         cells.append(f"{1e3 * theirs:.0f} → {1e3 * ours:.1f} ms, {theirs / ours:.2f}×")
-    return f"| {' | '.join(cells)} | {rate:.0f} of {peak:.0f} GFLOP/s, {rate / peak:.0%} |"
+    cells.append(f"{rate:.0f} of {peak:.0f} GFLOP/s, {rate / peak:.0%}")
+    cells.append(f"{1e3 * seconds['bfloat16 chain']:.1f} ms" if has_bfloat16 else "not native")
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
@@ -142,8 +151,8 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
-    print("| network, members, batch | sampling | training step | sampler's matrix-product rate |")
-    print("|---|---|---|---|")
+    print("| network, members, batch | sampling | training step | sampler's rate | in bfloat16 |")
+    print("|---|---|---|---|---|")
     for shape in SHAPES:
         print(compare(shape, args.seconds), flush=True)
 

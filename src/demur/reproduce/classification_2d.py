@@ -44,7 +44,7 @@ class PlaneSettings:
     def note(self) -> str:
         recipe, widths = self.recipe, "-".join(map(str, self.network.hidden))
         return (
-            f"{self.n_seeds} seeds; hidden layers {widths}; {recipe.max_steps:,} steps on batches "
+            f"{self.n_seeds} seed(s); hidden layers {widths}; {recipe.max_steps:,} steps on batches "
             f"of {recipe.batch_size:,} at rate {recipe.learning_rate:g}; α = {self.alpha:g}. "
             "The figure shows seed 0."
         )
@@ -109,6 +109,8 @@ SMOKE = PlaneSettings(1, MLP((8,), "leaky-relu"), Recipe(10, 50, rollback=False)
 SCALES = {
     "paper": Classification2D(),
     # A fifth of the thesis's steps at five times its rate, on a tenth of its batch.
-    "laptop": Classification2D(n_seeds=1, recipe=Recipe(1000, 100, 5e-4, rollback=False)),
+    "laptop": Classification2D(
+        n_seeds=1, members=(2, 3, 5), recipe=Recipe(1000, 100, 5e-4, rollback=False)
+    ),
     "smoke": Classification2D(**vars(SMOKE), members=(2,)),
 }

@@ -107,8 +107,7 @@ def _table(title: str, found: Found) -> ResultTable:
 
 SCALES = {
     "paper": UCIReadings(),
-    # Power is ten times as large as the others.
-    "laptop": UCIReadings(n_splits=3, noises_on=("concrete", "energy", "housing", "wine", "yacht")),
+    "laptop": UCIReadings(n_splits=2, noises_on=("concrete", "wine", "yacht")),
     "smoke": UCIReadings(
         **vars(replace(SMOKE, n_splits=1, epochs=5)),
         lengths_on=("yacht",),

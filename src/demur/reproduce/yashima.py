@@ -77,8 +77,7 @@ class Members(NamedTuple):
 class Yashima(Experiment):
     """`sizes` are the curve's. `n_corrupted` and `n_explained` count test images; None is all.
 
-    Weight- and function-WGD take the first `n_baseline_seeds` of the seeds. The curve and
-    the ablation's own rows take the first `n_ablation_seeds`.
+    `fewer_seeds` says how many of the seeds a row, or the "curve", takes, if not all.
     """
 
     seeds: tuple[int, ...] = (0, 1, 2, 3, 4)
@@ -100,8 +99,7 @@ class Yashima(Experiment):
     )
     n_corrupted: int | None = None
     n_explained: int = 2000
-    n_baseline_seeds: int = 5
-    n_ablation_seeds: int = 5
+    fewer_seeds: dict[str, int] = field(default_factory=dict)
     curve: str = "feature-wgd"
 
     def members(self, label: str, seed: int, count: int | None = None) -> Members:
@@ -112,9 +110,7 @@ class Yashima(Experiment):
         return Members(Run(self.source, method, self.network, trained, self.recipe, seed), count)
 
     def seeds_of(self, label: str) -> tuple[int, ...]:
-        if label in ("weight-wgd", "function-wgd"):
-            return self.seeds[: self.n_baseline_seeds]
-        return self.seeds if label in COMPARED else self.seeds[: self.n_ablation_seeds]
+        return self.seeds[: self.fewer_seeds.get(label)]
 
     def run(self, lab: Lab) -> Results:
         found: dict[str, Found] = defaultdict(lambda: defaultdict(list))
@@ -124,14 +120,14 @@ class Yashima(Experiment):
                     kept = self._measure(lab, self.members(label, seed), label in COMPARED)
                     for part in PARTS if label in COMPARED else ("halves", "members"):
                         found[part][label].append(kept[part] if kept else None)
-        for seed in self.seeds[: self.n_ablation_seeds]:
+        for seed in self.seeds_of("curve"):
             for label, size in itertools.product((PLAIN, self.curve), self.sizes):
                 kept = self._measure(lab, self.members(label, seed, size), shifted=False)
                 found["curve"][f"{label}, {size}"].append(kept["halves"] if kept else None)
         shift = "CIFAR-100-C" if _official(lab) else f"Corrupted ({corruptions.NOT_COMPARABLE})"
         halves = "temperature fitted on halves of the test set"
         del found["maps"]["single"]
-        compared = {label: found["halves"][label] for label in COMPARED}
+        compared = {label: found["halves"][label] for label in COMPARED if self.seeds_of(label)}
         curve = _table(f"By ensemble size; {halves}", found["curve"])
         tables = [
             _table(f"CIFAR-100; {halves}", compared, PUBLISHED),
@@ -149,6 +145,7 @@ class Yashima(Experiment):
             f"{self.recipe.max_steps * self.recipe.batch_size / n_rows:.0f} epochs on {n_rows:,} "
             f"images of {problem.likelihood.n_outputs} classes. "
             "The published figures are for 10 × WRN-16-4 after 300 epochs on all of CIFAR-100.",
+            *(f"{label}: {count} seed(s)." for label, count in self.fewer_seeds.items() if count),
             "The slides do not define the similarity of maps, so ours cannot be set beside theirs.",
         ]
         figures = {"sizes": self._size_curve(curve), "grad-cam": self._maps(lab)}
@@ -235,11 +232,12 @@ class Yashima(Experiment):
 
     def _maps(self, lab: Lab) -> Figure:
         """Each member's map of the first test image."""
+        labels = [label for label in (*METHODS, DEFAULT) if self.seeds_of(label)]
         problem, (_, (pixels, _)) = (
             lab.problem(self.source, self.seeds[0]),
             self.source.parts(lab.files),
         )
-        test, image, first, labels = problem.test, pixels[0], torch.tensor([0]), (*METHODS, DEFAULT)
+        test, image, first = problem.test, pixels[0], torch.tensor([0])
         figure, grid = plots.panels(len(labels), 1 + self.n_members, (1.3, 1.3))
         for row, label in zip(grid, labels, strict=True):
             for axes in row:
@@ -281,6 +279,8 @@ def _paired(scores: Found, members: Found) -> ResultTable:
     of_members = _table("", members, columns=("on test images", "on training images", "repulsion"))
     rows: dict[str, dict[str, Cell]] = {}
     for label in (PLAIN, "weight-wgd", "function-wgd", *ABLATION):
+        if label not in scored:
+            continue
         test, training, share = of_members.rows[label].values()
         rows[label] = {"a member's accuracy": test, "on its training images": training}
         if label == PLAIN:
@@ -331,10 +331,16 @@ SCALES = {
             keep="last",
             rollback=False,
         ),
-        n_corrupted=100,
-        n_explained=500,
-        n_baseline_seeds=1,
-        n_ablation_seeds=3,
+        n_corrupted=50,
+        n_explained=300,
+        fewer_seeds={
+            "feature-wgd": 2,
+            "shared head": 1,
+            "shared head and prior": 1,
+            "curve": 1,
+            "weight-wgd": 0,
+            "function-wgd": 0,
+        },
         curve=DEFAULT,
     ),
     "smoke": replace(
