@@ -87,7 +87,7 @@ def prediction(data: Path, name: str, **options) -> dict:
             "error": log_loss(case.y_test, probabilities, labels=model.classes_),
             "accuracy": 100 * model.score(case.X_test, case.y_test),
         }
-    if norms := model.model_.history.gradient_norms:
+    if norms := model.model_.predictor.history.gradient_norms:
         shares = np.divide(norms["repulsion"], norms["likelihood"])
         figures["repulsion"] = 100 * statistics.median(shares.tolist())
     return figures

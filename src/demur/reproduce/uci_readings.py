@@ -107,7 +107,7 @@ def _table(title: str, found: Found) -> ResultTable:
 
 SCALES = {
     "paper": UCIReadings(),
-    "laptop": UCIReadings(n_splits=2, noises_on=("concrete", "wine", "yacht")),
+    "laptop": UCIReadings(n_splits=2, lengths_on=("yacht",), noises_on=("wine", "yacht")),
     "smoke": UCIReadings(
         **vars(replace(SMOKE, n_splits=1, epochs=5)),
         lengths_on=("yacht",),

@@ -334,9 +334,9 @@ SCALES = {
         n_corrupted=50,
         n_explained=300,
         fewer_seeds={
-            "feature-wgd": 2,
+            "feature-wgd": 1,
             "shared head": 1,
-            "shared head and prior": 1,
+            "shared head and prior": 0,
             "curve": 1,
             "weight-wgd": 0,
             "function-wgd": 0,
