@@ -29,7 +29,6 @@ from demur.trust.metrics import auroc
 
 SHAPES = ("two-moons", "five-blobs", "two-rings")
 IMAGES = "CIFAR-100, default CNN"
-N_IMAGE_SEEDS = 1
 # The defaults were chosen on other classes and tables than these.
 CLASSES = (90, 100)
 HELD_OUT = ("energy", "california_housing", "segment", "cardiotocography", "bank_additional")
@@ -106,9 +105,8 @@ def shapes(fits: Fits, n_seeds: int) -> tuple[ResultTable, str]:
 def defaults(fits: Fits, n_seeds: int) -> tuple[ResultTable, str]:
     rows = {}
     for name in (IMAGES, *HELD_OUT):
-        seeds = range(N_IMAGE_SEEDS if name == IMAGES else n_seeds)
         plain, ours = (
-            [fits.figures(prediction, name, seed, method) for seed in seeds]
+            [fits.figures(prediction, name, seed, method) for seed in range(n_seeds)]
             for method in (demur.DeepEnsemble(), demur.FeatureWGD())
         )
         ratios = [a["error"] / b["error"] for a, b in zip(ours, plain, strict=True)]
@@ -116,10 +114,7 @@ def defaults(fits: Fits, n_seeds: int) -> tuple[ResultTable, str]:
         if "accuracy" in plain[0]:
             before, after = (Cell([each["accuracy"] for each in found]) for found in (plain, ours))
             rows[name] |= {"plain accuracy": before, "gain in accuracy": after.minus(before)}
-    note = (
-        f"{n_seeds} paired seeds, and {N_IMAGE_SEEDS} on images. "
-        "The error is the NLL, or for regression the RMSE."
-    )
+    note = f"{n_seeds} paired seeds. The error is the NLL, or for regression the RMSE."
     return ResultTable("`feature-wgd` with its defaults", rows), note
 
 
