@@ -14,8 +14,8 @@ from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-# The shares that demur sets aside, so that both learn from as many rows.
-CALIBRATION_SHARE, VALIDATION_SHARE = 0.15, 0.1
+from demur.fitting.split import held_out_sizes
+from demur.fitting.tables import TableKind
 
 
 def standardiser():
@@ -89,8 +89,10 @@ class Stack:
         self.is_regression, self.seed, self.threads = is_regression, seed, threads
 
     def fit(self, X, y):
-        n_rest = len(X) - round(CALIBRATION_SHARE * len(X))
-        n_train = n_rest - round(VALIDATION_SHARE * n_rest)
+        # As many rows as demur sets aside, so that both learn from as many.
+        n_calibration, n_validation = held_out_sizes(len(X), None, TableKind.held_out_shares)
+        n_rest = len(X) - n_calibration
+        n_train = n_rest - n_validation
         self.encode = standardiser().fit(X[:n_rest])
         self.distance = neighbours(self.encode.transform(X[:n_rest]))
         self.distances = np.sort(self.distance(self.encode.transform(X[n_rest:])))

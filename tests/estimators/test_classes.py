@@ -152,3 +152,32 @@ def test_a_released_model_gets_the_new_promises_by_calibrating_or_following():
     for renew in ("calibrate", "update"):
         renewed = getattr(copy.copy(model), renew)(X, y)
         assert renewed.assess(new, per_class=True, max_error=0.9).decided.any()
+
+
+def test_updates_keep_the_mix_of_classes_that_weights_gave():
+    model, (X, y) = fit(*customers(1000, 0), class_weight="balanced"), customers(400, 1)
+    before = model.predict_proba(X)
+    np.testing.assert_array_equal(model.update(X, y).predict_proba(X), before)
+
+
+def test_recent_errors_stop_the_decisions_that_old_rows_would_allow(model):
+    model, (X, y) = copy.copy(model).calibrate(*customers(4000, 5)), customers(300, 6)
+    assert model.update(X, y).assess(X, max_error=0.04).decided.mean() > 0.5
+    X, y = customers(300, 7)
+    y[::5] = "yes"
+    with pytest.warns(demur.DemurWarning, match="No row is decided"):
+        assert not model.update(X, y).assess(X, max_error=0.04).decided.any()
+
+
+def test_an_update_passes_over_a_label_that_is_new(model):
+    X, y = customers(100, 8)
+    with pytest.warns(demur.DemurWarning, match='Ignored 3 target.*"new"'):
+        followed = copy.copy(model).update(X, np.where(np.arange(100) < 3, "new", y))
+    assert followed.model_.calibration.n_outcomes == 97
+
+
+def test_a_few_targets_earn_no_clean_verdict(model):
+    X, y = customers(500, 9)
+    with pytest.warns(demur.DemurWarning, match="no target"):
+        evaluation = demur.evaluate(model, X, np.where(np.arange(500) < 3, y, ""))
+    assert "too few" in verdict(evaluation).headline

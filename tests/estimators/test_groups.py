@@ -65,3 +65,11 @@ def test_images_of_one_group_stay_together(tmp_path):
         }
     trained = {int(name.split()[1]) % 12 for name in model.model_.encoder.gallery.names}
     assert len(trained) == 7
+
+
+def test_an_update_starts_from_all_the_groups_and_not_the_last():
+    model = demur.EnsembleRegressor(max_steps=30, **SMALL).fit(*patients(60), groups="patient")
+    X, y = patients(40, seed=1, visits=200)
+    order = np.argsort(-X.marker.abs() - X.height.abs(), kind="stable")
+    model.calibrate(X.iloc[order], y[order]).update(X[:1], y[:1])
+    assert rates(model, *patients(500, seed=2, visits=1))[1] < 0.2

@@ -86,3 +86,11 @@ def test_what_is_for_classes_is_refused_by_name(model, option):
         demur.InputError, match=f"{next(iter(option))} does not apply to regression"
     ):
         model.assess(bills(5, 0)[0], **option)
+
+
+def test_a_quantile_on_a_tie_has_the_tie_on_its_own_side():
+    X, y = bills(1500, 0)
+    y = np.where(np.arange(1500) % 7, 1, 1 + y)
+    low, median = fit(X, y).predict_quantiles(X, [0.4, 0.5]).T
+    assert np.mean(y <= median) >= 0.5
+    assert np.mean(y >= low) >= 0.6

@@ -136,3 +136,18 @@ def test_the_report_finds_the_period_that_is_not_covered(model):
 def test_unusable_times_are_refused(arguments, message):
     with pytest.raises(demur.InputError, match=message):
         fit(*PAST, **arguments)
+
+
+def test_calibrating_keeps_the_correction_for_the_next_update(model):
+    X, y = daily_sales(180, 300)
+    model, y = copy.copy(model), y + 10
+    follow(model, X[:400], y[:400])
+    result = model.calibrate(X[400:700], y[400:700]).update(X[700:701], y[700:701]).assess(X[701:])
+    assert ((result.lower <= y[701:]) & (y[701:] <= result.upper)).mean() > 0.8
+
+
+def test_outcomes_that_are_not_in_yet_move_only_the_alarm(model):
+    X, y = daily_sales(180, 194)
+    followed = copy.copy(model).update(X.assign(price=X.price + 6), np.nan * y).assess(X)
+    pd.testing.assert_series_equal(followed.upper, model.assess(X).upper)
+    assert followed.ood_p_value.mean() > model.assess(X).ood_p_value.mean()

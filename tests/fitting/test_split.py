@@ -59,3 +59,8 @@ def test_rows_are_drawn_in_proportion_to_their_weights():
     drawn = torch.cat([order.at(step)[0] for step in range(2000)]).bincount() / 6000
     np.testing.assert_allclose(drawn, weights / 10, atol=0.005)
     assert drawn[0] == 0
+
+
+def test_a_last_period_that_has_only_begun_does_not_calibrate_alone():
+    sample = sample_of(np.repeat(np.arange(4), [300, 300, 400, 5]))
+    assert list(map(len, TimeSplitter(None, SHARES).split(sample, 0))) == [300, 300, 405]

@@ -48,6 +48,7 @@ def test_the_design_effect_has_its_textbook_value():
     )
     assert design_effect(half_shared, "groups", groups) == pytest.approx(1 + 9 * 0.5, rel=0.1)
     assert design_effect(half_shared, "", None) == 1
+    assert design_effect(torch.zeros(20_000), "groups", groups) == 10
     # Values that each last five steps.
     effects = [
         design_effect(torch.tensor(rng.normal(size=400).repeat(5)), "time", None)

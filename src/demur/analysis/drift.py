@@ -20,7 +20,7 @@ from demur.errors import InputError, warn
 from demur.estimators.base import Estimator, assessor_of
 from demur.limits import MAX_DRIFT_CELLS, MAX_DRIFT_ROWS
 from demur.settings import check_count, check_range
-from demur.tasks.targets import read_targets
+from demur.tasks.targets import has_targets, read_targets
 from demur.trust import metrics
 from demur.trust.assessor import Assessor
 from demur.trust.training_rows import warn_of_training_rows
@@ -146,7 +146,7 @@ def drift(
         test.p_value,
         None,
     )
-    if y is not None:
+    if has_targets(y):
         reached, of_outcomes = _check_outcomes(fitted, new, prediction, y, coverage)
         # Bonferroni: half of the level goes to the inputs, and half to the outcomes.
         checks = [c._replace(p_value=min(2 * c.p_value, 1)) for c in checks]
@@ -193,6 +193,8 @@ def _batch(model: Assessor, X: Any, rng: np.random.Generator, groups: Any, time:
 
 def _given_reference(model: Assessor, X: Any, rng: np.random.Generator) -> _Reference:
     """Without scores, because these may be the very rows that trained the model."""
+    if model.structure.kind == "groups" and model.structure.column is None:
+        raise InputError("reference needs its groups, so fit with groups as the name of a column.")
     old = _batch(model, X, rng, None, None)
     (points,) = old.encoded.collect(lambda chunk: (chunk.points.float(),), old.rows)
     return _Reference(points, None, old.units, len(points) / old.n_given)

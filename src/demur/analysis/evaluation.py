@@ -1,6 +1,5 @@
 """How well a fitted model does on data that it has not seen."""
 
-import contextlib
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -219,15 +218,19 @@ def _breakdowns(model: Assessor, X: Any, n_rows: int, **asked: Any) -> dict[str,
     """The rows' groups and times, where they are known."""
     found, dates = {}, [name for name, kind, _ in model.encoder.describe() if kind == "date"]
     for kind, given in asked.items():
-        if kind == model.structure.kind:
-            found[kind] = model.structure.units(X, n_rows, **{kind: given})
-        elif given is not None:
-            alone = dict.fromkeys(asked) | {kind: given}
-            found[kind] = Structure.of(X, n_rows, **alone).units(X, n_rows, **alone)
-        elif kind == "time" and dates and has_column(X, dates[0]):
-            # Nobody asked, so a blank date is no reason to stop.
-            with contextlib.suppress(InputError):
-                found[kind] = Structure.of(X, n_rows, None, dates[0]).units(X, n_rows)
+        alone, is_own = dict.fromkeys(asked) | {kind: given}, kind == model.structure.kind
+        if given is None and not is_own:
+            if kind != "time" or not dates or not has_column(X, dates[0]):
+                continue
+            alone[kind] = dates[0]
+        try:
+            structure = model.structure if is_own else Structure.of(X, n_rows, **alone)
+            found[kind] = structure.units(X, n_rows, **alone)
+        except InputError as error:
+            if given is not None:
+                raise
+            if is_own:
+                warn(f"The coverage is not broken down by {kind}. {error}")
     return {kind: units for kind, units in found.items() if units is not None}
 
 

@@ -36,8 +36,6 @@ def drift(
 
     If the file has the target, its coverage and error are tested too, unless you --ignore it.
     """
-    import pandas as pd
-
     import demur
     from demur.io.datasets import open_data
 
@@ -45,13 +43,14 @@ def drift(
     fitted, name = estimator.model_, target or estimator.target_name_
     ignored = [column for column in ignore or () if column != name]
 
+    # With times or groups, how many rows there are matters to the test.
+    limit = None if fitted.structure.kind else MAX_DRIFT_ROWS
+
     def read(path: Path, target: str | None, usual: str | None) -> tuple[Any, Any]:
         source = open_data(path, reading, fitted.context_columns)
-        return source.labelled(fitted.encoder, fitted.task, target, usual, MAX_DRIFT_ROWS)
+        return source.labelled(fitted.encoder, fitted.task, target, usual, limit)
 
     X, y = read(data, None, None) if name in (ignore or ()) else read(data, target, name)
-    if y is not None and pd.isna(y).all():
-        y = None  # The outcomes are not in yet.
     old = None if reference is None else read(reference, None, None)[0]
     result = demur.drift(estimator, X, level, y=y, ignore=ignored, reference=old, coverage=coverage)
     moved = result.columns[result.columns["p_value"] <= level]

@@ -49,15 +49,12 @@ def column_or_array(
             f"{argument} must be a column's name, or hold one value for each of the {n_rows:,} "
             f"rows; its shape is {values.shape}."
         )
-    name = getattr(given, "name", None)
-    if (
-        isinstance(X, pd.DataFrame)
-        and isinstance(name, str)
-        and name in X
-        and X[name].equals(given)
-    ):
-        return column_or_array(X, name, argument, n_rows)
-    return pd.Series(values).reset_index(drop=True).to_frame(argument), None
+    cells, name = pd.Series(values).reset_index(drop=True), getattr(given, "name", None)
+    if isinstance(name, str) and name in list(getattr(X, "columns", ())):
+        own = column_or_array(X, name, argument, n_rows)
+        if own[0].iloc[:, 0].astype(object).equals(cells.astype(object)):
+            return own
+    return cells.to_frame(argument), None
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from demur.encoding.encoder import Chunk, Encoded
 from demur.encoding.schema import Schema
+from demur.encoding.schema.text import quoted
 from demur.errors import InputError, warn
 from demur.fitting.options import Options
 from demur.fitting.stages import Job, RowFacts, fit_assessor
@@ -24,7 +25,7 @@ from demur.predictors.scores import ENSEMBLE_SCORES
 from demur.settings import check_choice
 from demur.storage.model_file import assessor_to_tree, params_to_json
 from demur.tasks import Prediction, Task
-from demur.tasks.targets import read_targets
+from demur.tasks.targets import has_targets, read_targets
 from demur.tensorfile import write_tree
 from demur.trust.assessor import Assessor
 from demur.trust.renewal import HeldOut, calibrated, updated
@@ -134,18 +135,26 @@ class Estimator(BaseEstimator):
         groups = (
             np.zeros(len(model.encoder.as_rows(X))) if model.structure.kind == "groups" else None
         )
-        self.model_ = updated(model, *self._held_out(X, y, groups, time))
+        self.model_ = updated(model, *self._held_out(X, y, groups, time, skips_unknown=True))
         return self
 
-    def _held_out(self, X: Any, y: Any, groups: Any, time: Any) -> tuple[Encoded, HeldOut]:
+    def _held_out(
+        self, X: Any, y: Any, groups: Any, time: Any, skips_unknown: bool = False
+    ) -> tuple[Encoded, HeldOut]:
         model = assessor_of(self)
         n_rows = len(encoded := model.encode(X))
         warn_of_training_rows(
             model.detector.reference.bank, encoded, torch.arange(n_rows), NO_GUARANTEE
         )
         has_target, targets = torch.zeros(n_rows, dtype=torch.bool), torch.empty(0)
-        if y is not None:
+        if has_targets(y):
             values, present = read_targets(y, n_rows)
+            if skips_unknown and not (known := model.task.knows(values)).all():
+                warn(
+                    f"Ignored {(~known).sum():,} target(s) that training never saw, such as "
+                    f"{quoted(values[~known][0])}. No label set can hold them: fit again."
+                )
+                present[present], values = known, values[known]
             has_target, targets = torch.from_numpy(present), model.task.encode(values)
             if not present.all():
                 warn(f"{(~present).sum():,} row(s) have no target, and count only for the alarms.")

@@ -39,4 +39,4 @@ class EnsembleRegressor(RegressorMixin, EnsembleEstimator):
         """
         model, levels = assessor_of(self), np.ravel(quantiles).tolist()
         positions, prediction = quantile_positions(model.calibrated(), levels), self._predict(X)
-        return np.stack([model.task.quantile(prediction, z).numpy() for z in positions], 1)
+        return np.stack([model.task.quantile(prediction, *at).numpy() for at in positions], 1)

@@ -110,7 +110,9 @@ class TimeSplitter(Splitter):
         n_times: list[int] = []
         for wanted, n_spared in zip(self._sizes(len(shuffled)), (2, 1), strict=True):
             totals = counts[sum(n_times) : -n_spared].cumsum()
-            n_times.append(int(np.abs(totals - wanted).argmin()) + 1 if wanted else 0)
+            # A last period that has only begun is too little, however near it comes.
+            too_few = int((totals[:-1] < min(wanted, CALIBRATION_ROWS[0])).sum())
+            n_times.append(max(int(np.abs(totals - wanted).argmin()), too_few) + 1 if wanted else 0)
         return _labels(len(counts), *n_times)[from_last]
 
 

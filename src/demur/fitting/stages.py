@@ -98,7 +98,8 @@ def fit_assessor(
     predictor = train(job)
 
     counts = {name: len(part) for name, part in job.split._asdict().items()}
-    record = Record(options.seed, options.max_stored_rows, counts, notes.kept)
+    reweighted = strata is not None and job.split.training.weights is not None
+    record = Record(options.seed, options.max_stored_rows, counts, notes.kept, reweighted)
     if split.training.units is not None:
         stored = split.training.units[: options.max_stored_rows]
         structure = replace(structure, stored_units=torch.from_numpy(stored))
@@ -179,7 +180,7 @@ def _to_learn_from(split: Split, task: Task, options: Options) -> Split:
 
 
 def _tuned(job: Job, predictor: Predictor) -> Task:
-    if not len(validation := job.split.validation):
+    if not len(validation := job.split.validation.take(slice(VALIDATION_ROWS[1]))):
         return job.task
     training = job.split.training.take(slice(MAX_TUNING_ROWS - len(validation)))
     prediction = predictor.predict_rows(job.encoded, torch.cat([validation.index, training.index]))

@@ -69,7 +69,7 @@ def verdict(evaluation: Evaluation) -> Verdict:
         headline = f"Take care with this model: {'; '.join(troubles)}."
     elif "false_alarm_rate" not in evaluation:
         headline = "This model has not been calibrated, so it makes no promises to check."
-    elif evaluation["rows"] < MIN_ROWS:
+    elif evaluation.get("labelled_rows", evaluation["rows"]) < MIN_ROWS:
         headline = "There are too few rows here to judge the model by."
     elif "coverage" not in evaluation:
         headline = "The alarms keep their promise. Without targets, predictions were not checked."

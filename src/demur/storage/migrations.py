@@ -23,7 +23,7 @@ def _from_1(tree: Tree) -> Tree:
         "task": old["task"] | old["task"]["target"] | regression,
         "predictor": old | {"name": "ensemble", "temperature": old["task"]["temperature"]},
         "detector": old["detector"] | {"reference": old["detector"]["reference"] | neighbours},
-        "record": old,
+        "record": old | {"reweighted": False},
         "structure": {"kind": "", "column": None, "schema": None, "stored_units": None},
         "calibration": calibration and _calibration_from_1(calibration),
         "correction": None,

@@ -121,6 +121,10 @@ class Task(Saved, ABC):
     @abstractmethod
     def encode(self, y: NDArray[Any]) -> Tensor: ...
 
+    def knows(self, y: NDArray[Any]) -> NDArray[np.bool_]:
+        """Which targets `encode` would take."""
+        return np.ones(len(y), bool)
+
     def learnable(self, y: NDArray[Any]) -> NDArray[np.bool_]:
         return np.ones(len(y), bool)
 
@@ -172,7 +176,8 @@ class Task(Saved, ABC):
     def results(self, prediction: Prediction, threshold: Any) -> dict[str, Tensor]:
         """The task's part of `assess`, in operations that an exported graph can hold."""
 
-    def quantile(self, prediction: Prediction, position: float) -> Tensor:
+    def quantile(self, prediction: Prediction, position: float, side: int) -> Tensor:
+        """`side` is 1 if targets that tie with it must be at or below it, or else -1."""
         raise InputError(f"quantiles does not apply to {self.name}.")
 
     def columns(self, results: dict[str, Tensor], probabilities: bool = False) -> dict[str, Any]:

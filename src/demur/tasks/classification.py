@@ -117,6 +117,9 @@ class Classification(Task):
             codes[odd] = known.get_indexer(pd.Index(respelled, dtype=object))
         return codes
 
+    def knows(self, y: NDArray[Any]) -> NDArray[np.bool_]:
+        return self._codes(y) >= 0
+
     def encode(self, y: NDArray[Any]) -> Tensor:
         if ((codes := self._codes(y)) < 0).any():
             known = ", ".join(map(repr, self.classes[:10]))

@@ -189,14 +189,11 @@ class Regression(Task):
         )
         return replace(tuned, shape=Shape.fit(mean, deviation, y, weights))
 
-    def _quantile(self, prediction: Prediction, z: float) -> Tensor:
+    def quantile(self, prediction: Prediction, position: float, side: int) -> Tensor:
         if self.shape is None:
-            return prediction.value + z * self._spread(prediction)
+            return self.decode(prediction.value + position * self._spread(prediction))
         parts = prediction.value, self.deviation(prediction), self._spread(prediction)
-        return self.shape.quantile(*parts, z) + math.copysign(2 * TIE, z)
-
-    def quantile(self, prediction: Prediction, position: float) -> Tensor:
-        return self.decode(self._quantile(prediction, position))
+        return self.decode(self.shape.quantile(*parts, position) + side * 2 * TIE)
 
     def _positions(self, prediction: Prediction, y: Tensor) -> tuple[Tensor, Tensor]:
         """The least and the greatest z whose quantile is `y`."""
@@ -260,8 +257,8 @@ class Regression(Task):
     def results(self, prediction: Prediction, threshold: Any) -> dict[str, Tensor]:
         return {
             "prediction": self.decode(prediction.value),
-            "lower": self.quantile(prediction, -threshold),
-            "upper": self.quantile(prediction, threshold),
+            "lower": self.quantile(prediction, -threshold, -1),
+            "upper": self.quantile(prediction, threshold, 1),
             "aleatoric": prediction.aleatoric * self.scale**2,
             "epistemic": prediction.epistemic * self.scale**2,
         }

@@ -48,3 +48,11 @@ def read_targets(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     if values.dtype == object:
         values = pd.Series(values, dtype=object).infer_objects().to_numpy()
     return values, present
+
+
+def has_targets(y: Any) -> bool:
+    """False for None, and for outcomes of which none is in yet."""
+    if y is None:
+        return False
+    values = np.asarray(y, object).ravel()
+    return not len(values) or bool((values[~pd.isna(values)] != "").any())

@@ -27,11 +27,13 @@ from demur.trust.request import Request, make_request
 class Record(Saved):
     """Facts about the fit."""
 
-    keys = "seed max_stored_rows row_counts notes"
+    keys = "seed max_stored_rows row_counts notes reweighted"
     seed: int
     max_stored_rows: int
     row_counts: dict[str, int]
     notes: list[str]
+    reweighted: bool
+    """Whether weights set the mix of classes. That bias is wanted, so nothing corrects it."""
 
 
 @dataclass
@@ -108,7 +110,7 @@ class Assessor:
         if request.least_confidence is not None:
             results["decided"] = (results["confidence"] >= request.least_confidence) & ~flagged
         return results | {
-            n: self.task.quantile(prediction, z) for n, z in request.quantiles.items()
+            n: self.task.quantile(prediction, *at) for n, at in request.quantiles.items()
         }
 
     def assess(self, encoded: Encoded, request: Request) -> pd.DataFrame:

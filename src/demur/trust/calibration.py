@@ -34,10 +34,11 @@ class Calibration:
             )
         return self.rows[name]
 
-    def recent(self, values: Tensor) -> Tensor:
+    def recent(self, values: Tensor, at_least: int = 1) -> Tensor:
         """Those of a column's values that still speak of new rows."""
-        tracker = self.trackers.get(CONFORMITY)
-        return values if tracker is None else tracker.pace.recent(values, tracker.batch)
+        if (tracker := self.trackers.get(CONFORMITY)) is None:
+            return values
+        return values[-max(len(tracker.pace.recent(values, tracker.batch)), at_least) :]
 
     def scale_of(self, values: Tensor, among: Tensor | slice = slice(None)) -> Scale:
         """Of a column, with each group counting once."""
@@ -83,9 +84,9 @@ class Calibration:
         def follow(name: str, old: Tensor, new: Tensor, before: Scale) -> None:
             trackers[name] = (trackers.get(name) or Tracker.start(old)).after(new, before)
 
-        in_order = (
-            self.alarms.scores if units is None else self.alarms.scores[units.argsort(stable=True)]
-        )
+        in_order = self.alarms.scores
+        if self.structure == "time" and units is not None:
+            in_order = in_order[units.argsort(stable=True)]
         follow(SCORE, in_order, scores, self.scores)
         if not rows:
             return replace(self, trackers=trackers)

@@ -11,13 +11,14 @@ def design_effect(values: Tensor, structure: str, units: Tensor | None) -> float
     `structure` is "groups", "time" or "". Rows in time come oldest first.
     """
     centred = values.double().numpy() - float(values.double().mean())
-    if not structure or not centred.any():
-        return 1.0
-    if structure == "groups":
-        if units is None:
-            return 1.0
+    if structure == "groups" and units is not None:
         sums = np.bincount(units.unique(return_inverse=True)[1].numpy(), centred)
-        effect = (sums**2).sum() * len(sums) / max(len(sums) - 1, 1) / (centred**2).sum()
+        if len(sums) == 1 or not centred.any():
+            # Nothing shows that a group's rows tell more than one of them does.
+            return len(centred) / len(sums)
+        effect = (sums**2).sum() * len(sums) / (len(sums) - 1) / (centred**2).sum()
+    elif structure != "time" or not centred.any():
+        return 1.0
     else:
         # Bartlett's window, wide enough to see a daily or weekly rhythm in a few months of rows.
         lags = np.arange(1, max(len(centred) // 8, 1))

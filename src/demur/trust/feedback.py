@@ -52,7 +52,9 @@ class Pace(Saved):
         shortfall = (-rates * self.horizon - 1).clamp_min(0)
         step = (ranked[-1] - ranked.median()).clamp_min(0.1)
         edges = ranked[ranks.clamp(1, len(ranked)) - 1] + step * shortfall
-        return Scale(edges, torch.cat([RATES.new_ones(1), RATES]), tolerance)
+        # Few rows support no smaller a rate here than they do in calibration.
+        possible = (len(scores) + 1) * RATES >= 1 - 1e-9
+        return Scale(edges[possible], torch.cat([RATES.new_ones(1), RATES[possible]]), tolerance)
 
     def debts(self, debts: Tensor, p_values: Tensor, batch: float) -> Tensor:
         misses = torch.searchsorted(p_values.sort().values, RATES, right=True)

@@ -73,22 +73,27 @@ def _columns(model: Assessor, scored: _Scored, seed: int) -> Columns:
 def calibrated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor:
     """Both guarantees renewed. Without targets the alarm's is, and the coverage's stays."""
     record, scored = model.record, _score(model, encoded, held_out)
-    order = torch.arange(len(scored.rows))
-    if len(order) > record.max_stored_rows:
-        # The drift test needs the stored rows to be a random sample, even of a sorted file.
-        order = torch.randperm(len(order), generator=seeded(record.seed))
+    # The drift test needs the stored rows to be a random sample, even of a sorted file.
+    order = torch.randperm(len(scored.rows), generator=seeded(record.seed))
     stored = encoded.chunks(scored.rows[order[: record.max_stored_rows]])
     points = [chunk.points.float() for chunk in stored] or [torch.empty(0, 0)]
     units = None if scored.units is None else scored.units[order]
     alarms = Alarms(scored.scores[order], units, torch.cat(points))
     if not len(scored.y):
-        old = model.calibrated()
-        trackers = {name: tracker for name, tracker in old.trackers.items() if name != SCORE}
-        return replace(model, calibration=replace(old, alarms=alarms, trackers=trackers))
+        kept = model.calibrated()
+        trackers = {name: tracker for name, tracker in kept.trackers.items() if name != SCORE}
+        return replace(model, calibration=replace(kept, alarms=alarms, trackers=trackers))
     columns = _columns(model, scored, record.seed)
     if scored.units is not None:
         columns["units"] = scored.units[scored.labelled]
+    if model.structure.kind != "time":
+        # `update` takes the last of them for recent, which must not mean one end of a sorted file.
+        order = torch.randperm(len(scored.y), generator=seeded(record.seed))
+        columns = {name: values[order] for name, values in columns.items()}
     calibration = Calibration(alarms, columns, model.structure.kind, model.predictor.tolerance)
+    if (old := model.calibration) is not None:
+        # The new thresholds were measured with the correction, so it must go on as it was.
+        calibration = replace(calibration, bias=old.bias, n_outcomes=old.n_outcomes)
     counts = record.row_counts | {"calibration": len(scored.y)}
     return replace(model, calibration=calibration, record=replace(record, row_counts=counts))
 
@@ -102,6 +107,8 @@ def updated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor:
     # No interval can cover a target beyond the bounds, so its debt could never be paid.
     possible: Any = columns[CONFORMITY].isfinite()
     columns = {name: values[possible] for name, values in columns.items()}
+    if model.record.reweighted:
+        return replace(model, calibration=old.after(scored.scores, columns, None))
     bias = Bias.after(old.bias, model.task, scored.raw, scored.y)
     calibration = old.after(scored.scores, columns, bias)
     return replace(model, calibration=calibration, correction=bias.correction(model.task))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.stats import binom
 from torch import Tensor
 
 from demur.encoding.schema.text import listed
@@ -17,6 +18,8 @@ from demur.trust.calibration import SCORE, Calibration
 from demur.trust.conformal import Scale
 from demur.trust.decisions import least_confidence, rows_needed
 
+REFUTED = 0.01
+
 
 @dataclass(frozen=True)
 class Request:
@@ -25,8 +28,8 @@ class Request:
     threshold: float | Tensor
     """On the conformity; with `per_class`, one for each class."""
     least_confidence: float | None
-    quantiles: dict[str, float]
-    """Each one's column, and its position."""
+    quantiles: dict[str, tuple[float, int]]
+    """Each one's column, and its position and side."""
     probabilities: bool
 
 
@@ -59,7 +62,7 @@ def make_request(
     bar = None if max_error is None else _least_confidence(calibration, scores, rate, max_error)
     positions = zip(quantiles, quantile_positions(calibration, quantiles), strict=True)
     return Request(
-        scores, rate, threshold, bar, {f"quantile_{q:g}": z for q, z in positions}, probabilities
+        scores, rate, threshold, bar, {f"quantile_{q:g}": at for q, at in positions}, probabilities
     )
 
 
@@ -85,6 +88,12 @@ def _least_confidence(
     passed = scores.p_values(calibration.rows[SCORE][-len(wrong) :]) > rate
     effect = calibration.design_effect(wrong)
     bar = least_confidence(confidence[passed], wrong[passed], max_error, effect)
+    # After a change, the many older rows would vouch for what the recent ones refute.
+    lately = slice(-len(calibration.recent(wrong)), None)
+    confidence, wrong = confidence[lately][passed[lately]], wrong[lately][passed[lately]]
+    errors = wrong[confidence >= bar]
+    if calibration.trackers and binom.sf(int(errors.sum()) - 1, len(errors), max_error) < REFUTED:
+        bar = max(bar, least_confidence(confidence, wrong, max_error, effect))
     if math.isinf(bar):
         warn(
             f"No row is decided: the {int(passed.sum()):,} unflagged calibration rows do not prove "
@@ -95,13 +104,23 @@ def _least_confidence(
     return bar
 
 
-def quantile_positions(calibration: Calibration, quantiles: Sequence[float]) -> list[float]:
+def quantile_positions(
+    calibration: Calibration, quantiles: Sequence[float]
+) -> list[tuple[float, int]]:
     """Each errs outwards: at least q of new targets are at or below an upper quantile, and at
     least 1 − q at or above a lower one."""
     positions = []
     for quantile in quantiles:
         check_range("Each quantile", quantile, 0, 1, ends="()")
         side, seen = 1 if quantile >= 0.5 else -1, calibration.column("position", "A quantile")
-        scale = calibration.scale_of(side * calibration.recent(seen))
-        positions.append(side * scale.threshold(max(quantile, 1 - quantile)))
+        share = max(quantile, 1 - quantile)
+        needed = math.ceil(share / (1 - share) - 1e-9)
+        scale = calibration.scale_of(side * calibration.recent(seen, needed))
+        if math.isinf(position := scale.bound(share)):
+            unit = "groups" if scale.n_groups else "rows"
+            raise InputError(
+                f"The quantile {quantile:g} needs {needed} {unit} to calibrate on, and this model "
+                f"has {scale.n_groups or len(scale.edges)}. Ask for less, or calibrate on more."
+            )
+        positions.append((side * position, side))
     return positions
