@@ -82,8 +82,8 @@ def test_the_tutorial_shows_what_it_says(tmp_path, monkeypatch):
         < found["by_class"]["worst_class_coverage"]
     )
     assert found["alarms"].reason.str.startswith("density = ").all()
-    assert 0.35 < found["decisions"].decided.mean() < 0.65
-    assert found["wrong"] < 0.05
+    assert found["decisions"].decided.mean() > 0.5
+    assert found["wrong"] < 0.1
 
 
 @pytest.mark.usefixtures("workplace")

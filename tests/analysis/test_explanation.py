@@ -8,7 +8,8 @@ CHANGES = [("pH", 32.1), ("colour", "mauve"), ("length", None), ("version", 3), 
 
 
 def fit(**settings):
-    model = demur.EnsembleRegressor("deep-ensemble", max_steps=10, **SMALL, **settings)
+    settings |= {"max_steps": 10, "calibration_fraction": 0.15}
+    model = demur.EnsembleRegressor("deep-ensemble", **SMALL, **settings)
     return model.fit(*mixed_table(400))
 
 

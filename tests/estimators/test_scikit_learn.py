@@ -15,8 +15,16 @@ from tests.samples import SMALL, mixed_table
 QUICK = {**SMALL, "n_members": 2, "max_steps": 40, "learning_rate": 0.03}
 
 
+def not_applicable(estimator):
+    why = "A repeated row may land on both sides of the random split, and a weighted one cannot."
+    return {"check_sample_weight_equivalence_on_dense_data": why}
+
+
 @pytest.mark.filterwarnings("ignore::demur.DemurWarning")
-@parametrize_with_checks([demur.EnsembleRegressor(**QUICK), demur.EnsembleClassifier(**QUICK)])
+@parametrize_with_checks(
+    [demur.EnsembleRegressor(**QUICK), demur.EnsembleClassifier(**QUICK)],
+    expected_failed_checks=not_applicable,
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -145,7 +145,7 @@ def test_skewed_intervals_quantiles_and_a_followed_bias_are_carried(tmp_path):
 
 def test_sets_for_each_class_and_decisions_are_carried(tmp_path):
     X, y = mixed_table(900)
-    model = demur.EnsembleClassifier(max_steps=60, **SMALL).fit(X, np.digitize(y, [9.5, 12]))
+    model = demur.EnsembleClassifier(max_steps=200, **SMALL).fit(X, np.digitize(y, [9.5, 12]))
     asked, new = {"per_class": True, "max_error": 0.15}, mixed_table(300, seed=1)[0]
     demur.export_onnx(model, tmp_path / "m.onnx", **asked)
     served, expected = serve(tmp_path / "m.onnx", new), model.assess(new, **asked)

@@ -57,7 +57,7 @@ def test_the_page_is_self_contained_and_hostile_text_stays_text(evaluation, tmp_
     for text in (f"{HOSTILE} = 32.1", "<i>{{ 7 * 7 }}", '"<img src=x>" cannot be read'):
         assert text in page.text
     assert "url(" not in page.text
-    assert page.text.index("keeps its promises") < page.text.index("Accuracy")
+    assert page.text.index(verdict(evaluation).headline) < page.text.index("Accuracy")
     assert [address[:26] for address in page.addresses] == 6 * ["data:image/svg+xml;base64,"]
     drawings = [ElementTree.fromstring(base64.b64decode(a[26:])) for a in page.addresses]
     assert sum("_<script>$\\frac{$ 水" in "".join(svg.itertext()) for svg in drawings) == 2
