@@ -1,17 +1,11 @@
 """The runs as Markdown tables: means ± their standard errors, with held-out tables in bold."""
 
-import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
 from benchmarks.promises.jobs import JOBS
 from benchmarks.promises.suite import MAX_ERROR
-
-
-def mean(values, factor=100, digits=1) -> str:
-    values = factor * np.asarray(values, float)
-    error = f" ± {values.std(ddof=1) / len(values) ** 0.5:.{digits}f}" if len(values) > 1 else ""
-    return f"{values.mean():.{digits}f}{error}"
+from benchmarks.runs import markdown, mean
 
 
 def _compared(ours: pd.DataFrame, peer: pd.DataFrame) -> dict:
@@ -89,6 +83,5 @@ def report(runs: list[dict]) -> str:
                     {job: f"**{name}**" if table.held_out else name, **summarise(ours, peer)}
                 )
         if rows:
-            cells = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
-            lines += [*("| " + " | ".join(map(str, row)) + " |" for row in cells), ""]
+            lines.append(markdown(rows))
     return "\n".join(lines)

@@ -48,7 +48,7 @@ def detectors(X, seed):
     return {name: lambda rows, f=f: f(encode.transform(rows)) for name, f in fitted.items()}
 
 
-def _filled(X):
+def filled(X):
     return X.fillna(dict.fromkeys(X.select_dtypes(exclude="number"), "missing"))
 
 
@@ -66,11 +66,11 @@ class _Fitted(BaseEstimator):
         return self.booster.predict(X).ravel()
 
 
-class _FittedRegressor(RegressorMixin, _Fitted):
+class FittedRegressor(RegressorMixin, _Fitted):
     pass
 
 
-class _FittedClassifier(ClassifierMixin, _Fitted):
+class FittedClassifier(ClassifierMixin, _Fitted):
     def fit(self, X, y):
         self.classes_ = np.unique(y)
         return super().fit(X, y)
@@ -97,7 +97,7 @@ class Stack:
         self.distance = neighbours(self.encode.transform(X[:n_rest]))
         self.distances = np.sort(self.distance(self.encode.transform(X[n_rest:])))
 
-        X = _filled(X)
+        X = filled(X)
         if not self.is_regression:
             self.classes_, y = np.unique(y, return_inverse=True)
         y = np.asarray(y)
@@ -110,9 +110,9 @@ class Stack:
             verbose=False,
         ).fit(X[:n_train], y[:n_train], eval_set=(X[n_train:n_rest], y[n_train:n_rest]))
         wrap, conformal = (
-            (_FittedRegressor, SplitConformalRegressor)
+            (FittedRegressor, SplitConformalRegressor)
             if self.is_regression
-            else (_FittedClassifier, SplitConformalClassifier)
+            else (FittedClassifier, SplitConformalClassifier)
         )
         self.model = wrap(booster).fit(X, y)
         self.mapie = conformal(self.model, confidence_level=0.9, prefit=True)
@@ -120,17 +120,17 @@ class Stack:
         return self
 
     def predict_proba(self, X):
-        return self.model.predict_proba(_filled(X))
+        return self.model.predict_proba(filled(X))
 
     def assess(self, X):
         """The columns of demur's `assess` that the stack can give."""
         smaller = np.searchsorted(self.distances, self.distance(self.encode.transform(X)))
         p_values = (1 + len(self.distances) - smaller) / (len(self.distances) + 1)
         if self.is_regression:
-            prediction, bounds = self.mapie.predict_interval(_filled(X))
+            prediction, bounds = self.mapie.predict_interval(filled(X))
             columns = {"lower": bounds[:, 0, 0], "upper": bounds[:, 1, 0]}
         else:
-            codes, sets = self.mapie.predict_set(_filled(X))
+            codes, sets = self.mapie.predict_set(filled(X))
             prediction = self.classes_[codes.astype(int)]
             columns = {"label_set": [list(self.classes_[row]) for row in sets[:, :, 0]]}
         return pd.DataFrame({"prediction": prediction, **columns, "is_ood": p_values <= 0.05})

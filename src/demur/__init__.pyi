@@ -14,7 +14,9 @@ from .errors import DemurWarning as DemurWarning
 from .errors import DivergenceError as DivergenceError
 from .errors import InputError as InputError
 from .estimators.classifier import EnsembleClassifier as EnsembleClassifier
+from .estimators.guard import Guard as Guard
 from .estimators.loading import load as load
+from .estimators.novelty import NoveltyDetector as NoveltyDetector
 from .estimators.regressor import EnsembleRegressor as EnsembleRegressor
 from .export.graph import export_onnx as export_onnx
 from .io.images import read_images as read_images

@@ -5,7 +5,7 @@ from torch import nn
 
 import demur
 from demur import CNN, DemurWarning, EnsembleClassifier, EnsembleRegressor, InputError
-from demur.encoding.images.backbone import EncoderUnavailableError
+from demur.encoding.pretrained.hub import EncoderUnavailableError
 from demur.fitting import images
 from demur.method import METHODS
 from tests.pictures import noise, shapes, write_folder

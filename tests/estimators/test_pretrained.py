@@ -8,9 +8,10 @@ import torch
 
 import demur
 from demur import DemurWarning, EnsembleClassifier, InputError, Pretrained
-from demur.encoding.images import backbone, embedding_cache
+from demur.encoding.images import backbone
 from demur.encoding.images.backbone import Backbone, load_backbone
 from demur.encoding.images.embeddings import Embeddings
+from demur.encoding.pretrained import cache as embedding_cache
 from demur.method import METHODS
 from demur.randomness import borrowed_global_state
 from tests.pictures import noise, shapes

@@ -22,7 +22,11 @@ def not_applicable(estimator):
 
 @pytest.mark.filterwarnings("ignore::demur.DemurWarning")
 @parametrize_with_checks(
-    [demur.EnsembleRegressor(**QUICK), demur.EnsembleClassifier(**QUICK)],
+    [
+        demur.EnsembleRegressor(**QUICK),
+        demur.EnsembleClassifier(**QUICK),
+        demur.NoveltyDetector(**QUICK),
+    ],
     expected_failed_checks=not_applicable,
 )
 def test_estimator_checks(estimator, check):

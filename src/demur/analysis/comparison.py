@@ -73,6 +73,8 @@ def compare(
     """
     if not isinstance(estimator, EnsembleEstimator):
         raise InputError("compare takes an estimator first, such as demur.EnsembleRegressor().")
+    if not estimator.task_type.has_targets():
+        raise InputError(f"compare does not apply to {estimator.task_type.name}: it needs targets.")
     shares = {"test_fraction": test_fraction, "false_alarm_rate": false_alarm_rate}
     for name, share in (shares | {"coverage": coverage}).items():
         check_range(name, share, 0, 1, ends="()")

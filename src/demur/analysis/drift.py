@@ -23,6 +23,7 @@ from demur.settings import check_count, check_range
 from demur.tasks.targets import has_targets, read_targets
 from demur.trust import metrics
 from demur.trust.assessor import Assessor
+from demur.trust.request import USUAL_COVERAGE
 from demur.trust.training_rows import warn_of_training_rows
 
 MIN_STORED_ROWS = 30
@@ -106,6 +107,7 @@ def drift(
     fitted = assessor_of(model)
     check_range("level", level, 0.001, 1)
     check_range("coverage", coverage, 0, 1, ends="()")
+    fitted.task.require(y=has_targets(y), coverage=coverage != USUAL_COVERAGE)
     check_count("random_state", random_state, minimum=0)
     calibration, rng = fitted.calibrated(), np.random.default_rng(random_state)
     ignored, new = _ignored(fitted, ignore), _batch(fitted, X, rng, groups, time)
@@ -206,10 +208,15 @@ def _own_reference(model: Assessor, rng: np.random.Generator) -> _Reference:
     if n_stored < min(MIN_STORED_ROWS, n_calibration):
         warn("This model stores too few rows (max_stored_rows), so only the score is compared.")
         return _Reference(None, alarms.scores, alarms.units, 1.0)
-    if alarms.units is None or stored_units is None:
+    if alarms.units is None:
         return _Reference(alarms.points, alarms.scores[:n_stored], None, 1.0)
+    if stored_units is None:
+        scores, units = alarms.scores[:n_stored], alarms.units[:n_stored]
+        return _Reference(alarms.points, scores, units, n_stored / n_calibration)
     # The calibration rows span too short a time, or too few groups, to show what is ordinary.
     bank, n_training = model.detector.reference.bank, model.record.row_counts["training"]
+    if model.task.stores_validation_rows:
+        n_training += model.record.row_counts["validation"]
     share = min(len(bank) / n_training, n_stored / n_calibration)
     first, second = slice(math.ceil(share * n_training)), slice(math.ceil(share * n_calibration))
     units = torch.cat(

@@ -11,13 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from demur.analysis.importance import MAX_ROWS, Importance
+from demur.analysis.importance import Importance
 from demur.analysis.slices import COLUMNS, coverage_by, periods
 from demur.encoding.encoder import Chunk, Encoded
 from demur.encoding.structure import Structure, Units, has_column
 from demur.errors import InputError, warn
 from demur.estimators.base import Estimator, assessor_of
-from demur.randomness import seeded
 from demur.tasks import Prediction, Task
 from demur.tasks.targets import read_targets
 from demur.trust import metrics
@@ -112,6 +111,7 @@ def evaluate(
             they are the fit's, or for `time` a column of dates.
     """
     fitted, request = assessor_of(model), None
+    fitted.task.require(y=y is not None)
     if fitted.calibration is None:
         warn("This model has no calibration rows, so coverage and alarms are not measured.")
     else:
@@ -143,9 +143,7 @@ def evaluate(
             "reliability": outcomes.reliability,
             "confusion": outcomes.confusion,
         }
-        if fitted.encoder.column_of_coordinates():
-            some = torch.randperm(len(y), generator=seeded(0))[:MAX_ROWS]
-            details["_importance"] = Importance(fitted, encoded[labelled[some]], codes[some])
+        details["_importance"] = Importance.of(fitted, encoded, labelled, codes)
         if request is not None:
             covered = fitted.task.covered(prediction, codes, request.threshold)
             results = fitted.results(prediction, torch.from_numpy(inliers.scores[present]), request)
@@ -197,9 +195,10 @@ def _score(model: Assessor, encoded: Encoded, request: Request | None) -> tuple[
         condensed = model.task.condense(members.nan_to_num(0, 0, 0)).transpose(0, 1)
         return *parts, model.task.likelihood.epds(members), condensed
 
-    scores, value, aleatoric, epistemic, *more = encoded.collect(measure)
-    epds, members = (more[0].numpy(), more[1].transpose(0, 1)) if more else (None, None)
-    prediction = Prediction(value, aleatoric, epistemic, members=members, temperature=temperature)
+    (scores, *summary), epds, members = encoded.collect(measure), None, None
+    if "members" in model.predictor.offers:
+        members, epds = summary.pop().transpose(0, 1), summary.pop().numpy()
+    prediction = Prediction.of_summary(summary, members=members, temperature=temperature)
     if request is None:
         return Scored(scores.numpy(), epds, None, []), prediction
     results = model.results(prediction, scores, request)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ from sklearn.dummy import DummyRegressor
 from sklearn.inspection import permutation_importance
 from torch import Tensor
 
+from demur.encoding.encoder import Encoded
+from demur.randomness import seeded
 from demur.trust.assessor import Assessor
 
 MAX_ROWS, MAX_COLUMNS, N_REPEATS = 1000, 300, 3
@@ -24,6 +27,27 @@ class Importance:
     model: Assessor
     x: Tensor
     y: Tensor
+    given: pd.DataFrame | None
+    """The same rows as the user gave them, for a predictor that reads those."""
+
+    @classmethod
+    def of(cls, model: Assessor, encoded: Encoded, rows: Tensor, y: Tensor) -> Self | None:
+        if model.encoder.column_of_coordinates() is None or model.predictor.columns:
+            return None
+        some, given = torch.randperm(len(y), generator=seeded(0))[:MAX_ROWS], None
+        if model.predictor.reads_given:
+            given = model.encoder.as_rows(encoded.given).iloc[rows[some].numpy()]
+        return cls(model, encoded[rows[some]], y[some], given)
+
+    def _shuffled(self, names: list[str], donors: NDArray[np.int64]) -> pd.DataFrame | None:
+        if self.given is None or (schema := self.model.encoder.schema) is None:
+            return None
+        frame = self.given.iloc[: len(donors)].copy()
+        places = dict(zip(schema.used, schema.positions(frame), strict=True))
+        for column in np.flatnonzero((donors != np.arange(len(donors))[:, None]).any(0)):
+            place = places[names[column]]
+            frame.isetitem(place, frame.iloc[donors[:, column], place].array)
+        return frame
 
     @cached_property
     def table(self) -> pd.DataFrame | None:
@@ -35,8 +59,9 @@ class Importance:
         n_rows = min(len(self.y), ROWS_TO_PREDICT // (N_REPEATS * len(names)))
 
         def score(_: object, donors: NDArray[np.int64], y: object) -> float:
-            x = self.x.gather(0, torch.tensor(donors)[:, owners])
-            prediction = model.corrected(model.predictor.predict(model.encoder.made_up(x)))
+            chunk = model.encoder.made_up(self.x.gather(0, torch.tensor(donors)[:, owners]))
+            chunk = chunk._replace(rows=torch.arange(n_rows), given=self._shuffled(names, donors))
+            prediction = model.corrected(model.predictor.predict(chunk))
             return -float(model.task.loss(prediction, self.y[:n_rows]).mean())
 
         # What is shuffled is the row that each cell comes from, so no cell is parsed again.

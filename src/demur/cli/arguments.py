@@ -12,6 +12,7 @@ from demur.errors import InputError
 class TaskName(StrEnum):
     classification = "classification"
     regression = "regression"
+    novelty = "novelty"
 
 
 def option(text: str, metavar: str | None = None) -> Any:
@@ -38,11 +39,14 @@ Device = Annotated[str, option("auto, cpu, cuda or cuda:N.", "NAME")]
 Json = Annotated[bool, flag("--json", "Print one flat JSON object.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only warnings.")]
 Target = Annotated[str | None, option("The column to predict.", "COL")]
-AskedTask = Annotated[TaskName | None, option("Guessed from the target unless given.")]
+AskedTask = Annotated[
+    TaskName | None, option("Guessed from the target unless given. novelty has none.")
+]
 Ignore = Annotated[list[str] | None, option("Leave a column out. Repeatable.", "COL")]
 Number = Annotated[list[str] | None, option("Use a column as numbers.", "COL")]
 Category = Annotated[list[str] | None, option("Use a column as labels.", "COL")]
 Date = Annotated[list[str] | None, option("Use a column as dates.", "COL")]
+Text = Annotated[list[str] | None, option("Use a column as free text.", "COL")]
 TrueTarget = Annotated[str | None, option("The true targets, if not named as in `fit`.", "COL")]
 PerClass = Annotated[bool, flag("--per-class", "Make the coverage hold for each true class.")]
 MaxError = Annotated[

@@ -30,6 +30,7 @@ def compare(
     number: arguments.Number = None,
     category: arguments.Category = None,
     date: arguments.Date = None,
+    text: arguments.Text = None,
     *,
     reading: Any,
 ) -> None:
@@ -42,7 +43,9 @@ def compare(
     from demur.io.datasets import open_data
 
     protect(report, data, *outliers or ())
-    kinds = arguments.column_kinds(ignore=ignore, number=number, category=category, date=date)
+    kinds = arguments.column_kinds(
+        ignore=ignore, number=number, category=category, date=date, text=text
+    )
     say = console.say if not quiet else lambda message: None
     X, y, chosen, notices = open_data(data, reading).for_fitting(target, task and task.value, kinds)
     say("\n".join(notices))

@@ -46,7 +46,7 @@ def evaluate(
     encoder, task = estimator.model_.encoder, estimator.model_.task
     also = [*estimator.model_.context_columns, *filter(None, (group, time))]
     X, y = open_data(data, reading, also).labelled(encoder, task, target, estimator.target_name_)
-    if y is None:
+    if y is None and task.has_targets():
         console.say(arguments.no_target(estimator.target_name_, "only the alarms are measured"))
     paths = arguments.by_short_name(outliers)
     strange = {name: open_data(paths[name], reading, also).inputs(encoder) for name in paths}

@@ -35,9 +35,10 @@ def explain(
         protect(output / name, data, model)
     estimator = demur.load(model, device=device)
     assessor = estimator.model_
-    encoded = assessor.encode(open_data(data, reading).inputs(assessor.encoder))
-    # Coverage plays no part here, and a half is possible with any calibration rows.
-    results = assessor.assess(encoded, assessor.request(false_alarm_rate, coverage=0.5))
+    encoded = assessor.encode(
+        open_data(data, reading, assessor.predictor.columns).inputs(assessor.encoder)
+    )
+    results = assessor.assess(encoded, assessor.alarm_request(false_alarm_rate))
     write, noun = WRITERS[assessor.encoder.kind].explanation, assessor.encoder.noun
     files, strangest = write(estimator, encoded, results, output, top)
     console.show(f"Flagged {results['is_ood'].sum():,} of {len(results):,} {noun}.")

@@ -4,12 +4,16 @@ import os
 from pathlib import Path
 from typing import Annotated, Any
 
+import typer
+
 from demur.cli import arguments, console
 from demur.cli.arguments import flag, option, written
 from demur.cli.table_options import protect, reads_tables
 from demur.errors import InputError
 
-METHODS = "ebde, ebde-original, deep-ensemble, weight-wgd, function-wgd or feature-wgd."
+METHODS = (
+    "ebde (the default), ebde-original, deep-ensemble, weight-wgd, function-wgd or feature-wgd."
+)
 
 
 @reads_tables
@@ -27,7 +31,15 @@ def fit(
     bounds: Annotated[
         str | None, option("The target's limits, such as 0:100 or 0:, or none.", "LOW:HIGH")
     ] = None,
-    method: Annotated[str, option(METHODS, "NAME")] = "ebde",
+    predictions: Annotated[
+        list[str] | None,
+        option("Train nothing, and guard the model whose outputs are in these columns.", "COL..."),
+    ] = None,
+    more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    reference: Annotated[
+        Path | None, option("With --predictions: that model's training inputs.", "DATA")
+    ] = None,
+    method: Annotated[str | None, option(METHODS, "NAME")] = None,
     members: Annotated[int | None, option("The size of the ensemble.", "N")] = None,
     network: Annotated[
         str, option("mlp, cnn, wrn-16-4, or a pretrained encoder's hub name or folder.", "NAME")
@@ -59,6 +71,7 @@ def fit(
     number: arguments.Number = None,
     category: arguments.Category = None,
     date: arguments.Date = None,
+    text: arguments.Text = None,
     *,
     reading: Any,
 ) -> None:
@@ -66,11 +79,21 @@ def fit(
 
     Whatever is not given is chosen from the data, and printed.
     """
-    protect(output, data)
+    protect(output, data, *filter(None, [reference]))
+    if more and not predictions:
+        raise InputError(f"Got an unexpected argument, {more[0]!r}. Only one DATA is read.")
+    # The parser takes one value for an option, and hands on those that follow.
+    predictions = [*(predictions or ()), *(more or ())]
+    if predictions and (checkpoint or task == arguments.TaskName.novelty):
+        raise InputError("--checkpoint and --task novelty do not apply to --predictions.")
+    if reference and not predictions:
+        raise InputError("--reference needs --predictions.")
     _check_writable(output)
     if checkpoint is None and (resume or checkpoint_every is not None):
         raise InputError("--resume and --checkpoint-every need --checkpoint DIR.")
-    kinds = arguments.column_kinds(ignore=ignore, number=number, category=category, date=date)
+    kinds = arguments.column_kinds(
+        ignore=ignore, number=number, category=category, date=date, text=text
+    )
     limits = None if bounds is None else _parse_bounds(bounds)
 
     from demur.estimators.loading import ESTIMATORS
@@ -79,38 +102,42 @@ def fit(
     say = console.say if not quiet else lambda message: None
     X, y, chosen, notices = open_data(data, reading).for_fitting(target, task and task.value, kinds)
     say("\n".join(notices))
-    model = ESTIMATORS["ensemble", chosen](
-        method,
-        network=network,
-        n_members=members,
-        max_steps=max_steps,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        calibration_fraction=calibration_fraction,
-        columns=kinds or None,
-        date_order=reading.date_order,
-        drop_duplicates=drop_duplicates,
-        max_stored_rows=max_stored_rows,
-        device=device,
-        random_state=seed,
-        verbose=not quiet,
-    )
-    of_one_task = {"class_weight": class_weight, "bounds": limits, "variance_floor": variance_floor}
-    for name, value in of_one_task.items():
+    settings = {
+        "network": network,
+        "calibration_fraction": calibration_fraction,
+        "columns": kinds or None,
+        "date_order": reading.date_order,
+        "drop_duplicates": drop_duplicates,
+        "max_stored_rows": max_stored_rows,
+        "device": device,
+        "random_state": seed,
+        "verbose": not quiet,
+    }
+    run: dict[str, Any] = {"groups": group, "time": time, "sample_weight": weight}
+    if predictions:
+        model = ESTIMATORS["wrapped", chosen](predictions=predictions, task=chosen, **settings)
+        run["reference"] = reference and open_data(reference, reading).inputs(None)
+    else:
+        model = ESTIMATORS["ensemble", chosen](**settings)
+        run |= {"checkpoint": checkpoint, "checkpoint_every": checkpoint_every, "resume": resume}
+    of_some_models = {
+        "--method": ("method", method),
+        "--members": ("n_members", members),
+        "--max-steps": ("max_steps", max_steps),
+        "--batch-size": ("batch_size", batch_size),
+        "--learning-rate": ("learning_rate", learning_rate),
+        "--class-weight": ("class_weight", class_weight),
+        "--bounds": ("bounds", limits),
+        "--variance-floor": ("variance_floor", variance_floor),
+    }
+    for given_as, (name, value) in of_some_models.items():
         if value is not None and name not in model.get_params():
-            raise InputError(f"--{name.replace('_', '-')} does not apply to {chosen}.")
+            raise InputError(
+                f"{given_as} does not apply to {'--predictions' if predictions else chosen}."
+            )
         if value is not None:
             model.set_params(**{name: value})
-    model.fit(
-        X,
-        y,
-        groups=group,
-        time=time,
-        sample_weight=weight,
-        checkpoint=checkpoint,
-        checkpoint_every=checkpoint_every,
-        resume=resume,
-    )
+    model.fit(X, y, **run)
     if console.is_first_rank():
         model.save(output)
     say(f"Wrote {output}.")

@@ -50,7 +50,8 @@ def predict(
     )
     # A progress bar would garble rows that are printed to the same terminal.
     prints = output in (None, Path("-")) and bool(sys.stdout and sys.stdout.isatty())
-    tally = score_file(assessor, open_data(data, reading), output, request, not (quiet or prints))
+    source = open_data(data, reading, assessor.predictor.columns)
+    tally = score_file(assessor, source, output, request, not (quiet or prints))
     if not quiet:
         console.say(
             f"Flagged {tally.flagged:,} of {tally.rows:,} rows ({tally.flagged / tally.rows:.1%}); "

@@ -59,6 +59,6 @@ def _load(
     fitted = estimator.model_
     source = open_data(data, reading, fitted.context_columns)
     X, y = source.labelled(fitted.encoder, fitted.task, target, estimator.target_name_)
-    if y is None:
+    if y is None and fitted.task.has_targets():
         console.say(arguments.no_target(estimator.target_name_, "only the alarm changes"))
     return estimator, X, y

@@ -28,10 +28,12 @@ def sample(
 ) -> None:
     """Write inputs that a model finds ordinary. They are no faithful synthetic data."""
     import demur
+    from demur.predictors.ensemble import as_ensemble
     from demur.report.writers import WRITERS
 
     protect(output, model)
     estimator = demur.load(model, device=device)
+    as_ensemble(estimator.model_.predictor, "Sampling")
     writers = WRITERS[estimator.model_.encoder.kind]
     writers.check_samples(output, count)
     writers.samples(estimator.sample(count, label, seed), output)

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import ks_2samp
+from sklearn.utils.extmath import randomized_svd
 
 Features = NDArray[np.float32]
 
-N_CUTS = 15
+N_CUTS, N_AXES = 15, 16
 TIE = 1e-4
 """Standardised values this close are equal: a trip through float32 is no drift."""
 
@@ -27,6 +28,13 @@ class Aspect(NamedTuple):
 
 def distribution(column: str, values: NDArray[Any], n_old: int, change: str) -> Aspect:
     return Aspect(column, partial(thresholds, values), lambda: (gap(values, n_old), change))
+
+
+def along_main_axes(column: str, points: Features, n_old: int, change: str) -> list[Aspect]:
+    """Vectors [N, d] along the principal axes of both samples together."""
+    centred = points - points.mean(0)
+    axes = randomized_svd(centred, N_AXES, n_iter=3, transpose=False, random_state=0)[2]
+    return [distribution(column, values, n_old, change) for values in (centred @ axes.T).T]
 
 
 def thresholds(values: NDArray[np.floating]) -> Features:

@@ -56,7 +56,7 @@ class Encoder(ABC):
     kind: ClassVar[str]
     noun: ClassVar[str]
     """What several inputs are called."""
-    batch_size: ClassVar[int] = 2**31
+    batch_size: int = 2**31
     """The most inputs of a file to encode at once."""
     step_lengths: ClassVar[tuple[float, ...]] = (0.2, 0.1, 0.05, 0.02)
     """The stages of the chains that `sample` runs."""
@@ -67,6 +67,14 @@ class Encoder(ABC):
     schema: Schema | None = None
     label_column: str | None = None
     """The column by which people know a row, such as its ID."""
+    apart: Tensor | None = None
+    """Which coordinates of `points` are embedded text beside other columns. Whitened together,
+    their number would swamp the rest, so they have a signal of their own."""
+
+    @property
+    def signals(self) -> str:
+        """Which of a task's `signal_weights` apply."""
+        return self.name
 
     @abstractmethod
     def as_rows(self, inputs: Any) -> Any:

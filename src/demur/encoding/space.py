@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from typing import ClassVar, Protocol, Self
+from typing import Protocol, Self
 
 import torch
 from torch import Generator, Tensor
@@ -37,7 +37,7 @@ def index_chunks(n_rows: int, size: int) -> tuple[Tensor, ...]:
 class InputSpace(ABC):
     """The set that encoded inputs live in. Methods work on any device."""
 
-    kind: ClassVar[str] = "table"
+    kind: str = "table"
     """Which of a method's defaults apply: "table", "image" or "embedding"."""
 
     shape: tuple[int, ...]

@@ -13,15 +13,16 @@ from demur.settings import check_count
 
 @dataclass(frozen=True)
 class Pretrained(Network):
-    """Each image is embedded once, and the members are MLPs on the embeddings.
+    """Each image or text is embedded once, and the members are MLPs on the embeddings.
 
     Args:
-        source: A name on the Hugging Face hub, or a folder that `save_pretrained` wrote.
+        source: A name on the Hugging Face hub, or a folder that `save_pretrained` wrote. For text,
+            the default stands for sentence-transformers/all-MiniLM-L6-v2.
         revision: A branch, tag or commit on the hub. The model file records the commit.
         size: The side of the square that the encoder sees. None takes the encoder's own, but
             enlarges small images no more than four times.
         hidden: The widths of each member's hidden layers.
-        cache: Keep embeddings on disk, so that no image is embedded twice.
+        cache: Keep embeddings on disk, so that nothing is embedded twice.
     """
 
     name = "pretrained"

@@ -29,13 +29,8 @@ from demur.tasks.targets import has_targets, read_targets
 from demur.tensorfile import write_tree
 from demur.trust.assessor import Assessor
 from demur.trust.renewal import HeldOut, calibrated, updated
-from demur.trust.training_rows import warn_of_training_rows
+from demur.trust.training_rows import NO_GUARANTEE, warn_of_training_rows
 from demur.version import __version__
-
-NO_GUARANTEE = (
-    "It fits those better than new ones, so calibrated on them, it covers too little and flags too "
-    "much. Calibrate again, on rows that took no part in the fit."
-)
 
 
 class Estimator(BaseEstimator):
@@ -50,13 +45,17 @@ class Estimator(BaseEstimator):
         train: Callable[[Job], Predictor],
         facts: RowFacts | None = None,
         options: Options | None = None,
+        task_type: type[Task] | None = None,
     ) -> Self:
         options = options or Options.of(self.get_params(deep=False))
         with torch.inference_mode(False), without_autocast():
-            self.model_ = fit_assessor(self.task_type, X, y, facts or RowFacts(), options, train)
+            self.model_ = fit_assessor(
+                task_type or self.task_type, X, y, facts or RowFacts(), options, train
+            )
         self._remember_params()
         name = getattr(y, "name", None)
-        self.target_name_ = None if name is None or name == "" else str(name)
+        is_named = name is not None and name != "" and self.model_.task.has_targets()
+        self.target_name_ = str(name) if is_named else None
         return self
 
     def _remember_params(self) -> None:
@@ -147,6 +146,7 @@ class Estimator(BaseEstimator):
             model.detector.reference.bank, encoded, torch.arange(n_rows), NO_GUARANTEE
         )
         has_target, targets = torch.zeros(n_rows, dtype=torch.bool), torch.empty(0)
+        model.task.require(y=has_targets(y))
         if has_targets(y):
             values, present = read_targets(y, n_rows)
             if skips_unknown and not (known := model.task.knows(values)).all():
@@ -208,8 +208,8 @@ class Estimator(BaseEstimator):
 def assessor_of(estimator: Any) -> Assessor:
     if not isinstance(estimator, Estimator):
         raise InputError(
-            f"Expected an EnsembleClassifier or EnsembleRegressor, got {type(estimator).__name__}. "
-            "Open a model file with demur.load."
+            f"Expected one of demur's estimators, got {type(estimator).__name__}. "
+            "Open a model file with demur.load, or wrap another model in demur.Guard."
         )
     check_is_fitted(estimator, "model_")
     return estimator.model_

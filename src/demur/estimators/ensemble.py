@@ -33,7 +33,8 @@ class EnsembleEstimator(Estimator):
         n_members, max_steps, batch_size, learning_rate: Chosen from the data unless given.
         calibration_fraction: The share of the rows set aside for the guarantees. Chosen from the
             data unless given. With 0, `assess` needs a call to `calibrate` first.
-        columns: Overrides the guess for a column: "number", "category", "date" or "ignore".
+        columns: Overrides the guess for a column: "number", "category", "date", "text" or
+            "ignore".
         date_order: "day-first", "month-first" or "year-first", where the dates do not settle it.
         drop_duplicates: Drop rows that repeat an earlier one in the target and the columns in use.
         max_stored_rows: The model keeps up to this many training rows, and as many calibration

@@ -4,22 +4,36 @@ import os
 from typing import Any
 
 from demur.ensemble import Factory, Pretrained
+from demur.errors import InputError
 from demur.estimators.classifier import EnsembleClassifier
+from demur.estimators.guard import Guard
+from demur.estimators.novelty import NoveltyDetector
 from demur.estimators.regressor import EnsembleRegressor
-from demur.fitting.images import relocate_encoder
-from demur.storage.model_file import assessor_from_tree, params_from_json, read_model
+from demur.predictors.wrapped import WrappedPredictor
+from demur.storage.model_file import (
+    assessor_from_tree,
+    params_from_json,
+    read_model,
+    relocate_encoder,
+)
+from demur.tasks.adapters import ADAPTERS
 from demur.tensorfile import interpreting
 from demur.training.ranks import choose_device
 
 ESTIMATORS: dict[tuple[str, str], Any] = {
-    ("ensemble", kind.task_type.name): kind for kind in (EnsembleClassifier, EnsembleRegressor)
-}
+    ("ensemble", kind.task_type.name): kind
+    for kind in (EnsembleClassifier, EnsembleRegressor, NoveltyDetector)
+} | {(WrappedPredictor.name, task): Guard for task in ADAPTERS}
 """By the names of the predictor and the task."""
 
 
 def load(
-    path: str | os.PathLike[str], network: Factory | Pretrained | None = None, device: str = "auto"
-) -> EnsembleClassifier | EnsembleRegressor:
+    path: str | os.PathLike[str],
+    network: Factory | Pretrained | None = None,
+    device: str = "auto",
+    *,
+    model: Any = None,
+) -> Any:
     """Open a model that `save` wrote. No code from the file is run.
 
     Args:
@@ -27,17 +41,22 @@ def load(
         network: The factory that the model was trained with, if it had one. For a model with a
             pretrained encoder that has moved, `Pretrained(new_place)`.
         device: Where to score, whatever it was trained on.
+        model: The trained model that a `Guard` was fitted around.
     """
     tree, place = read_model(path), choose_device(device)
     with interpreting(path, "model"):
         if isinstance(network, Pretrained):
             relocate_encoder(tree, network)
             network = None
-        model = assessor_from_tree(tree["model"], network, place)
+        if model is not None and tree["model"]["predictor"]["name"] != WrappedPredictor.name:
+            raise InputError(f"model is for the file of a Guard, and {path} is not one.")
+        assessor = assessor_from_tree(tree["model"], network if model is None else model, place)
         params = params_from_json(tree["params"], network)
-        estimator = ESTIMATORS[model.predictor.name, model.task.name](**params)
+        estimator = ESTIMATORS[assessor.predictor.name, assessor.task.name](**params)
     if hasattr(estimator, "device"):
         estimator.device = device
-    estimator.model_, estimator.target_name_ = model, tree["target_name"]
+    if model is not None:
+        estimator.estimator = model
+    estimator.model_, estimator.target_name_ = assessor, tree["target_name"]
     estimator._remember_params()
     return estimator

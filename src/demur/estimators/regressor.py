@@ -10,7 +10,6 @@ from sklearn.base import RegressorMixin
 from demur.estimators.base import assessor_of
 from demur.estimators.ensemble import EnsembleEstimator
 from demur.tasks import Regression
-from demur.trust.request import quantile_positions
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -37,6 +36,4 @@ class EnsembleRegressor(RegressorMixin, EnsembleEstimator):
         On average over new rows, at least q of the targets are at or below a quantile q ≥ 0.5, and
         at least 1 − q at or above a lower one.
         """
-        model, levels = assessor_of(self), np.ravel(quantiles).tolist()
-        positions, prediction = quantile_positions(model.calibrated(), levels), self._predict(X)
-        return np.stack([model.task.quantile(prediction, *at).numpy() for at in positions], 1)
+        return assessor_of(self).quantiles(self._predict(X), quantiles)

@@ -34,7 +34,7 @@ SIZES: dict[int, Sizes] = {1: _first_sizes, EDITION: held_out_sizes}
 
 def first_kinds(frame: pd.DataFrame, schema: Schema) -> dict[str, str]:
     """The kinds that edition 1 gave to columns that `schema` reads otherwise."""
-    kinds = {}
+    kinds = {name: "category" for name, kind in schema.others if kind == "text"}
     for column, values in zip(schema.numeric, schema.read(frame).numbers.T, strict=True):
         name, known = column.name, values[~np.isnan(values)]
         is_text, n_distinct = frame[name].dtype.kind == "O", len(np.unique(known))

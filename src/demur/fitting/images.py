@@ -1,6 +1,7 @@
 """Images as a kind of input: as pixels, or as a pretrained encoder's embeddings."""
 
 import importlib.util
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,13 +11,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from demur.encoding.images.backbone import EncoderUnavailableError, load_backbone
+from demur.encoding.images.backbone import load_backbone
 from demur.encoding.images.collection import Images, is_images
 from demur.encoding.images.embeddings import Embedder, EmbeddingEncoder, Embeddings, Origin
 from demur.encoding.images.encoder import EncodedImages, Gallery, PixelEncoder, point_size
 from demur.encoding.images.listing import image_column, images_of
 from demur.encoding.images.resized import Pixels, Resized
 from demur.encoding.images.space import ImageSpace
+from demur.encoding.pretrained.hub import EncoderUnavailableError, in_full
 from demur.encoding.schema.text import quoted
 from demur.encoding.space import Rows
 from demur.ensemble import Pretrained
@@ -34,8 +36,8 @@ class ImageKind(InputKind):
     held_out_shares = Shares(0.1, 0.05, 1 / 3)
     too_slow: ClassVar = {"ebde-original": "takes days on pixels"}
 
-    def __init__(self, inputs: Any, options: Options, notes: Notes) -> None:
-        super().__init__(inputs, options, notes)
+    def __init__(self, given: Any, inputs: Any, options: Options, notes: Notes) -> None:
+        super().__init__(given, inputs, options, notes)
         self.images = Images(inputs)
 
     @staticmethod
@@ -50,6 +52,10 @@ class ImageKind(InputKind):
         if options.columns:
             raise InputError("columns describes a table, but these inputs are images.")
         return images_of(X).items
+
+    def append(self, more: Any, unneeded: Collection[str]) -> None:
+        self.inputs = [*self.inputs, *images_of(more).items]
+        self.images = Images(self.inputs)
 
     def fingerprints(self) -> NDArray[np.uint64]:
         return self.images.survey.hashes
@@ -93,7 +99,7 @@ class ImageKind(InputKind):
         return defaults.pixel_plan(self.options.network, encoder.space.shape, len(x))
 
     def _origin(self, network: Pretrained, size: tuple[float, float]) -> Origin:
-        source = _source(network)
+        source = in_full(network.source)
         if not Path(source).is_dir():
             self.notes.log(f"Loading {source}, which is downloaded on first use.")
         backbone = load_backbone(source, network.revision, self.options.device)
@@ -126,24 +132,3 @@ def _variations(space: ImageSpace) -> str:
     changes = {"mirrored": space.flip, f"shifted by up to {space.pad} px": space.pad}
     varied = " and ".join(change for change, made in changes.items() if made)
     return f", and in training {varied}" if varied else ""
-
-
-def _source(network: Pretrained) -> str:
-    """A folder is recorded in full, so that the model opens from any other."""
-    folder = Path(network.source).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else network.source
-
-
-def relocate_encoder(tree: dict[str, Any], network: Pretrained) -> None:
-    """Point a saved model's `tree` at another copy of its encoder's weights."""
-    model, place = tree["model"], {"source": _source(network), "revision": network.revision}
-    if model["encoder"].get("name") != EmbeddingEncoder.name:
-        raise InputError("This model has no pretrained encoder.")
-    model["encoder"]["origin"] |= place
-    if "network" in model["predictor"]:
-        model["predictor"]["network"] |= place
-        tree["params"]["network"] = (
-            tree["params"]["network"] | place
-            if isinstance(tree["params"]["network"], dict)
-            else Pretrained(network.source, revision=network.revision).to_json() | place
-        )

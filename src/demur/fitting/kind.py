@@ -1,7 +1,7 @@
 """How a model of one kind of input is fitted."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Collection, Iterable, Mapping, Sized
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -33,8 +33,8 @@ class InputKind(ABC):
     too_slow: ClassVar[dict[str, str]] = {}
     """The methods that `compare` runs only when asked, and why."""
 
-    def __init__(self, inputs: Any, options: Options, notes: Notes) -> None:
-        self.inputs, self.options, self.notes = inputs, options, notes
+    def __init__(self, given: Any, inputs: Any, options: Options, notes: Notes) -> None:
+        self.given, self.inputs, self.options, self.notes = given, inputs, options, notes
 
     @staticmethod
     @abstractmethod
@@ -49,6 +49,10 @@ class InputKind(ABC):
     @abstractmethod
     def fingerprints(self) -> NDArray[np.uint64] | None:
         """A hash of each row, if duplicates can be found cheaply."""
+
+    @abstractmethod
+    def append(self, more: Any, unneeded: Collection[str]) -> None:
+        """Put `more` inputs after these. They may lack the columns that are `unneeded`."""
 
     def check_like(self, others: Iterable[Any]) -> None:  # noqa: B027
         """Refuse other inputs that no model of these could read."""

@@ -12,6 +12,7 @@ from demur.ensemble import Factory, Network
 from demur.ensemble.names import resolve_network
 from demur.errors import InputError
 from demur.fitting.editions import EDITION
+from demur.fitting.split import Shares
 from demur.method import Method, resolve_method
 from demur.settings import check_count, check_range
 from demur.training.ranks import choose_device
@@ -38,6 +39,7 @@ class Options:
     params: Mapping[str, Any] = field(default_factory=dict)
     """All of them as given, for the task."""
     edition: int = EDITION
+    held_out_shares: Shares | None = None
 
     def __post_init__(self) -> None:
         for name in ("n_members", "max_steps", "batch_size"):

@@ -34,6 +34,12 @@ class Sample:
             return self
         return self.take(draw_by_weight(torch.from_numpy(self.weights), 0.5).numpy())
 
+    def joined(self, other: Self) -> Self:
+        parts = {name: part for name, part in vars(self).items() if part is not None}
+        return replace(
+            self, **{n: np.concatenate([p, getattr(other, n)]) for n, p in parts.items()}
+        )
+
     def take(self, which: Any) -> Self:
         """`which` indexes this sample, not the inputs."""
         parts = {name: part for name, part in vars(self).items() if part is not None}

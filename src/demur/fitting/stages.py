@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from demur.encoding.encoder import Encoded
 from demur.encoding.schema.frames import place
@@ -30,6 +31,7 @@ from demur.trust.assessor import Assessor, Record
 from demur.trust.detector import Detector
 from demur.trust.reference import Reference
 from demur.trust.renewal import HeldOut, calibrated
+from demur.trust.training_rows import NO_GUARANTEE, warn_of_training_rows
 
 KINDS: list[type[InputKind]] = [ImageKind, TableKind]
 """The first that can read the user's data gets it."""
@@ -50,16 +52,18 @@ class Job:
 
 
 class RowFacts(NamedTuple):
-    """What `fit` is told about the rows. Each is an array, the name of a column, or None."""
+    """What `fit` is told about the rows. The first three are arrays or the names of columns."""
 
     groups: Any = None
     time: Any = None
     sample_weight: Any = None
+    reference: Any = None
+    """More inputs, without targets, for the alarms to compare with."""
 
 
 def read_inputs(X: Any, options: Options, notes: Notes) -> InputKind:
     found = ((kind, kind.read(X, options, notes)) for kind in KINDS)
-    return next(kind(inputs, options, notes) for kind, inputs in found if inputs is not None)
+    return next(kind(X, inputs, options, notes) for kind, inputs in found if inputs is not None)
 
 
 def labelled(y: Any, n_rows: int) -> Sample:
@@ -83,37 +87,57 @@ def fit_assessor(
     structure = Structure.of(X, n_rows, facts.groups, facts.time, options.date_order)
     weights, weight_column = _sample_weights(X, facts.sample_weight, n_rows)
     units = structure.ordered_units(X, n_rows, facts.groups, facts.time)
+    if facts.reference is not None:
+        groups = structure.column if structure.kind == "groups" else None
+        kind.append(facts.reference, {name for name in (groups, weight_column) if name})
     sample = _usable_rows(
         kind, task_type, y, Sample(np.arange(n_rows), np.empty(n_rows), units, weights)
     )
 
     splitter = SPLITTERS[structure.kind](
-        options.calibration_fraction, kind.held_out_shares, SIZES[options.edition]
+        options.calibration_fraction,
+        options.held_out_shares or kind.held_out_shares,
+        SIZES[options.edition],
     )
     split = splitter.split(sample, derive_seed(options.seed, 0))
     task = task_type.fit(sample.y, split.training.y, options.params, notes)
-    strata = task.strata(task.encode(split.training.y))
-    encoded = kind.encode(Context(sample, structure, weight_column), split.training.rows, strata)
+    stored, strata = _to_store(kind, n_rows, split, task)
+    encoded = kind.encode(Context(sample, structure, weight_column), stored.rows, strata)
     job = Job(kind, encoded, task, sample, _to_learn_from(split, task, options))
     predictor = train(job)
 
     counts = {name: len(part) for name, part in job.split._asdict().items()}
     reweighted = strata is not None and job.split.training.weights is not None
     record = Record(options.seed, options.max_stored_rows, counts, notes.kept, reweighted)
-    if split.training.units is not None:
-        stored = split.training.units[: options.max_stored_rows]
-        structure = replace(structure, stored_units=torch.from_numpy(stored))
-    detector = _fit_detector(job, predictor, split.training)
+    if stored.units is not None:
+        units = stored.units[: options.max_stored_rows]
+        structure = replace(structure, stored_units=torch.from_numpy(units))
+    detector = _fit_detector(job, predictor, split.training, stored)
     assessor = Assessor(
         encoded.encoder, _tuned(job, predictor), predictor, detector, record, structure
     )
     advise_on_calibration(split, structure.kind, notes)
     if not len(part := split.calibration):
         return assessor
+    if facts.reference is not None:
+        warn_of_training_rows(detector.reference.bank, encoded, part.index, NO_GUARANTEE)
     all_labelled = torch.ones(len(part), dtype=torch.bool)
     return calibrated(
         assessor, encoded, HeldOut(part.index, task.encode(part.y), all_labelled, part.units)
     )
+
+
+def _to_store(
+    kind: InputKind, n_own: int, split: Split, task: Task
+) -> tuple[Sample, Tensor | None]:
+    """The rows that the encoder learns from and the detector stores, and their strata."""
+    rng, training = np.random.default_rng(derive_seed(kind.options.seed, 5)), split.training
+    if len(others := np.setdiff1d(np.arange(n_own, len(kind.inputs)), list(kind.unusable()))):
+        rows = rng.permutation(np.concatenate([others, training.rows]))
+        return Sample(rows, np.empty(len(rows))), None
+    if task.stores_validation_rows:
+        training = training.joined(split.validation)
+    return training, task.strata(task.encode(training.y))
 
 
 def _sample_weights(X: Any, given: Any, n_rows: int) -> tuple[Any, str | None]:
@@ -133,7 +157,7 @@ def _sample_weights(X: Any, given: Any, n_rows: int) -> tuple[Any, str | None]:
 
 
 def _usable_rows(kind: InputKind, task_type: type[Task], y: Any, every: Sample) -> Sample:
-    with_targets = labelled(y, len(every))
+    with_targets = labelled(y if task_type.has_targets() else np.zeros(len(every)), len(every))
     sample = replace(every.take(with_targets.rows), y=task_type.clean(with_targets.y))
     if sample.weights is not None and not sample.weights.all():
         kind.notes.add(f"Left out {(sample.weights == 0).sum():,} row(s) whose weight is zero.")
@@ -188,15 +212,30 @@ def _tuned(job: Job, predictor: Predictor) -> Task:
     return job.task.tuned(prediction, y, len(validation))
 
 
-def _fit_detector(job: Job, predictor: Predictor, training: Sample) -> Detector:
+def _fit_detector(job: Job, predictor: Predictor, training: Sample, stored: Sample) -> Detector:
     encoded, task, max_rows = job.encoded, job.task, job.kind.options.max_stored_rows
-    remembered = training.take(slice(max(max_rows, MIN_REFERENCE_ROWS)))
-    chunks = ((c.points, predictor.features(c)) for c in encoded.chunks(remembered.index))
-    reference = Reference.fit(chunks, task.strata(task.encode(remembered.y)), max_rows)
-    rows = job.split.validation.index
+
+    def remember(part: Sample, strata: Tensor | None) -> Reference:
+        first = slice(max(max_rows, MIN_REFERENCE_ROWS))
+        chunks = ((c.points, predictor.features(c)) for c in encoded.chunks(part.index[first]))
+        strata = None if strata is None else strata[first]
+        return Reference.fit(chunks, strata, max_rows, encoded.encoder.apart)
+
+    strata, rows = task.strata(task.encode(training.y)), job.split.validation.index
+    if stored is training or task.stores_validation_rows:
+        reference = remember(training, strata)
+    else:
+        reference = remember(stored, None)
+        if strata is not None:
+            # Only the rows with targets show how a class varies.
+            reference = replace(remember(training, strata), bank=reference.bank)
     if len(rows) < VALIDATION_ROWS[0]:
         # A table too small to spare enough validation rows has to judge by its training rows too.
         rows = torch.cat([rows, job.split.training.index])
-    held_out = encoded.chunks(rows)
-    weights = task.signal_weights[encoded.encoder.name]
-    return Detector.fit(reference, task.likelihood, weights, predictor, held_out)
+    weights = task.signal_weights[
+        encoded.encoder.signals if "members" in predictor.offers else "plain"
+    ]
+    detector = Detector.fit(reference, task.likelihood, weights, predictor, encoded.chunks(rows))
+    if task.stores_validation_rows and len(training) < max_rows:
+        return replace(detector, reference=remember(stored, None))
+    return detector

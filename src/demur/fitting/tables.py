@@ -1,7 +1,7 @@
 """Tables as a kind of input, and the defaults for them."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from demur.encoding.schema import Schema, as_frame
+from demur.encoding.schema.frames import is_unnamed
 from demur.encoding.schema.table import resolve_kinds
-from demur.encoding.schema.text import listed, override, quoted
+from demur.encoding.schema.text import listed, match_names, override, quoted
 from demur.encoding.space import Rows
 from demur.encoding.table.calendar import CalendarBlock
 from demur.encoding.table.encoder import BLOCKS, EncodedTable, TableEncoder
+from demur.encoding.table.text import TextBlock, as_text_column
 from demur.ensemble import MLP, Pretrained
 from demur.ensemble.cnn import ImageNetwork
 from demur.errors import InputError
@@ -25,6 +27,7 @@ from demur.fitting.editions import first_kinds
 from demur.fitting.kind import Context, InputKind
 from demur.fitting.options import Options
 from demur.fitting.split import Shares
+from demur.fitting.text import advise_on_text, text_plan, text_setup
 from demur.method import Plan, Recipe
 from demur.notes import Notes, aligned
 
@@ -48,7 +51,7 @@ def _describe(encoder: TableEncoder) -> str:
     table = aligned(((a, b, re.sub(r" \(in Python: .*\)$", "", c)) for a, b, c in shown), "  ")
     if len(shown) < len(rows):
         table += f"\n  and {len(rows) - len(shown):,} more columns of numbers"
-    return f"Columns (change with --number, --category, --date or --ignore COL):\n{table}"
+    return f"Columns (change with --number, --category, --date, --text or --ignore COL):\n{table}"
 
 
 def _askable_kinds() -> set[str]:
@@ -60,7 +63,8 @@ class TableKind(InputKind):
 
     @staticmethod
     def read(X: Any, options: Options, notes: Notes) -> pd.DataFrame:
-        return as_frame(X)
+        name = getattr(X, "name", None)
+        return as_frame(as_text_column(X, name if name and isinstance(name, str) else "text"))
 
     @property
     def columns(self) -> Mapping[str, str] | None:
@@ -76,6 +80,16 @@ class TableKind(InputKind):
         except (TypeError, UnicodeError):
             return None  # A cell is a list or the like, which reading the column will name.
 
+    def append(self, more: Any, unneeded: Collection[str]) -> None:
+        own, more = self.inputs, as_frame(as_text_column(more, self.inputs.columns[0]))
+        if is_unnamed(more) and more.shape[1] == own.shape[1]:
+            more = more.set_axis(own.columns, axis=1)
+        asked = resolve_kinds(self.columns, tuple(own), _askable_kinds())
+        names = [name for name in own if name not in unneeded and asked.get(name) != "ignore"]
+        more = more.iloc[:, match_names(names, list(more.columns))].set_axis(names, axis=1)
+        self.inputs = pd.concat([own, more], ignore_index=True)
+        self.inputs.attrs = own.attrs
+
     def check_like(self, others: Iterable[Any]) -> None:
         for other in others:
             self._schema_of_all_rows().read(other)
@@ -87,7 +101,7 @@ class TableKind(InputKind):
         self, context: Context, training: NDArray[np.int64], strata: Tensor | None
     ) -> EncodedTable:
         options = self.options
-        if isinstance(options.network, ImageNetwork | Pretrained):
+        if isinstance(options.network, ImageNetwork):
             raise InputError(f"The {options.network.name} network takes images, not a table.")
         asked = resolve_kinds(options.columns, tuple(self.inputs), _askable_kinds())
         unused = {
@@ -102,7 +116,19 @@ class TableKind(InputKind):
         )
         time = [c.name for c in schema.numeric if c.is_date and c.name == context.structure.column]
         dates = [name for name in patterns.cyclic_dates(schema, kinds) if name not in time]
-        encoded = TableEncoder.fit(schema, self.inputs, training, time + dates)
+        setups = {}
+        if TextBlock.kind in dict(schema.others).values():
+            setups[TextBlock.kind] = text_setup(options, strata, self.notes)
+        elif isinstance(options.network, Pretrained):
+            raise InputError(
+                "The pretrained network takes images, or a table with text. Name a column of text "
+                'with --text COL (in Python: columns={"COL": "text"}).'
+            )
+        encoded = TableEncoder.fit(schema, self.inputs, training, time + dates, setups)
+        encoded.given = self.given
+        for block in encoded.layout.blocks:
+            if isinstance(block, TextBlock):
+                advise_on_text(block, encoded.cells, self.notes)
         self.notes.log(_describe(encoded.encoder))
         for notice in schema.notices:
             self.notes.warn(notice)
@@ -159,6 +185,8 @@ class TableKind(InputKind):
             )
 
     def plan(self, encoder: TableEncoder, x: Rows) -> Plan:
+        if encoder.layout.is_embedded.any():
+            return text_plan(self.options, encoder, len(x))
         n_rows, n_numbers = len(x), encoder.space.n_numbers
         is_wide = encoder.space.n_columns >= MANY_COLUMNS and _n_directions(x) >= MANY_DIRECTIONS
         # The bins share a budget, so that wide tables neither overfit nor slow down.

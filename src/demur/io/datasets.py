@@ -74,6 +74,14 @@ def open_data(
     return (ImageSource if holds_images(path) else TableSource)(Path(path), reading, also)
 
 
+def _needs_target(target: str | None, task: str | None) -> bool:
+    if task is None or TASKS[task].has_targets():
+        return True
+    if target is not None:
+        raise InputError(f"--target does not apply to {task}. Leave a column out with --ignore.")
+    return False
+
+
 def _some(n_rows: int, count: int) -> Any:
     return np.sort(np.random.default_rng(0).choice(n_rows, count, replace=False))
 
@@ -97,17 +105,24 @@ class TableSource(DataSource):
     def for_fitting(
         self, target: str | None, task: str | None, kinds: Mapping[str, str]
     ) -> TrainingData:
-        if target is None:
-            raise InputError("Say which column to predict, with --target COL.")
-        if name_key(target) in map(name_key, kinds):
+        needs_target = _needs_target(target, task)
+        if needs_target and target is None:
+            raise InputError(
+                "Say which column to predict, with --target COL. With none, use --task novelty."
+            )
+        if target and name_key(target) in map(name_key, kinds):
             raise InputError(f"{quoted(target)} is the target. Say what it is with --task.")
-        with self._open(None, kinds={**kinds, **parsed_as(target, task)}, target=target) as table:
+        with self._open(
+            None, kinds={**kinds, **(parsed_as(target, task) if target else {})}, target=target
+        ) as table:
             frame, name, guesses = table.load(), table.target or target, table.understood
-        if frame.shape[1] < 2:
+        if needs_target and frame.shape[1] < 2:
             raise InputError(f"{self.path} has no column but the target. Is --separator right?")
         notices = [f"Read {len(frame):,} rows and {frame.shape[1]:,} columns from {self.path}."]
         if guesses:
             notices.append(aligned(((a, b, f"({flag})") for a, b, flag in guesses), "  "))
+        if name is None:
+            return TrainingData(remember_folder(frame, self.path), None, str(task), notices)
         y, chosen, why = read_target(frame, name, task)
         guess = "" if task else f", as it {why} (change with --task classification or regression)"
         del frame[name]
@@ -136,6 +151,7 @@ class TableSource(DataSource):
         usual: str | None,
         max_rows: int | None = None,
     ) -> tuple[Any, Any]:
+        task.require(y=target is not None)
         name = target or usual
         kinds = {name: task.cell_kind} if name else None
         with self._open(encoder, target=name, kinds=kinds, needs_target=bool(target)) as table:
@@ -173,11 +189,16 @@ class ImageSource(DataSource):
     def for_fitting(
         self, target: str | None, task: str | None, kinds: Mapping[str, str]
     ) -> TrainingData:
-        images, labels = self._read(None, target)
+        needs_target, (images, labels) = _needs_target(target, task), self._read(None, target)
+        if not needs_target:
+            return TrainingData(
+                images, None, str(task), [f"Found {len(images):,} images in {self.path}."]
+            )
         if labels is None:
             raise InputError(
                 f"The images in {self.path} have no labels. Put each class in a subfolder, list "
-                "paths and targets in a table, or name an array of labels with --target."
+                "paths and targets in a table, or name an array of labels with --target. "
+                "If all of them are good examples, use --task novelty."
             )
         if not self.path.is_dir():
             y, task, _ = read_target(pd.DataFrame({"label": labels}), "label", task)
@@ -198,7 +219,9 @@ class ImageSource(DataSource):
         usual: str | None,
         max_rows: int | None = None,
     ) -> tuple[Any, Any]:
+        task.require(y=target is not None)
         images, labels = self._read(encoder, target)
+        labels = labels if task.has_targets() else None
         if max_rows is not None and len(images) > max_rows:
             rows = _some(len(images), max_rows)
             images, labels = [images[row] for row in rows], None if labels is None else labels[rows]

@@ -16,6 +16,10 @@ class Predictor(ABC):
     name: ClassVar[str]
     offers: ClassVar[frozenset[str]] = frozenset()
     """Which of "members" and "features" its predictions have."""
+    is_correctable: ClassVar[bool] = True
+    """Whether `update` may shift its predictions."""
+    reads_given: ClassVar[bool] = False
+    """Whether it takes the inputs as the user gave them, and not their encoding."""
 
     @abstractmethod
     def predict(self, chunk: Chunk) -> Prediction: ...
@@ -36,6 +40,11 @@ class Predictor(ABC):
         return 1e-9
 
     @property
+    def columns(self) -> list[str]:
+        """Those that its predictions are read from, if it cannot make any itself."""
+        return []
+
+    @property
     def facts(self) -> dict[str, Any]:
         """For reports."""
         return {"method": self.name}
@@ -52,8 +61,7 @@ class Predictor(ABC):
                 prediction.value[prediction.failed] = torch.nan
             return prediction.summary
 
-        value, aleatoric, epistemic = encoded.collect(measure, rows)
-        return Prediction(value, aleatoric, epistemic)
+        return Prediction.of_summary(encoded.collect(measure, rows))
 
     def own_score(self, chunk: Chunk, kind: str) -> Tensor:
         raise InputError(f'The "{kind}" score needs an ensemble.')

@@ -71,6 +71,8 @@ def verdict(evaluation: Evaluation) -> Verdict:
         headline = "This model has not been calibrated, so it makes no promises to check."
     elif evaluation.get("labelled_rows", evaluation["rows"]) < MIN_ROWS:
         headline = "There are too few rows here to judge the model by."
+    elif not evaluation.task.has_targets():
+        headline = "The alarms keep their promise on this data."
     elif "coverage" not in evaluation:
         headline = "The alarms keep their promise. Without targets, predictions were not checked."
     else:

@@ -45,7 +45,10 @@ def _sheets(
 ) -> Written:
     """A table of all the alarms, and contact sheets of the strangest images that can be read."""
     alarms, written = results.loc[:, "ood_score":], [folder / "alarms.csv"]
-    columns, name = [places(encoded.given), results["prediction"]], encoded.resized.images.name
+    columns, name = (
+        [places(encoded.given), results.filter(["prediction"])],
+        encoded.resized.images.name,
+    )
     write_table(pd.concat([*columns, alarms], axis=1), written[0])
     drawn = alarms[alarms["ood_score"] < UNREADABLE].nlargest(top, "ood_score")
     for number, start in enumerate(range(0, len(drawn), ROWS_ON_A_SHEET), 1):

@@ -44,9 +44,9 @@ class PlaneSettings:
     def note(self) -> str:
         recipe, widths = self.recipe, "-".join(map(str, self.network.hidden))
         return (
-            f"{self.n_seeds} seed(s); hidden layers {widths}; {recipe.max_steps:,} steps on batches "
-            f"of {recipe.batch_size:,} at rate {recipe.learning_rate:g}; α = {self.alpha:g}. "
-            "The figure shows seed 0."
+            f"{self.n_seeds} seed(s); hidden layers {widths}; {recipe.max_steps:,} steps on "
+            f"batches of {recipe.batch_size:,} at rate {recipe.learning_rate:g}; "
+            f"α = {self.alpha:g}. The figure shows seed 0."
         )
 
 

@@ -35,6 +35,7 @@ def describe_file(
             "target": tree["target_name"],
             "classes": None if task.labels is None else len(task.labels),
             **(_of_ensemble(predictor) if predictor["name"] == "ensemble" else {}),
+            **({"guards": predictor["called"]} if "called" in predictor else {}),
             "split_by": f"{structure.kind} {structure.column or ''}".strip() or None,
             "seed": record["seed"],
             **{f"{part}_rows": count for part, count in record["row_counts"].items()},

@@ -9,10 +9,12 @@ import torch
 
 from demur.encoding.images.embeddings import EmbeddingEncoder
 from demur.encoding.images.encoder import PixelEncoder
+from demur.encoding.pretrained.hub import in_full
 from demur.encoding.structure import Structure
 from demur.encoding.table.encoder import TableEncoder
-from demur.ensemble import Factory
+from demur.ensemble import Factory, Pretrained
 from demur.ensemble.names import network_to_json, resolve_network
+from demur.errors import InputError
 from demur.method import Method
 from demur.predictors.base import Predictor
 from demur.predictors.ensemble import (
@@ -21,6 +23,7 @@ from demur.predictors.ensemble import (
     method_to_json,
     network_from_json,
 )
+from demur.predictors.wrapped import WrappedPredictor
 from demur.saved import Tree
 from demur.settings import Settings, frozen
 from demur.storage.checks import AllocationLimit, check_numbers, count_values
@@ -32,7 +35,7 @@ from demur.trust.calibration import Calibration
 from demur.trust.detector import Detector
 
 ENCODERS: dict[str, Any] = {e.name: e for e in (TableEncoder, PixelEncoder, EmbeddingEncoder)}
-PREDICTORS: dict[str, type[Predictor]] = {EnsemblePredictor.name: EnsemblePredictor}
+PREDICTORS: dict[str, type[Predictor]] = {p.name: p for p in (EnsemblePredictor, WrappedPredictor)}
 MAPPINGS = ("columns", "class_weight")
 
 
@@ -83,6 +86,7 @@ def _assembled(tree: Tree, code: Any, device: torch.device) -> Assessor:
     task.columns(task.results(prediction, 1.0))
     if calibration is not None:
         calibration.scores.p_values(scores)
+    if calibration is not None and task.has_targets():
         calibration.conformity.bound(0.5)
     return assessor
 
@@ -102,8 +106,7 @@ def params_to_json(params: dict[str, Any], seed: int) -> Tree:
     plain |= {
         name: list(plain[name].items()) for name in MAPPINGS if isinstance(plain.get(name), Mapping)
     }
-    plain.pop("device", None)
-    return plain
+    return {name: value for name, value in plain.items() if name not in ("device", "estimator")}
 
 
 def params_from_json(state: Tree, factory: Factory | None) -> dict[str, Any]:
@@ -115,3 +118,20 @@ def params_from_json(state: Tree, factory: Factory | None) -> dict[str, Any]:
     return params | {
         name: dict(state[name]) for name in MAPPINGS if isinstance(state.get(name), list)
     }
+
+
+def relocate_encoder(tree: Tree, network: Pretrained) -> None:
+    """Point a saved model's `tree` at another copy of its encoder's weights."""
+    model, place = tree["model"], {"source": in_full(network.source), "revision": network.revision}
+    parts = [model["encoder"], *model["encoder"].get("blocks", ())]
+    if not (origins := [part["origin"] for part in parts if "origin" in part]):
+        raise InputError("This model has no pretrained encoder.")
+    for origin in origins:
+        origin |= place
+    if model["predictor"].get("network", {}).get("name") == Pretrained.name:
+        model["predictor"]["network"] |= place
+    asked = tree["params"].get("network")
+    if isinstance(asked, str):
+        tree["params"]["network"] = network.to_json() | place
+    elif isinstance(asked, dict) and asked["name"] == Pretrained.name:
+        asked |= place

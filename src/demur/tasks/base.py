@@ -1,7 +1,7 @@
 """What is predicted, and all that follows from that."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -12,6 +12,7 @@ from torch import Generator, Tensor
 
 from demur.errors import InputError
 from demur.likelihood import Likelihood
+from demur.method import Plan
 from demur.notes import Notes
 from demur.saved import Saved
 
@@ -35,16 +36,25 @@ class Prediction:
     """[M, B, H]."""
     temperature: float = 1.0
     """What `members` were scaled by."""
+    chosen: Tensor | None = None
+    """Each row's class, where that need not be the likeliest."""
 
     @property
-    def summary(self) -> tuple[Tensor, Tensor, Tensor]:
-        return self.value, self.aleatoric, self.epistemic
+    def summary(self) -> tuple[Tensor, ...]:
+        """What is kept of many rows."""
+        parts = self.value, self.aleatoric, self.epistemic
+        return parts if self.chosen is None else (*parts, self.chosen)
+
+    @classmethod
+    def of_summary(cls, parts: Sequence[Tensor], **more: Any) -> Self:
+        value, aleatoric, epistemic, *chosen = parts
+        return cls(value, aleatoric, epistemic, chosen=next(iter(chosen), None), **more)
 
     def take(self, rows: Tensor) -> "Prediction":
         """Some of the rows, as `outcomes` takes them."""
         members = None if self.members is None else self.members[:, rows]
-        value, aleatoric, epistemic = (part[rows] for part in self.summary)
-        return Prediction(value, aleatoric, epistemic, None, members, None, self.temperature)
+        parts = [part[rows] for part in self.summary]
+        return Prediction.of_summary(parts, members=members, temperature=self.temperature)
 
 
 class Outcomes(NamedTuple):
@@ -82,9 +92,23 @@ class Task(Saved, ABC):
     cell_kind: ClassVar[str]
     """How a file's target column is parsed."""
     options: ClassVar[frozenset[str]]
-    """What else `assess` can be asked for."""
+    """The arguments that apply to it, of those that do not apply to every task."""
     signal_weights: ClassVar[dict[str, dict[str, float]]]
-    """For each encoder, the signals that the default score fuses."""
+    """The signals that the default score fuses: for each of the encoders' `signals`, and under
+    "plain" for a predictor without members."""
+    stores_validation_rows: ClassVar[bool] = False
+    """Whether they join the stored rows, once the signals' scales are set."""
+
+    @classmethod
+    def has_targets(cls) -> bool:
+        return "y" in cls.options
+
+    @classmethod
+    def require(cls, **asked: object) -> None:
+        """Refuse, by name, any option that is asked for and does not apply."""
+        for option, is_asked in asked.items():
+            if is_asked and option not in cls.options:
+                raise InputError(f"{option} does not apply to {cls.name}.")
 
     @property
     @abstractmethod
@@ -131,6 +155,10 @@ class Task(Saved, ABC):
     def row_weights(self, y: NDArray[Any], params: Params) -> NDArray[np.float64] | None:
         """How much each row should count in training, if that depends on its target."""
         return None
+
+    def adjust(self, plan: Plan) -> Plan:
+        """The defaults for a kind of input, changed to suit this task."""
+        return plan
 
     def strata(self, y: Tensor) -> Tensor | None:
         """Whole numbers [N] that say which rows belong together, if targets can tell."""

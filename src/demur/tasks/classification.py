@@ -41,6 +41,28 @@ def label_conformity(probabilities: Tensor) -> Tensor:
     return (1 - probabilities).scatter(1, probabilities.argmax(1, keepdim=True), 0.0)
 
 
+def _with_labels(classes: NDArray[Any], known: Any) -> NDArray[Any]:
+    """The targets' `classes`, and any others that a trained model knows."""
+    known = as_classes(pd.Series(list(known)), classes).tolist()
+    others = [label for label in known if label not in classes.tolist()]
+    if len(others) == len(known):
+        raise InputError(
+            f"The model's classes are {listed(known)}, but the targets are "
+            f"{listed(classes.tolist())}. Give the targets as the model names them."
+        )
+    if classes.dtype.kind not in "OU":
+        others = pd.to_numeric(pd.Series(others, dtype=object)).astype(classes.dtype).tolist()
+    return np.unique(np.array([*classes, *others], object if classes.dtype == object else None))
+
+
+def _best(prediction: Prediction) -> Tensor:
+    return prediction.value.argmax(1) if prediction.chosen is None else prediction.chosen
+
+
+def _confidence(prediction: Prediction) -> Tensor:
+    return prediction.value.gather(1, _best(prediction)[:, None])[:, 0]
+
+
 @dataclass(frozen=True)
 class Classification(Task):
     """Labels are returned as they were given."""
@@ -49,9 +71,11 @@ class Classification(Task):
     wording = Wording(
         "accuracy", "label sets", "Errors", "Confidence", "Accuracy", True, "NLL", REMEDY
     )
-    options = frozenset({"per_class", "max_error", "probabilities"})
+    options = frozenset({"y", "coverage", "per_class", "max_error", "probabilities"})
     signal_weights: ClassVar = {
-        "table": {"features": 3.0, "evs": 1.5, "whitened": 0.75, "isolation": 0.75},
+        "table": {"features": 3.0, "evs": 1.5, "whitened": 0.75, "isolation": 0.75, "text": 2.5},
+        "text": {"epds": 1.0, "entropy": 1.0, "whitened": 1.5, "distance": 0.5},
+        "plain": {"whitened": 2.0, "isolation": 1.0, "uncertainty": 1.0, "text": 2.0},
         "pixels": {"epds": 2.0, "features": 3.0, "distance": 1.0, "entropy": 0.5},
         "embeddings": {"epds": 1.0, "entropy": 1.0, "whitened": 1.5, "distance": 0.5},
     }
@@ -86,6 +110,8 @@ class Classification(Task):
             raise InputError("Unknown label type: labels must be all text, numbers or booleans.")
         # All rows name the classes, so that one with a single example keeps its column.
         classes = np.unique(y)
+        if (known := params.get("labels")) is not None:
+            classes = _with_labels(classes, known)
         if len(classes) < 2:
             raise InputError(f"The target has only one class ({classes[0]}); two are needed.")
         if len(classes) > MAX_CLASSES:
@@ -108,7 +134,7 @@ class Classification(Task):
     def from_cells(self, frame: pd.DataFrame, name: str) -> pd.Series:
         return as_classes(frame[name], self.labels)
 
-    def _codes(self, y: NDArray[Any]) -> NDArray[np.int64]:
+    def codes(self, y: NDArray[Any]) -> NDArray[np.int64]:
         """Each label's position in `classes`, or -1."""
         known = pd.Index(self.labels, dtype=object)
         codes = known.get_indexer(pd.Index(y, dtype=object))
@@ -118,10 +144,10 @@ class Classification(Task):
         return codes
 
     def knows(self, y: NDArray[Any]) -> NDArray[np.bool_]:
-        return self._codes(y) >= 0
+        return self.codes(y) >= 0
 
     def encode(self, y: NDArray[Any]) -> Tensor:
-        if ((codes := self._codes(y)) < 0).any():
+        if ((codes := self.codes(y)) < 0).any():
             known = ", ".join(map(repr, self.classes[:10]))
             raise InputError(
                 f"The label {y[codes < 0].tolist()[0]!r} was not seen in training. "
@@ -132,7 +158,7 @@ class Classification(Task):
     def row_weights(self, y: NDArray[Any], params: Params) -> NDArray[np.float64] | None:
         if (asked := params.get("class_weight")) is None:
             return None
-        codes = self._codes(y)
+        codes = self.codes(y)
         if isinstance(asked, Mapping):
             weights = np.ones(len(self.classes))
             for label, weight in asked.items():
@@ -163,14 +189,13 @@ class Classification(Task):
         return values[torch.arange(len(y)), y].masked_fill(y < 0, otherwise)
 
     def errors(self, prediction: Prediction, y: Tensor, generator: Generator) -> dict[str, Tensor]:
-        confidence, best = prediction.value.max(1)
         return {
             "conformity": self._of_label(label_conformity(prediction.value), y, math.inf),
             "loss": self.loss(prediction, y),
             "label": y,
             "class_conformity": 1 - self._of_label(prediction.value, y, 0),
-            "confidence": confidence,
-            "wrong": best != y,
+            "confidence": _confidence(prediction),
+            "wrong": _best(prediction) != y,
         }
 
     def _label_sets(self, probabilities: Tensor, threshold: Any) -> Tensor:
@@ -205,9 +230,9 @@ class Classification(Task):
     def results(self, prediction: Prediction, threshold: Any) -> dict[str, Tensor]:
         """A label is given by its position, and a set as a mask [B, K]."""
         return {
-            "prediction": prediction.value.argmax(1),
+            "prediction": _best(prediction),
             "probabilities": prediction.value,
-            "confidence": prediction.value.amax(1),
+            "confidence": _confidence(prediction),
             "label_set": self._label_sets(prediction.value, threshold),
             "aleatoric": prediction.aleatoric,
             "epistemic": prediction.epistemic,
@@ -227,27 +252,29 @@ class Classification(Task):
         return {"set_size": float(results["label_set"].sum(1).double().mean())}
 
     def outcomes(self, prediction: Prediction, y: NDArray[Any]) -> tuple[Outcomes, Tensor]:
-        codes, scaled = self._codes(y), prediction.value.numpy()
+        codes, scaled = self.codes(y), prediction.value.numpy()
         if (unseen := codes < 0).any():
             warn(
                 f"{unseen.sum():,} row(s) have a label that was not seen in training, and count "
                 f"as errors: {listed(pd.unique(y[unseen]).tolist())}."
             )
         commonest = np.bincount(codes[~unseen], minlength=1).max()
-        figures = {"accuracy": metrics.accuracy(scaled, codes)}
+        best = _best(prediction).numpy()
+        figures = {"accuracy": float(np.mean(best == codes))}
         figures["baseline_accuracy"] = float(commonest / len(y))
         for measure in (metrics.nll, metrics.brier, metrics.ece):
             figures[measure.__name__] = measure(scaled, codes)
             if prediction.members is not None:
                 figures[f"{measure.__name__}_plain"] = measure(prediction.members[0].exp(), codes)
         figures["unseen_labels"] = int(unseen.sum())
-        best = scaled.argmax(1)
         confusion = pd.crosstab(self.labels[codes[~unseen]], self.labels[best[~unseen]])
         figures["balanced_accuracy"] = float(pd.Series(best == codes).groupby(codes).mean().mean())
         if len(np.unique(codes[~unseen])) > 1:
             figures["auc"] = metrics.auc(scaled, codes)
         rows = pd.DataFrame({"target": y, "prediction": self.labels[best]})
-        rows = rows.assign(loss=(best != codes).astype(float), uncertainty=1 - scaled.max(1))
+        rows = rows.assign(
+            loss=(best != codes).astype(float), uncertainty=1 - _confidence(prediction).numpy()
+        )
         names, bins = ("confidence", "accuracy", "count"), metrics.reliability(scaled, codes)
         reliability = pd.DataFrame(dict(zip(names, bins, strict=True)))
         return Outcomes(figures, rows, reliability, confusion), torch.from_numpy(codes)

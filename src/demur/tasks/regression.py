@@ -47,12 +47,12 @@ def as_quantities(y: NDArray[Any]) -> Floats:
     return np.array(numbers)
 
 
-def _bounds(asked: Any, y: Floats, notes: Notes) -> list[float | None]:
+def _bounds(asked: Any, y: Floats, bounded: str, notes: Notes) -> list[float | None]:
     if asked is None:
         if y.min() < 0:
             return [None, None]
         notes.add(
-            "No target is negative, so no prediction or interval will be. To allow that, use "
+            f"No target is negative, so no {bounded} will be. To allow that, use "
             "--bounds none (in Python: bounds=(None, None))."
         )
         return [0.0, None]
@@ -78,7 +78,7 @@ class Regression(Task):
     """The target is standardised in float64, so that a large offset costs no precision."""
 
     name, cell_kind = "regression", "number"
-    keys = "centre scale bounds variance_floor spread_floor shape"
+    keys = "centre scale bounds variance_floor spread_floor shape clips"
     wording = Wording(
         "rmse",
         "intervals",
@@ -89,9 +89,11 @@ class Regression(Task):
         "MAE",
         "It needs more rows, or columns that tell more.",
     )
-    options = frozenset({"quantiles"})
+    options = frozenset({"y", "coverage", "bounds", "quantiles"})
     signal_weights: ClassVar = {
-        "table": {"epds": 1.0, "whitened": 3.0, "isolation": 0.5},
+        "table": {"epds": 1.0, "whitened": 3.0, "isolation": 0.5, "text": 2.0},
+        "text": {"epds": 1.0, "whitened": 1.5, "distance": 0.5},
+        "plain": {"whitened": 3.0, "isolation": 0.5, "text": 2.0},
         "pixels": {"epds": 2.0, "features": 3.0, "distance": 1.0},
         "embeddings": {"epds": 1.0, "whitened": 1.5, "distance": 0.5},
     }
@@ -103,6 +105,8 @@ class Regression(Task):
     spread_floor: float = 0.0
     """Added to each predicted spread. Noisy small ones would otherwise widen every interval."""
     shape: Shape | None = None
+    clips: bool = True
+    """Whether the predictions keep within the bounds, as the intervals always do."""
 
     @property
     def likelihood(self) -> Gaussian:
@@ -124,8 +128,13 @@ class Regression(Task):
             notes.warn(notice)
         check_range("variance_floor", params.get("variance_floor"), ends="()")
         floor = float(params.get("variance_floor") or VARIANCE_FLOOR)
-        bounds = _bounds(params.get("bounds"), y, notes)
-        return cls(centre, scale or 1e-6 * (abs(centre) or 1.0), bounds, floor)
+        bounded = "interval" if params.get("verbatim") else "prediction or interval"
+        bounds = _bounds(params.get("bounds"), y, bounded, notes)
+        scale = scale or 1e-6 * (abs(centre) or 1.0)
+        if params.get("verbatim"):
+            # Another model's predictions survive scaling by a power of two to the last digit.
+            return cls(0.0, 2.0 ** round(math.log2(scale)), bounds, floor, clips=False)
+        return cls(centre, scale, bounds, floor)
 
     def from_cells(self, frame: pd.DataFrame, name: str) -> pd.Series:
         numbers = as_quantity(frame, name)
@@ -154,6 +163,9 @@ class Regression(Task):
                 beyond = side * (values - bound) <= 3 * TIE * self.scale
                 values = torch.where(beyond, values.new_tensor(bound), values)
         return values
+
+    def _predicted(self, prediction: Prediction) -> Tensor:
+        return self.decode(prediction.value) if self.clips else prediction.value * self.scale
 
     def _limits(self) -> tuple[float, float]:
         """The bounds, standardised."""
@@ -236,7 +248,8 @@ class Regression(Task):
         return (least <= threshold) & (greatest >= -threshold)
 
     def loss(self, prediction: Prediction, y: Tensor) -> Tensor:
-        return (y - prediction.value.clamp(*self._limits())).abs() * self.scale
+        mean = prediction.value.clamp(*self._limits()) if self.clips else prediction.value
+        return (y - mean).abs() * self.scale
 
     def bias_statistics(self, prediction: Prediction, y: Tensor) -> Tensor:
         """The sums of a least-squares line from the prediction to its error."""
@@ -256,7 +269,7 @@ class Regression(Task):
 
     def results(self, prediction: Prediction, threshold: Any) -> dict[str, Tensor]:
         return {
-            "prediction": self.decode(prediction.value),
+            "prediction": self._predicted(prediction),
             "lower": self.quantile(prediction, -threshold, -1),
             "upper": self.quantile(prediction, threshold, 1),
             "aleatoric": prediction.aleatoric * self.scale**2,
@@ -269,7 +282,7 @@ class Regression(Task):
     def outcomes(self, prediction: Prediction, y: NDArray[Any]) -> tuple[Outcomes, Tensor]:
         y = self._quantities(y)
         standardised = self.encode(y)
-        predicted = self.decode(prediction.value).numpy()
+        predicted = self._predicted(prediction).numpy()
         figures = {"rmse": metrics.rmse(predicted, y), "baseline_rmse": float(y.std())}
         figures["mae"] = float(np.abs(y - predicted).mean())
         if prediction.members is not None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from demur.encoding.schema.clock import CLOCK
 from demur.encoding.schema.columns import UNSEEN, CategoryColumn, usual_spellings
@@ -50,6 +51,11 @@ def read_target(
         return numbers, REGRESSION, f"holds {what}"
     task, why = _guess_task(name, numbers.dropna().unique())
     return (_as_labels(numbers) if task == CLASSIFICATION else numbers), task, why
+
+
+def task_of(y: NDArray[Any], name: object) -> str:
+    """The task that targets in an array suggest."""
+    return read_target(pd.DataFrame({str(name): y}), str(name))[1]
 
 
 def parsed_as(name: str, task: str | None) -> dict[str, str]:

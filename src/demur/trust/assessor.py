@@ -20,7 +20,7 @@ from demur.saved import Saved
 from demur.tasks import Prediction, Task
 from demur.trust.calibration import Calibration
 from demur.trust.detector import UNREADABLE, Detector
-from demur.trust.request import Request, make_request
+from demur.trust.request import Request, make_request, quantile_positions
 
 
 @dataclass
@@ -51,7 +51,8 @@ class Assessor:
     @property
     def context_columns(self) -> list[str]:
         """Columns that are no inputs, but are worth reading from a file that has them."""
-        return [name for name in (self.structure.column, self.encoder.label_column) if name]
+        names = *self.predictor.columns, self.structure.column, self.encoder.label_column
+        return [name for name in names if name]
 
     def encode(self, X: Any) -> Encoded:
         encoded = self.encoder.encode(X)
@@ -70,6 +71,16 @@ class Assessor:
 
     def request(self, *levels: float, **options: Any) -> Request:
         return make_request(self.task, self.calibrated(), *levels, **options)
+
+    def alarm_request(self, false_alarm_rate: float) -> Request:
+        """For the alarms alone: its intervals and sets mean nothing."""
+        scores = self.calibrated().scores
+        return Request(scores, scores.checked_rate(false_alarm_rate), 0.0, None, {}, False)
+
+    def quantiles(self, prediction: Prediction, levels: Any) -> NDArray[np.float64]:
+        self.task.require(quantiles=True)
+        positions = quantile_positions(self.calibrated(), np.ravel(levels).tolist())
+        return np.stack([self.task.quantile(prediction, *at).numpy() for at in positions], 1)
 
     def corrected(self, prediction: Prediction) -> Prediction:
         if self.correction is None:
@@ -94,8 +105,8 @@ class Assessor:
             prediction, scores = self.score(chunk, corrected)
             return *prediction.summary, scores
 
-        value, aleatoric, epistemic, scores = encoded.collect(measure, rows)
-        return Prediction(value, aleatoric, epistemic), scores
+        *summary, scores = encoded.collect(measure, rows)
+        return Prediction.of_summary(summary), scores
 
     def results(
         self, prediction: Prediction, scores: Tensor, request: Request
@@ -105,6 +116,9 @@ class Assessor:
             self.task.results(prediction, request.threshold),
             request.scores.p_values(scores),
         )
+        if "epistemic" in results and "members" not in self.predictor.offers:
+            # A single model cannot tell what it does not know, and a zero would claim to.
+            results["epistemic"] = torch.full_like(scores, torch.nan)
         flagged = (p_values <= request.false_alarm_rate) | (scores >= UNREADABLE)
         results |= {"ood_score": scores, "ood_p_value": p_values, "is_ood": flagged}
         if request.least_confidence is not None:

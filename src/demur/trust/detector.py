@@ -51,6 +51,7 @@ class Detector(Saved):
     ) -> "Detector":
         """`weights` names the signals. `held_out` are ordinary rows, but not calibration rows."""
         at_hand = predictor.offers | ({"rows"} if len(reference.bank) else set())
+        at_hand |= set() if reference.apart is None else {"text"}
         weights = {name: weight for name, weight in weights.items() if NEEDS[name] <= at_hand}
         if "rows" not in at_hand:
             weights["mahalanobis"] = sum(weights.values()) or 1.0

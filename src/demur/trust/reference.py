@@ -54,12 +54,16 @@ def _joined(features: Tensor | None, n_rows: int) -> Tensor:
     return normalize(features, dim=2).transpose(0, 1).flatten(1).float().nan_to_num()
 
 
+def _without(points: Tensor, apart: Tensor | None) -> Tensor:
+    return points if apart is None else points[:, ~apart]
+
+
 @dataclass(frozen=True)
 class Reference(Saved):
     """Stored rows, and the metrics to compare with. The banks are empty if none may be stored."""
 
     keys = """bank whitening_axes whitening_variances feature_bank feature_centre feature_axes
-        centre axes variances n_closest n_neighbours radius_floors"""
+        centre axes variances apart n_closest n_neighbours radius_floors"""
     bank: Tensor
     whitening_axes: Tensor
     whitening_variances: Tensor
@@ -69,13 +73,19 @@ class Reference(Saved):
     centre: Tensor
     axes: Tensor
     variances: Tensor
+    apart: Tensor | None
+    """The coordinates that neither the whitening nor the Gaussian takes in."""
     n_closest: int = 3
     n_neighbours: int = 5
     radius_floors: tuple[float, float] = (0.1, 1e-3)
 
     @classmethod
     def fit(
-        cls, chunks: Iterable[tuple[Tensor, Tensor | None]], strata: Tensor | None, max_rows: int
+        cls,
+        chunks: Iterable[tuple[Tensor, Tensor | None]],
+        strata: Tensor | None,
+        max_rows: int,
+        apart: Tensor | None = None,
     ) -> "Reference":
         """`chunks` are the rows' points [B, d] and any features [M, B, H]. `strata` [N] are
         their classes, if any: distances count in units of the spread within one."""
@@ -90,9 +100,10 @@ class Reference(Saved):
         feature_axes = span @ turn / spreads[:-1].sqrt()
 
         # One absurd row would otherwise make its whole direction look ordinary.
-        lengths = (points - points.median(0).values).square().sum(1)
+        rows = _without(points, apart)
+        lengths = (rows - rows.median(0).values).square().sum(1)
         typical = lengths <= 4 * lengths.quantile(0.99, interpolation="lower")
-        rows, strata = points[typical].double(), strata[typical]
+        rows, strata = rows[typical].double(), strata[typical]
         count = min(INPUT_DIMENSIONS, len(rows) // 2 + 1)
         return cls(
             points[:max_rows].float(),
@@ -102,15 +113,21 @@ class Reference(Saved):
             feature_axes,
             rows.mean(0),
             *_scatter(rows, torch.zeros_like(strata), count, GAUSSIAN_RIDGE),
+            apart,
         )
 
     def distance(self, points: Tensor) -> Tensor:
         """The mean Euclidean distance to the nearest stored rows: [B]."""
         return nearest(points, self.bank, self.n_neighbours)[0].mean(1)
 
+    def distance_apart(self, points: Tensor) -> Tensor:
+        """`distance` in the coordinates `apart` alone."""
+        return nearest(points[:, self.apart], self.bank[:, self.apart], self.n_closest)[0].mean(1)
+
     def whiten(self, points: Tensor) -> Tensor:
         """`points` [B, d] stretched so that rows of one stratum vary alike in every direction."""
         axes, gains = self.whitening_axes, self.whitening_variances.rsqrt()
+        points = _without(points, self.apart)
         along = points.double() @ axes
         if axes.shape[0] == axes.shape[1]:
             return along * gains[:-1]
@@ -136,7 +153,7 @@ class Reference(Saved):
         return nearest(parts.sum(0) - self.feature_centre.double() @ axes, self.feature_bank, count)
 
     def mahalanobis(self, points: Tensor) -> Tensor:
-        centred = points.double() - self.centre
+        centred = _without(points, self.apart).double() - self.centre
         along = centred @ self.axes
         beside = (centred - along @ self.axes.T).square().sum(1, keepdim=True)
         return (torch.cat([along.square(), beside], 1) / self.variances).sum(1).sqrt()

@@ -79,6 +79,14 @@ def calibrated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor
     points = [chunk.points.float() for chunk in stored] or [torch.empty(0, 0)]
     units = None if scored.units is None else scored.units[order]
     alarms = Alarms(scored.scores[order], units, torch.cat(points))
+    if not model.task.has_targets():
+        alone = Calibration(
+            alarms, {SCORE: scored.scores}, model.structure.kind, model.predictor.tolerance
+        )
+        if scored.units is not None:
+            alone.rows["units"] = scored.units
+        counts = record.row_counts | {"calibration": len(scored.rows)}
+        return replace(model, calibration=alone, record=replace(record, row_counts=counts))
     if not len(scored.y):
         kept = model.calibrated()
         trackers = {name: tracker for name, tracker in kept.trackers.items() if name != SCORE}
@@ -107,7 +115,7 @@ def updated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor:
     # No interval can cover a target beyond the bounds, so its debt could never be paid.
     possible: Any = columns[CONFORMITY].isfinite()
     columns = {name: values[possible] for name, values in columns.items()}
-    if model.record.reweighted:
+    if model.record.reweighted or not model.predictor.is_correctable:
         return replace(model, calibration=old.after(scored.scores, columns, None))
     bias = Bias.after(old.bias, model.task, scored.raw, scored.y)
     calibration = old.after(scored.scores, columns, bias)

@@ -18,6 +18,7 @@ from demur.trust.calibration import SCORE, Calibration
 from demur.trust.conformal import Scale
 from demur.trust.decisions import least_confidence, rows_needed
 
+USUAL_COVERAGE = 0.9
 REFUTED = 0.01
 
 
@@ -37,27 +38,28 @@ def make_request(
     task: Task,
     calibration: Calibration,
     false_alarm_rate: float = 0.05,
-    coverage: float = 0.9,
+    coverage: float = USUAL_COVERAGE,
     *,
     per_class: bool = False,
     max_error: float | None = None,
     quantiles: Sequence[float] = (),
     probabilities: bool = False,
 ) -> Request:
-    asked = {"per_class": per_class, "max_error": max_error is not None}
-    for option, is_asked in (
-        asked | {"quantiles": len(quantiles), "probabilities": probabilities}
-    ).items():
-        if is_asked and option not in task.options:
-            raise InputError(f"{option} does not apply to {task.name}.")
+    task.require(
+        coverage=coverage != USUAL_COVERAGE,
+        per_class=per_class,
+        max_error=max_error is not None,
+        quantiles=len(quantiles),
+        probabilities=probabilities,
+    )
     if None in (false_alarm_rate, coverage, *quantiles):
         raise InputError("A rate, a coverage or a quantile must be a number in (0, 1), not None.")
     check_range("coverage", coverage, 0, 1, ends="()")
-    threshold = (
-        _class_thresholds(task, calibration, coverage)
-        if per_class
-        else calibration.conformity.threshold(coverage)
-    )
+    threshold: float | Tensor = 0.0
+    if per_class:
+        threshold = _class_thresholds(task, calibration, coverage)
+    elif task.has_targets():
+        threshold = calibration.conformity.threshold(coverage)
     rate = (scores := calibration.scores).checked_rate(false_alarm_rate)
     bar = None if max_error is None else _least_confidence(calibration, scores, rate, max_error)
     positions = zip(quantiles, quantile_positions(calibration, quantiles), strict=True)

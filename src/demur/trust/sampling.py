@@ -25,6 +25,7 @@ def sample_inputs(model: Assessor, count: int, y: Any, seed: int) -> Any:
     ensemble, likelihood, space = predictor.ensemble, model.task.likelihood, encoder.space
     temperature = getattr(predictor.method, "temperature", 1.0)
     energy = Energy(ensemble, likelihood, temperature=temperature)
+    model.task.require(y=y is not None)
     target = None if y is None else model.task.encode(np.array([y], object))
     generator, spare = seeded(seed), 8 if len(space.shape) == 1 else 1
 

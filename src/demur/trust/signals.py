@@ -12,8 +12,11 @@ NEEDS: dict[str, set[str]] = {
     **{name: {"members"} for name in ("epds", "evs", "entropy")},
     **{name: {"rows"} for name in ("distance", "whitened", "isolation")},
     "features": {"rows", "features"},
+    "uncertainty": set(),
+    "text": {"rows", "text"},
 }
-"""What a signal takes: stored "rows", and what a predictor `offers`. "mahalanobis" takes none."""
+"""What a signal takes: stored "rows", "text" beside other columns, and what a predictor `offers`.
+"mahalanobis" takes none."""
 
 
 def measure(
@@ -32,8 +35,12 @@ def measure(
         match name:
             case "epds" | "evs" | "entropy":
                 return getattr(likelihood, name)(prediction.members).clamp_min(0)
+            case "uncertainty":
+                return prediction.aleatoric
             case "distance":
                 return reference.distance(chunk.points)
+            case "text":
+                return reference.distance_apart(chunk.points)
             case "whitened":
                 return gaps.mean(1)
             case "isolation":

@@ -14,6 +14,11 @@ SIGNIFICANCE = 1e-3
 TOLERANCE = 1e-5
 """Per coordinate. An embedding's last digits depend on its batch."""
 
+NO_GUARANTEE = (
+    "It fits those better than new ones, so calibrated on them, it covers too little and flags too "
+    "much. Calibrate again, on rows that took no part in the fit."
+)
+
 
 def warn_of_training_rows(bank: Tensor, encoded: Encoded, rows: Tensor, consequence: str) -> bool:
     """Whether more of `rows` are among the stored training rows `bank` than new ones would be.

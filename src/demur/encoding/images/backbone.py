@@ -1,11 +1,9 @@
-"""A frozen image encoder from transformers. Only safetensors are read, and no code is fetched."""
+"""A frozen image encoder from transformers."""
 
 import hashlib
 import inspect
 import math
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -15,16 +13,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from demur.errors import DemurError, InputError, import_extra
-from demur.randomness import borrowed_global_state
+from demur.encoding.pretrained import hub
+from demur.errors import InputError
 
 IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 USUAL_SIDE = 224
 UNSUPPORTED_STEPS = ("do_flip_channel_order", "do_flip_channels", "rescale_offset", "include_top")
-
-
-class EncoderUnavailableError(InputError):
-    """A pretrained encoder cannot be found or fetched."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,21 +100,6 @@ class Backbone:
             return self._pool(self._last_state(x)), seen[0]
 
 
-@contextmanager
-def _quiet(transformers: ModuleType) -> Iterator[None]:
-    """Without the report on unused classifier weights, which are expected."""
-    logging = transformers.utils.logging
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()
-
-
 def load_backbone(
     source: str, revision: str | None, device: torch.device, fingerprint: str | None = None
 ) -> Backbone:
@@ -128,12 +107,7 @@ def load_backbone(
 
     With the `fingerprint` of a saved model, pixels are prepared as they were in its training.
     """
-    folder = Path(source)
-    if not folder.is_dir() and (folder.is_absolute() or source.startswith((".", "~"))):
-        raise EncoderUnavailableError(f"The encoder's folder {source} does not exist.")
-    files = sorted(folder.iterdir()) if folder.is_dir() else []
-    stamps = tuple(file.stat().st_mtime_ns for file in files)
-    model, commit, weights, settings = _load(source, revision, device, stamps)
+    model, commit, weights, settings = _load(source, revision, device, hub.file_stamps(source))
     patch = getattr(model.config, "patch_size", None)
 
     def prepared(mean: Tensor, spread: Tensor, remark: bytes = b"") -> Backbone:
@@ -171,49 +145,17 @@ def _load(
     source: str, revision: str | None, device: torch.device, stamps: object
 ) -> tuple[Any, str | None, bytes, dict[str, Any]]:
     """The module, its commit, the hashes of its weights, and its processor's settings."""
-    transformers = import_extra("transformers", "pretrained", "A pretrained encoder")
-    try:
-        with _quiet(transformers), borrowed_global_state(0), torch.inference_mode(False):
-            commit = _commit(transformers, source, revision)
-            whole, report = transformers.AutoModel.from_pretrained(
-                source,
-                revision=commit or "main",
-                use_safetensors=True,
-                trust_remote_code=False,
-                # Named, so that the checkpoint's configuration cannot choose a kernel to fetch.
-                attn_implementation="eager",
-                dtype=torch.float32,
-                output_loading_info=True,
-            )
-            settings = _preprocessing(transformers, source, commit)
-    except DemurError:
-        raise
-    except Exception as error:
-        # Hub, network and format errors share no base class.
-        cause = str(error).strip().partition("\n")[0]
-        raise EncoderUnavailableError(
-            f"Cannot load the encoder {source}: {cause} It takes a name on the Hugging Face hub, "
-            "or a folder with config.json and model.safetensors."
-        ) from error
-    model = getattr(whole, "vision_model", whole).eval().requires_grad_(False)
+    with hub.loading(source) as transformers:
+        commit = hub.commit_of(transformers, source, revision)
+        whole, missing = hub.load_model(transformers, source, commit)
+        settings = _preprocessing(transformers, source, commit)
+    model = getattr(whole, "vision_model", whole)
     if "pixel_values" not in inspect.signature(model.forward).parameters:
         raise InputError(f"{source} is a {type(whole).__name__}, which does not encode images.")
-    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
-        raise InputError(f"{source} lacks some of its model's weights, such as {missing[0]}.")
     if hasattr(model.config, "mask_ratio"):
         model.config.mask_ratio = 0.0  # or it would hide random patches, as in its own training
-    # Sorted by content, because the weights' names and order vary between versions of transformers.
-    weights = (w for name, w in model.state_dict().items() if "pooler" not in name)
-    hashes = b"".join(sorted(hashlib.sha256(w.numpy().tobytes()).digest() for w in weights))
+    hashes = hub.hash_weights(source, model, missing)
     return model.to(device), commit, hashes, settings
-
-
-def _commit(transformers: ModuleType, source: str, revision: str | None) -> str | None:
-    """What a branch or tag stands for now. The hub's cache names each snapshot after its commit."""
-    if Path(source).is_dir():
-        return None
-    config = transformers.utils.cached_file(source, "config.json", revision=revision or "main")
-    return Path(config).parent.name
 
 
 def _preprocessing(transformers: ModuleType, source: str, revision: str | None) -> dict[str, Any]:

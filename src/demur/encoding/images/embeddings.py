@@ -14,63 +14,20 @@ from torch.nn.functional import normalize
 from demur.encoding.encoder import TrainingRows
 from demur.encoding.images.backbone import Backbone, load_backbone
 from demur.encoding.images.collection import Images
-from demur.encoding.images.embedding_cache import EmbeddingCache
 from demur.encoding.images.encoder import EncodedImages, Gallery, ImageEncoder
 from demur.encoding.images.listing import images_of
 from demur.encoding.images.resized import Resized, as_tensor
-from demur.encoding.space import InputSpace, index_chunks
+from demur.encoding.pretrained.cache import EmbeddingCache
+from demur.encoding.pretrained.hub import IF_MOVED
+from demur.encoding.pretrained.space import EmbeddingSpace
+from demur.encoding.space import index_chunks
 from demur.errors import InputError, warn
 from demur.neighbours import nearest
 from demur.precision import without_autocast
 from demur.progress import progress_bar
-from demur.randomness import normal, uniform
 from demur.saved import Saved, Tree
 
 BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**23}
-BOX = 10.0
-JITTER, CLASS_JITTER, QUANTITY_JITTER = 1.0, 1.5, 0.5
-NOISY_UP_TO = 2000
-"""With more training images than this, the noise in training fades."""
-
-N_DEVIATIONS = 1024
-
-
-class EmbeddingSpace(InputSpace):
-    """Centred vectors whose coordinates have a root mean square of 1."""
-
-    kind = "embedding"
-
-    def __init__(self, jitter: float, deviations: Tensor) -> None:
-        self.shape, self.jitter, self.deviations = (deviations.shape[1],), jitter, deviations
-
-    @classmethod
-    def fit(cls, x: Tensor, strata: Tensor | None) -> Self:
-        """With an `augment` that suits the training embeddings `x` [N, D] and their classes.
-
-        Noise like the variation within a class teaches the members to ignore that variation, which
-        few images cannot do alone.
-        """
-        strength = min(1.0, (NOISY_UP_TO / len(x)) ** 0.5)
-        if strata is None:
-            return cls(strength * QUANTITY_JITTER, torch.zeros(1, x.shape[1]))
-        sums = x.new_zeros(int(strata.max()) + 1, x.shape[1]).index_add_(0, strata, x)
-        counts, x, strata = strata.bincount(), x[:N_DEVIATIONS], strata[:N_DEVIATIONS]
-        deviations = x - sums[strata] / counts[strata, None]
-        return cls(strength * JITTER, strength * CLASS_JITTER * deviations / len(x) ** 0.5)
-
-    def clamp(self, x: Tensor) -> Tensor:
-        return x.clamp(-BOX, BOX)
-
-    def augment(self, x: Tensor, generator: Generator) -> Tensor:
-        within_class = normal(generator, len(x), len(self.deviations)).to(x) @ self.deviations.to(x)
-        return x + within_class + self.jitter * normal(generator, *x.shape).to(x)
-
-    def corrupt(self, x: Tensor, generator: Generator) -> Tensor:
-        """Random blends of a few embeddings, as the embedding of a new kind of thing often is."""
-        blended = normal(generator, len(x), len(x)).to(x) @ x
-        own = uniform(generator, len(x), 1).to(x) / 2
-        mixed = own * normalize(x, dim=1) + (1 - own) * normalize(blended, dim=1)
-        return normalize(mixed, dim=1) * x.norm(dim=1, keepdim=True)
 
 
 @dataclass(frozen=True)
@@ -94,18 +51,14 @@ class Embedder:
     def backbone(self) -> Backbone:
         """Loaded on first use, so that opening a model file fetches nothing."""
         origin = self.origin
-        advice = (
-            "If the encoder that this model was trained with has moved, open the model with "
-            "demur.load(path, network=demur.Pretrained(new_place)) and save it again."
-        )
         try:
             backbone = load_backbone(
                 origin.source, origin.revision, self.device, origin.fingerprint
             )
         except InputError as error:
-            raise InputError(f"{error} {advice}") from error
+            raise InputError(f"{error} {IF_MOVED}") from error
         if backbone.fingerprint != origin.fingerprint:
-            raise InputError(f"{origin.source} has other weights than in training. {advice}")
+            raise InputError(f"{origin.source} has other weights than in training. {IF_MOVED}")
         return backbone
 
 

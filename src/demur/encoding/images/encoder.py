@@ -8,11 +8,10 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.utils.extmath import randomized_svd
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from demur.encoding.aspects import Aspect, Features, distribution
+from demur.encoding.aspects import Aspect, Features, along_main_axes
 from demur.encoding.encoder import Encoded, Encoder, Findings, TrainingRows
 from demur.encoding.images.listing import images_of
 from demur.encoding.images.pictures import within
@@ -25,7 +24,6 @@ from demur.saved import Saved, Tree
 MAX_POINT_VALUES = 800
 GALLERY_BYTES, MAX_THUMBNAIL_SIDE = 2**24, 96
 MAX_CORRUPTED_VALUES = 2**25
-DRIFT_AXES = 16
 
 
 @dataclass(frozen=True)
@@ -103,11 +101,8 @@ class EncodedImages(Encoded):
     def aspects(
         self, rows: Tensor, points: Features, n_old: int, ignored: set[str]
     ) -> list[Aspect]:
-        """The images along the main axes of both samples together."""
-        centred = points - points.mean(0)
-        axes = randomized_svd(centred, DRIFT_AXES, n_iter=3, transpose=False, random_state=0)[2]
         change = "the images look different, or come in another mix"
-        return [distribution("(appearance)", v, n_old, change) for v in (centred @ axes.T).T]
+        return along_main_axes("(appearance)", points, n_old, change)
 
     def fingerprint(self, index: Tensor) -> bytes:
         return self.resized.hashes(index) or super().fingerprint(index)

@@ -54,6 +54,7 @@ class Guess:
     kind: str
     why_unused: str = ""
     like_quantities: bool = False  # a category whose labels may well stand for amounts
+    like_text: bool = False  # one whose cells are phrases that seldom repeat
 
 
 def guess_kind(name: str, column: pd.Series, date_order: str | None = None) -> Guess:
@@ -90,7 +91,10 @@ def guess_kind(name: str, column: pd.Series, date_order: str | None = None) -> G
     why = _why_text_is_unused(name, texts, len(values), variety)
     if like_quantities and why.startswith("an ID"):
         why = "an ID, or quantities in a spelling that is not understood"
-    return Guess("category", why, like_quantities)
+    # Chinese and Japanese set no spaces between words.
+    n_phrases = sum(" " in text or (len(text) > 5 and max(text) >= "\u3040") for text in texts)
+    are_phrases = why.startswith("an ID") and not like_quantities and 2 * n_phrases > len(texts)
+    return Guess("category", why, like_quantities, why == "free text" or are_phrases)
 
 
 def _share(sample: Counter[Any], test: Callable[[Any], object]) -> float:

@@ -86,6 +86,8 @@ class ColumnLearner:
         return Learnt(kind, _with_precision(column, values[self._training_rows]), why)
 
     def _category(self, name: str, cells: pd.Series, guess: Guess) -> Learnt:
+        if guess.like_text:
+            return Learnt("text", None, guess.why_unused)
         if guess.why_unused and self._frame.shape[1] > 1:
             return Learnt("category", None, guess.why_unused)
         training = cells.iloc[self._training_rows]

@@ -16,7 +16,7 @@ from demur.encoding.schema.learning import ColumnLearner, left_out_notices
 from demur.encoding.schema.text import listed, match_names, quoted
 from demur.errors import InputError
 
-KINDS = ("number", "category", "date", "ignore")
+KINDS = ("number", "category", "date", "text", "ignore")
 
 
 @dataclass
@@ -28,6 +28,7 @@ class Cells:
     unreadable: dict[int, list[tuple[str, str]]]  # row -> [(column name, cell text)]
     unseen: dict[tuple[int, int], str]  # (row, index in Schema.categorical) -> cell text
     others: dict[str, pd.Series] = field(default_factory=dict)  # as they were given
+    parsed: dict[str, Any] = field(default_factory=dict)  # what their blocks have made of those
 
 
 @dataclass(frozen=True)
@@ -67,15 +68,18 @@ class Schema:
             raise InputError("The table has no rows.")
         names = tuple(frame.columns)
         given = resolve_kinds(kinds, names, more_kinds)
-        others = {name: kind for name, kind in given.items() if kind not in KINDS}
+        others = {name: kind for name, kind in given.items() if kind == "text" or kind not in KINDS}
         learner = ColumnLearner(frame, training_rows, date_order)
         learnt = {
             name: learner.learn(name, given.get(name)) for name in names if name not in others
         }
         columns = {name: it.column for name, it in learnt.items() if not it.why_unused}
-        # With nothing else to go on, a counter is what the user means.
-        columns = columns or {name: it.column for name, it in learnt.items() if it.column}
-        unused = {name: it for name, it in learnt.items() if name not in columns}
+        # With nothing else to go on, text is what the user means, or failing that a counter.
+        if not (columns or others):
+            others = {name: "text" for name, it in learnt.items() if it.kind == "text"}
+        if not (columns or "text" in others.values()):
+            columns = {name: it.column for name, it in learnt.items() if it.column}
+        unused = {name: it for name, it in learnt.items() if name not in (*columns, *others)}
         left_out = tuple((name, it.explain(name)) for name, it in unused.items())
         if not (columns or others):
             name, why = left_out[0]
@@ -96,9 +100,7 @@ class Schema:
     def read(self, X: Any) -> Cells:
         """The cells of the needed columns. Each row is read on its own."""
         frame = as_frame(X)
-        offered = offered_names(frame, self.used)
-        found = self.locate(offered or list(frame.columns), by_position=offered is None)
-        position = dict(zip(self.used, found, strict=True))
+        position = dict(zip(self.used, self.positions(frame), strict=True))
         cells = Cells(
             np.empty((len(frame), len(self.numeric))),
             np.empty((len(frame), len(self.categorical)), dtype=np.int64),
@@ -175,6 +177,11 @@ class Schema:
         if sorted([*described, *dict(schema.others)]) != sorted(schema.used):
             raise InputError("The stored description of the columns contradicts itself.")
         return schema
+
+    def positions(self, frame: pd.DataFrame) -> list[int]:
+        """Where each used column is in a result of `as_frame`."""
+        offered = offered_names(frame, self.used)
+        return self.locate(offered or list(frame.columns), by_position=offered is None)
 
     def locate(self, offered: list[str], by_position: bool = False) -> list[int]:
         """The position of each used column among a table's `offered` names."""

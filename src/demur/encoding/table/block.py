@@ -5,12 +5,14 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 from demur.encoding.aspects import Aspect, Features, distribution
 from demur.encoding.scaling import Floats
 from demur.encoding.schema import Cells, Schema
+from demur.encoding.space import InputSpace
 from demur.saved import Tree
 
 Positions = NDArray[np.int64]
@@ -33,6 +35,8 @@ class Block(ABC):
     kind: ClassVar[str]
     largest_gap: ClassVar[float] = math.inf
     """The most spreads that a cell can be away from others."""
+    is_embedded: ClassVar[bool] = False
+    """Whether a cell is so many coordinates that it is judged apart from the rest of its row."""
 
     names: list[str]
     owners: Positions
@@ -65,6 +69,17 @@ class Block(ABC):
     @abstractmethod
     def phrase(self, cells: Cells, row: int, column: int, similar: Tensor) -> str:
         """The cell beside its like in the rows `similar` [k, width], or "" if it is among them."""
+
+    def work_on(self, device: torch.device) -> None:  # noqa: B027
+        """Do any heavy work of encoding there."""
+
+    def spaces(self) -> list[tuple[int, InputSpace]]:
+        """Runs of coordinates that have a corruption and a noise of their own, by their starts."""
+        return []
+
+    def quote(self, column: int, positions: list[int]) -> str:
+        """What follows a phrase, given the positions of the similar stored rows."""
+        return ""
 
     def details(self) -> dict[str, str]:
         """How columns are used, where their kind does not say it."""

@@ -1,6 +1,6 @@
 """A table as its blocks side by side."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -19,12 +19,14 @@ from demur.encoding.table.layout import Layout
 from demur.encoding.table.numbers import NumberBlock
 from demur.encoding.table.reasons import Reasons
 from demur.encoding.table.space import TableSpace
+from demur.encoding.table.text import TextBlock, as_text_column
 from demur.randomness import integers
 from demur.saved import Tree
 
 BLOCKS: dict[str, type[Block]] = {
-    block.kind: block for block in (NumberBlock, CategoryBlock, CalendarBlock)
+    block.kind: block for block in (NumberBlock, CategoryBlock, CalendarBlock, TextBlock)
 }
+TEXT_ROWS_AT_ONCE = 2048
 
 
 class TableEncoder(Encoder):
@@ -35,31 +37,53 @@ class TableEncoder(Encoder):
 
     def __init__(self, schema: Schema, blocks: list[Block]) -> None:
         self.schema, self.layout = schema, Layout(blocks)
-        self.space = self.layout.space
+        self.space, embedded = self.layout.space, self.layout.is_embedded
+        if embedded.any():
+            self.batch_size = TEXT_ROWS_AT_ONCE
+            self.apart = None if embedded.all() else embedded
         names = [name for name, why in schema.left_out if why.startswith(("an ID", "a row number"))]
         self.label_column = next(iter(names + [c.name for c in schema.numeric if c.is_date]), None)
 
     @classmethod
     def fit(
-        cls, schema: Schema, frame: pd.DataFrame, rows: Positions, cyclic: Iterable[str] = ()
+        cls,
+        schema: Schema,
+        frame: pd.DataFrame,
+        rows: Positions,
+        cyclic: Iterable[str] = (),
+        setups: Mapping[str, Any] | None = None,
     ) -> "EncodedTable":
         """All of `frame`, through an encoder that learnt from its training `rows`.
 
-        Of the dates in `cyclic` the cycles are used. Any others are numbers of days.
+        Of the dates in `cyclic` the cycles are used. Any others are numbers of days. `setups` has
+        the last argument of `fit` for the kinds of block that take one.
         """
         cells = schema.read(frame)
         chosen = {column.name: NumberBlock.kind for column in schema.numeric}
         chosen |= {column.name: CategoryBlock.kind for column in schema.categorical}
         chosen |= dict(schema.others) | dict.fromkeys(cyclic, CalendarBlock.kind)
         names = {kind: [name for name in chosen if chosen[name] == kind] for kind in BLOCKS}
-        blocks = [BLOCKS[k].fit(schema, names[k], cells, rows) for k in BLOCKS if names[k]]
+        more = {kind: [setup] for kind, setup in (setups or {}).items()}
+        blocks = [
+            BLOCKS[k].fit(schema, names[k], cells, rows, *more.get(k, ()))
+            for k in BLOCKS
+            if names[k]
+        ]
         return EncodedTable(cls(schema, blocks), frame, cells)
 
+    @property
+    def signals(self) -> str:
+        return "text" if self.layout.is_embedded.all() else self.name
+
     def as_rows(self, inputs: Any) -> pd.DataFrame:
-        return as_frame(inputs)
+        return as_frame(self._as_table(inputs))
+
+    def _as_table(self, inputs: Any) -> Any:
+        is_one_text = len(self.schema.used) == 1 and self.layout.is_embedded.all()
+        return as_text_column(inputs, self.schema.used[0]) if is_one_text else inputs
 
     def encode(self, inputs: Any) -> "EncodedTable":
-        return EncodedTable(self, inputs, self.schema.read(inputs))
+        return EncodedTable(self, inputs, self.schema.read(self._as_table(inputs)))
 
     def describe(self) -> list[tuple[str, str, str]]:
         used = {
@@ -103,7 +127,10 @@ class TableEncoder(Encoder):
     @classmethod
     def from_tree(cls, tree: Tree, device: torch.device | None = None) -> Self:
         schema = Schema.from_json(tree["schema"])
-        return cls(schema, [BLOCKS[b["kind"]].from_tree(b, schema) for b in tree["blocks"]])
+        blocks = [BLOCKS[block["kind"]].from_tree(block, schema) for block in tree["blocks"]]
+        for block in blocks:
+            block.work_on(device or torch.device("cpu"))
+        return cls(schema, blocks)
 
 
 class EncodedTable(Encoded):
@@ -137,6 +164,15 @@ class EncodedTable(Encoded):
         x[:, np.isin(self.layout.names, list(ignored))[self.layout.space.columns]] = 0
         found = (block.aspects(self.cells, new, x[:, part], n_old) for block, part in self.layout)
         return [aspect for aspects in found for aspect in aspects if aspect.column not in ignored]
+
+    def fingerprint(self, index: Tensor) -> bytes:
+        """An embedding's last digits depend on its batch, so the text stands for it."""
+        embedded = (
+            name for block in self.layout.blocks if block.is_embedded for name in block.names
+        )
+        texts = [list(map(str, self.cells.others[name].iloc[index.numpy()])) for name in embedded]
+        plain = self[index][:, ~self.layout.is_embedded].contiguous().numpy().tobytes()
+        return plain + (ascii(texts).encode() if texts else b"")
 
     def identify(self, row: int) -> tuple[str, None]:
         if isinstance(self.given, pd.DataFrame):

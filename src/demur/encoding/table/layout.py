@@ -8,6 +8,7 @@ from torch import Tensor
 
 from demur.encoding.scaling import Floats
 from demur.encoding.schema import Cells
+from demur.encoding.space import InputSpace
 from demur.encoding.table.block import Block, Positions
 from demur.encoding.table.space import TableSpace
 
@@ -22,14 +23,19 @@ class Layout:
         """For each column: its block, the block's slice, and its position in the block."""
         owners: list[int] = []
         movable: list[int] = []
+        spaces: list[tuple[int, InputSpace]] = []
         for block in blocks:
             self.slices.append(part := slice(len(owners), len(owners) + len(block.owners)))
             movable.extend(range(part.start, part.start + block.ranges.shape[1]))
+            spaces.extend((part.start + start, space) for start, space in block.spaces())
             owners.extend(len(self.names) + block.owners)
             self.homes.extend((block, part, i) for i in range(len(block.names)))
             self.names.extend(block.names)
         low, high = torch.from_numpy(np.hstack([block.ranges for block in blocks])).float()
-        self.space = TableSpace(low, high, torch.tensor(owners), torch.tensor(movable).long())
+        self.space = TableSpace(
+            low, high, torch.tensor(owners), torch.tensor(movable).long(), spaces
+        )
+        self.is_embedded = torch.cat([torch.full(b.owners.shape, b.is_embedded) for b in blocks])
         self.weights = torch.cat([torch.full(b.owners.shape, b.weight) for b in blocks])
 
     def __iter__(self) -> Iterator[tuple[Block, slice]]:

@@ -23,7 +23,8 @@ MANY_COLUMNS = 200
 
 
 class Reasons:
-    """Compares each cell with the stored rows that are most like its row in the *other* columns."""
+    """Compares each cell with the stored rows that are most like its row in the *other* columns.
+    A text is compared with the stored texts that are most like it."""
 
     def __init__(self, layout: Layout, cells: Cells, bank: Tensor) -> None:
         self.layout, self.cells, self.bank = layout, cells, bank
@@ -49,13 +50,19 @@ class Reasons:
         points = x * self.layout.weights
         gaps = self._gaps(points, nearest(points, self.bank, k)[1]).sqrt() / self._usual_gaps
         gaps = gaps.minimum(torch.tensor([block.largest_gap for block, *_ in self.layout.homes]))
-        suspects = gaps.topk(min(N_SUSPECTS, self.n_columns)).indices
+        # A text's gap says little, so every text gets a closer look.
+        embedded = torch.tensor([block.is_embedded for block, *_ in self.layout.homes])
+        n_suspects = min(N_SUSPECTS + int(embedded.sum()), self.n_columns)
+        suspects = gaps.masked_fill(embedded, torch.inf).topk(n_suspects).indices
         deviations, similar = gaps / 2, torch.empty(*suspects.shape, k, dtype=torch.long)
         is_wide = self.n_columns > MANY_COLUMNS
         squares = torch.cdist(points.double(), self.bank.double()).square_() if is_wide else None
         for column in suspects.unique().tolist():
             which, rank = (suspects == column).nonzero(as_tuple=True)
-            if squares is None:
+            if embedded[column]:
+                own = self.columns == column
+                found = nearest(points[which][:, own], self.bank[:, own], k)[1]
+            elif squares is None:
                 others = self.columns != column if self.n_columns > 1 else slice(None)
                 found = nearest(points[which][:, others], self.bank[:, others], k)[1]
             else:
@@ -82,10 +89,12 @@ class Reasons:
             sizes, order = ranked.values[i].tolist(), ranked.indices[i].tolist()
             bar = max(3 * NOTABLE if phrases else NOTABLE, sizes[0] / 2)
             for size, rank in zip(sizes[:2], order, strict=False):
-                if size >= bar:
-                    block, part, position = self.layout.homes[suspects[i, rank]]
+                block, part, position = self.layout.homes[suspects[i, rank]]
+                # The nearest text tells more than the word that nothing stands out.
+                if size >= bar or (block.is_embedded and rank == order[0] and not phrases):
                     like = self.bank[similar[i, rank], part] / block.weight
-                    phrases.append(block.phrase(self.cells, row, position, like))
+                    if phrase := block.phrase(self.cells, row, position, like):
+                        phrases.append(phrase + block.quote(position, similar[i, rank].tolist()))
             names = [self.layout.names[suspects[i, rank]] for rank in order[:3]]
             reasons.append("; ".join(filter(None, phrases)) or _combination(names))
         return reasons
@@ -104,6 +113,9 @@ class Reasons:
                 block, _, position = self.layout.homes[self.columns[space.numbers[number]]]
                 phrases.append(block.phrase_alone(self.cells, row, position))
         unusual = "every value is in range, but their combination is unusual"
+        if texts := [name for b in self.layout.blocks if b.is_embedded for name in b.names]:
+            others = "" if len(texts) == self.n_columns else ", or the combination of values,"
+            unusual = f"{' or '.join(texts)}{others} is unlike the training rows"
         return "; ".join(filter(None, phrases)) or unusual
 
     def shares(self) -> Floats:

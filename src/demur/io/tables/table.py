@@ -27,7 +27,11 @@ from demur.io.tables.sources import Source
 from demur.io.tables.survey import check_cells, survey
 from demur.io.tables.unpacking import first_bytes, unpacked
 
-_PARSED_AS = {"number": "number", "date": "date", "category": "text", "ignore": "text"}
+_PARSED_AS = {
+    "number": "number",
+    "date": "date",
+    **dict.fromkeys(("category", "text", "ignore"), "text"),
+}
 
 
 def read_table(
@@ -63,7 +67,8 @@ def read_table(
         missing: more spellings of a missing value, such as ["-999"].
         not_missing: labels that would pass for a missing value, such as ["NA"].
         last_year: the latest year that two digits stand for.
-        columns: "number", "date" or "category" for columns whose kind should not be guessed.
+        columns: "number", "date", "category" or "text" for columns whose kind should not be
+            guessed.
     """
     options = ReadOptions(
         separator,
@@ -151,6 +156,7 @@ class TableFile:
                 n: keys[name_key(n)] for n in also if n not in needed and name_key(n) in keys
             }
             given |= {needed[column.name]: "text" for column in schema.categorical}
+            given |= {needed[name]: "text" for name, kind in schema.others if kind == "text"}
             for column in schema.numeric:
                 given[needed[column.name]] = "date" if column.is_date else "number"
                 learnt[needed[column.name]] = column
@@ -219,10 +225,10 @@ class TableFile:
             values = {
                 name: self._formats[i].parse(batch.columns[i]) for name, i in self._needed.items()
             }
-            yield (
-                passing.frame(batch),
-                pd.DataFrame({n: _series(v) for n, v in values.items()}, copy=False),
-            )
+            frame = pd.DataFrame({n: _series(v) for n, v in values.items()}, copy=False)
+            if self._source.has_lines:
+                frame.index = pd.Index(batch.lines, name="line")
+            yield passing.frame(batch), frame
 
 
 class _Column:

@@ -1,4 +1,4 @@
-"""Embeddings on disk, under a hash of the encoder and the pixels."""
+"""Embeddings on disk, under a hash of the encoder and the input."""
 
 import sqlite3
 from contextlib import closing

@@ -1,0 +1,112 @@
+"""Text: intents with queries that are out of scope, and reviews beside other columns."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from catboost import CatBoostRegressor
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.metrics import root_mean_squared_error
+
+import demur
+from benchmarks.alarms.novelty import auroc, neighbours
+from demur.encoding.pretrained.sentences import DEFAULT_SOURCE, TextEmbedder
+from demur.encoding.schema.text import cell_text
+
+TEXTS = ["Title", "Review Text"]
+CLOTHING_ROWS = {"validation": (6000, 8000), "test": (8000, 12_000)}
+"""Where the training rows end, and where the tested ones do."""
+
+
+def embed(texts: pd.Series) -> np.ndarray:
+    """demur's own embeddings, with zeros for a blank."""
+    codes, different = pd.factorize(texts.map(cell_text, na_action="ignore"))
+    embedder = TextEmbedder.of(DEFAULT_SOURCE, None, True, torch.device("cpu"))
+    return embedder.embed(list(different))[codes] * (codes >= 0)[:, None]
+
+
+def _detection(ordinary, strange) -> dict:
+    """`caught` is at exactly 5% false alarms on the tested rows, as papers report it."""
+    caught = np.mean(strange > np.quantile(ordinary, 0.95))
+    return {"auroc": auroc(ordinary, strange), "caught": float(caught)}
+
+
+def _intents(train: pd.DataFrame, test: pd.DataFrame, strange: pd.DataFrame, seed: int) -> dict:
+    model = demur.EnsembleClassifier(random_state=seed).fit(train[["text"]], train.intent)
+    ordinary, others = model.assess(test), model.assess(strange)
+    found = {
+        "demur": {
+            "accuracy": float((ordinary.prediction == test.intent).mean()),
+            **_detection(ordinary.ood_score, others.ood_score),
+            "false_alarms": float(ordinary.is_ood.mean()),
+            "flagged": float(others.is_ood.mean()),
+        }
+    }
+    x, x_test, x_strange = (embed(part.text) for part in (train, test, strange))
+    linear = LogisticRegression(C=30, max_iter=300).fit(x, train.intent)
+    doubt = (-linear.predict_proba(rows).max(1) for rows in (x_test, x_strange))
+    found["logistic regression, maximum softmax"] = {
+        "accuracy": linear.score(x_test, test.intent),
+        **_detection(*doubt),
+    }
+    for who, k in (("1 neighbour", 1), ("5 neighbours", 5)):
+        found[who] = _detection(*map(neighbours(x, k), (x_test, x_strange)))
+    return found
+
+
+def clinc_split(data: Path, name: str) -> tuple[pd.DataFrame, ...]:
+    rows = pd.read_csv(data / "text" / "clinc150.csv.gz")
+    is_known, is_tested = rows.intent != "oos", rows.split == name.removesuffix("idation")
+    return (
+        rows[is_known & (rows.split == "train")],
+        rows[is_known & is_tested],
+        rows[~is_known & is_tested],
+    )
+
+
+def clinc(data: Path, name: str, seed: int) -> dict:
+    return _intents(*clinc_split(data, name), seed)
+
+
+def banking(data: Path, name: str, seed: int) -> dict:
+    rows = pd.read_csv(data / "text" / f"{name}.csv").rename(columns={"category": "intent"})
+    intents = np.random.default_rng(seed).permutation(np.unique(rows.intent))
+    is_known, is_tested = ~rows.intent.isin(intents[: len(intents) // 4]), rows.split == "test"
+    parts = is_known & ~is_tested, is_known & is_tested, ~is_known & is_tested
+    return _intents(*(rows[part] for part in parts), seed)
+
+
+def clothing_split(data: Path, name: str):
+    rows = pd.read_csv(data / "text" / "clothing_reviews.csv.gz").sample(frac=1, random_state=0)
+    (middle, end), y = CLOTHING_ROWS[name], rows.pop("Rating")
+    X = rows.drop(columns="Clothing ID")
+    return X[:middle], y[:middle], X[middle:end], y[middle:end]
+
+
+def clothing(data: Path, name: str, seed: int) -> dict:
+    X, y, X_test, y_test = clothing_split(data, name)
+    model = demur.EnsembleRegressor(columns=dict.fromkeys(TEXTS, "text"), random_state=seed)
+    result = model.fit(X, y).assess(X_test)
+    others, others_test = (rows.drop(columns=TEXTS).fillna("missing") for rows in (X, X_test))
+    n_train = len(X) - len(X) // 8
+    booster = CatBoostRegressor(
+        cat_features=list(others.select_dtypes(exclude="number")),
+        early_stopping_rounds=50,
+        random_seed=seed,
+        thread_count=1,
+        allow_writing_files=False,
+        verbose=False,
+    ).fit(others[:n_train], y[:n_train], eval_set=(others[n_train:], y[n_train:]))
+    x, x_test = (np.hstack([embed(rows[column]) for column in TEXTS]) for rows in (X, X_test))
+    predictions = {
+        "demur": result.prediction,
+        "CatBoost on the other columns": booster.predict(others_test),
+        "ridge regression on the embeddings": RidgeCV(np.geomspace(0.01, 100, 9))
+        .fit(x, y)
+        .predict(x_test),
+    }
+    found = {who: {"rmse": root_mean_squared_error(y_test, p)} for who, p in predictions.items()}
+    found["demur"]["coverage"] = float(y_test.between(result.lower, result.upper).mean())
+    found["demur"]["false_alarms"] = float(result.is_ood.mean())
+    return found

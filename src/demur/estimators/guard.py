@@ -1,0 +1,191 @@
+"""The estimator that vouches for someone else's model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import clone
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import ClassifierTags, RegressorTags
+from sklearn.utils.metaestimators import available_if
+
+from demur.ensemble import Pretrained
+from demur.errors import InputError
+from demur.estimators.base import Estimator, assessor_of
+from demur.fitting.options import Options
+from demur.fitting.stages import RowFacts
+from demur.fitting.wrapped import (
+    PREFIT_SHARES,
+    SHARES_BESIDE_A_REFERENCE,
+    untrained_copy,
+    wrap_columns,
+    wrap_model,
+)
+from demur.predictors.wrapped import name_of
+from demur.settings import check_choice
+from demur.tasks import TASKS, Classification, Regression
+from demur.tasks.adapters import ADAPTERS, task_of_model
+from demur.tasks.target_column import task_of
+from demur.tasks.targets import read_targets
+
+
+def _may_classify(guard: "Guard") -> bool:
+    return guard._known_task() != Regression.name
+
+
+@dataclass(eq=False, repr=False)
+class Guard(Estimator):
+    """Intervals or label sets, alarms and reasons around any model. Its predictions stay its own.
+
+    Args:
+        estimator: Anything with `predict` or `predict_proba`, or a function from inputs to
+            predictions or probabilities. It gets the columns as you give them.
+        prefit: Whether it is trained already. **The rows given to `fit` must then be new to it.**
+            Otherwise a copy is trained, on the rows that the Guard does not set aside.
+        predictions: In place of an estimator, the columns of X that hold a trained model's
+            outputs: a number, a label, or probabilities. Their rows must be new to it too.
+        task: "classification" or "regression", if neither the model nor the targets tell.
+        bounds: For regression, (lowest, highest) that an interval may reach, either of them None.
+            By default (0, None) if no target is negative.
+        network: The pretrained encoder by which the alarms read text or photographs.
+        calibration_fraction, columns, date_order, drop_duplicates, max_stored_rows, device,
+        random_state, verbose: As for `EnsembleClassifier`. `columns` says how the alarms read a
+            column, and hides none from the model.
+    """
+
+    estimator: Any = None
+    _: KW_ONLY
+    prefit: bool = False
+    predictions: str | Sequence[str] | None = None
+    task: str | None = None
+    bounds: tuple[float | None, float | None] | None = None
+    network: str | Pretrained = "auto"
+    calibration_fraction: float | None = None
+    columns: Mapping[str, str] | None = None
+    date_order: str | None = None
+    drop_duplicates: bool = False
+    max_stored_rows: int = 5000
+    device: str = "auto"
+    random_state: int | np.random.RandomState | None = None
+    verbose: bool = False
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        groups: Any = None,
+        time: Any = None,
+        sample_weight: Any = None,
+        reference: Any = None,
+    ) -> Self:
+        """Train a copy of the model unless it is `prefit`, and calibrate on rows set aside.
+
+        Args:
+            X, y, groups, time, sample_weight: As for `EnsembleClassifier.fit`. A column that is
+                named here is kept from the model, unless that lists it among its own.
+            reference: The inputs that a trained model learnt from, for the alarms to compare with.
+        """
+        names = (
+            [self.predictions]
+            if isinstance(self.predictions, str)
+            else list(self.predictions or ())
+        )
+        is_trained = self.prefit or bool(names)
+        self._check(names, is_trained, sample_weight, reference)
+        options = Options.of(self.get_params(deep=False))
+        if not isinstance(options.network, Pretrained | None):
+            raise InputError("A Guard trains no network, so network can only name an encoder.")
+        task_type = TASKS[self.task or task_of_model(self.estimator) or _guess_task(y)]
+        task_type.require(bounds=self.bounds is not None)
+        labels = getattr(self.estimator, "classes_", None) if self.prefit else None
+        options = replace(options, params={**options.params, "verbatim": True, "labels": labels})
+        if is_trained:
+            shares = PREFIT_SHARES if reference is None else SHARES_BESIDE_A_REFERENCE
+            options = replace(options, held_out_shares=shares)
+        if names:
+            options = replace(
+                options, columns={**(self.columns or {}), **dict.fromkeys(names, "ignore")}
+            )
+            train = partial(wrap_columns, names=names)
+        else:
+            withheld = [name for name in (groups, time, sample_weight) if isinstance(name, str)]
+            train = partial(wrap_model, model=self.estimator, prefit=self.prefit, withheld=withheld)
+        facts = RowFacts(groups, time, sample_weight, reference)
+        return self._fit(X, y, train, facts, options, task_type)
+
+    def _check(self, names: list[str], is_trained: bool, weights: Any, reference: Any) -> None:
+        if (self.estimator is None) != bool(names):
+            raise InputError(
+                "A Guard takes a model, or else the columns that hold its predictions."
+            )
+        if self.task is not None:
+            check_choice("task", self.task, ADAPTERS)
+        if is_trained and weights is not None:
+            raise InputError("sample_weight does not apply to a model that is trained already.")
+        if not is_trained and reference is not None:
+            raise InputError("reference is for a model that is trained already: pass prefit=True.")
+        if not (is_trained or hasattr(self.estimator, "fit")):
+            raise InputError(
+                f"{name_of(self.estimator)} has no fit method. If it is trained already, pass "
+                "prefit=True, and rows that it has never seen."
+            )
+
+    def _known_task(self) -> str | None:
+        if hasattr(self, "model_"):
+            return self.model_.task.name
+        return self.task or task_of_model(self.estimator)
+
+    @property
+    def estimator_(self) -> Any:
+        """The trained model. No model file holds it, so save it too."""
+        return assessor_of(self).predictor.model.model  # type: ignore[attr-defined]
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        if (labels := assessor_of(self).task.labels) is None:
+            raise AttributeError("Only a Guard around a classifier has classes.")
+        return labels
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The model's own predictions."""
+        task = assessor_of(self).task
+        return task.columns(task.results(self._predict(X), 0.0))["prediction"]
+
+    @available_if(_may_classify)
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """The model's own probabilities, in the order of `classes_`."""
+        return self._predict(X).value.numpy()
+
+    def predict_quantiles(self, X: Any, quantiles: Any) -> NDArray[np.float64]:
+        """As for `EnsembleRegressor`."""
+        return assessor_of(self).quantiles(self._predict(X), quantiles)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The model's accuracy, or for regression R²."""
+        measure = accuracy_score if _may_classify(self) else r2_score
+        return float(measure(y, self.predict(X), sample_weight=sample_weight))
+
+    def __sklearn_clone__(self) -> Self:
+        """A trained model stays trained."""
+        params = self.get_params(deep=False)
+        model = params.pop("estimator")
+        model = model if self.prefit or model is None else untrained_copy(model)
+        return type(self)(model, **clone(params, safe=False))
+
+    def __sklearn_tags__(self) -> Any:
+        tags, task = super().__sklearn_tags__(), self._known_task()
+        tags.target_tags.required = True
+        if task == Classification.name:
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        if task == Regression.name:
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        return tags
+
+
+def _guess_task(y: Any) -> str:
+    values = read_targets(y, len(y) if hasattr(y, "__len__") else 0)[0]
+    return task_of(values, getattr(y, "name", None) or "y")

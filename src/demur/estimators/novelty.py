@@ -1,0 +1,97 @@
+"""The estimator for data without a target."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.base import OutlierMixin
+
+from demur.errors import warn
+from demur.estimators.base import assessor_of
+from demur.estimators.ensemble import EnsembleEstimator
+from demur.settings import check_range
+from demur.tasks import Novelty
+from demur.trust.detector import UNREADABLE
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class NoveltyDetector(OutlierMixin, EnsembleEstimator):
+    __doc__ = f"""Flags inputs that are unlike the good examples it was fitted on.
+
+    Args:{str(EnsembleEstimator.__doc__).partition("Args:")[2]}\
+    false_alarm_rate: The share of ordinary inputs that `predict` may call outliers, and the
+            default for `assess`.
+    """
+    task_type = Novelty
+    false_alarm_rate: float = 0.05
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        groups: Any = None,
+        time: Any = None,
+        sample_weight: Any = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint_every: int | None = None,
+        resume: bool = False,
+    ) -> Self:
+        """Learn from good examples: a table, texts or images. `y` is ignored, as in scikit-learn.
+
+        The other arguments are those of `EnsembleClassifier.fit`.
+        """
+        check_range("false_alarm_rate", self.false_alarm_rate, 0, 1, ends="()")
+        return super().fit(
+            X,
+            None,
+            groups=groups,
+            time=time,
+            sample_weight=sample_weight,
+            checkpoint=checkpoint,
+            checkpoint_every=checkpoint_every,
+            resume=resume,
+        )
+
+    def assess(
+        self, X: Any, false_alarm_rate: float | None = None, *more: Any, **options: Any
+    ) -> pd.DataFrame:
+        """A row for each input: `ood_score`, `ood_p_value`, `is_ood` and `reason`.
+
+        On average over new inputs drawn like the old, at most `false_alarm_rate` are flagged.
+        """
+        rate = self.false_alarm_rate if false_alarm_rate is None else false_alarm_rate
+        return super().assess(X, rate, *more, **options)
+
+    def score_samples(self, X: Any) -> NDArray[np.float64]:
+        """Minus `ood_score`, since in scikit-learn lower is stranger."""
+        return -self.ood_score(X)
+
+    @property
+    def offset_(self) -> float:
+        """An input whose `score_samples` is below this is flagged."""
+        highest = float(np.nextafter(UNREADABLE, 0))
+        if (calibration := assessor_of(self).calibration) is None:
+            warn("With no calibration rows, only unreadable inputs are flagged. Call calibrate(X).")
+            return -highest
+        scores = calibration.scores
+        return -min(scores.bound(1 - scores.checked_rate(self.false_alarm_rate)), highest)
+
+    def decision_function(self, X: Any) -> NDArray[np.float64]:
+        """Negative for the inputs that are flagged."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Any) -> NDArray[np.int64]:
+        """-1 for each input that is flagged, and 1 for the others."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def fit_predict(self, X: Any, y: Any = None, **options: Any) -> NDArray[np.int64]:
+        """`fit` and then `predict`, with a warning: it cannot find outliers among the examples."""
+        warn(
+            "A NoveltyDetector takes its training rows for good, so it misses outliers among them. "
+            "To search a table, fit on one half and predict the other, and then the reverse."
+        )
+        return self.fit(X, **options).predict(X)

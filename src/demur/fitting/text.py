@@ -1,0 +1,68 @@
+"""What demur chooses for a table with text."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from demur.encoding.pretrained.hub import in_full
+from demur.encoding.pretrained.sentences import DEFAULT_SOURCE, TextEmbedder
+from demur.encoding.schema import Cells
+from demur.encoding.schema.text import quoted
+from demur.encoding.table.encoder import TableEncoder
+from demur.encoding.table.text import TextBlock, TextSetup
+from demur.ensemble import Pretrained
+from demur.fitting.image_defaults import embedding_plan
+from demur.fitting.options import Options
+from demur.method import Plan
+from demur.notes import Notes
+
+N_PROBED = 1000
+FOREIGN_RATE = 0.33
+"""Tokens for each character. English has about a quarter."""
+
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+
+def _network(options: Options) -> Pretrained:
+    """`Pretrained`'s own default is an encoder of images."""
+    asked = options.network if isinstance(options.network, Pretrained) else Pretrained()
+    return replace(asked, source=DEFAULT_SOURCE) if asked.source == Pretrained.source else asked
+
+
+def text_setup(options: Options, strata: Tensor | None, notes: Notes) -> TextSetup:
+    network = _network(options)
+    if not Path(source := in_full(network.source)).is_dir():
+        notes.log(f"Loading {source}, which is downloaded on first use.")
+    embedder = TextEmbedder.of(source, network.revision, network.cache, options.device)
+    return TextSetup(embedder, strata, options.max_stored_rows, options.verbose)
+
+
+def advise_on_text(block: TextBlock, cells: Cells, notes: Notes) -> None:
+    """Say which encoder reads the texts, and what of them it cannot."""
+    origin, encoder = block.embedder.origin, block.embedder.encoder
+    revision = f" (revision {origin.revision[:7]})" if origin.revision else ""
+    notes.add(f"Text is embedded by {origin.source}{revision}.")
+    for column, name in enumerate(block.names):
+        texts = block.column(cells, column).texts
+        texts = texts[:: -(-len(texts) // N_PROBED)]
+        tokens = encoder.tokens(texts)
+        if long := np.mean([len(ids) == encoder.max_tokens for ids in tokens]):
+            notes.add(
+                f"Only the first {encoder.max_tokens} tokens of a text are read, which cuts about "
+                f"{max(long, 0.01):.0%} of those in {quoted(name)}."
+            )
+        # An encoder spells out what it has no words for, letter by letter or in short pieces.
+        pairs = ((ids, text) for ids, text in zip(tokens, texts, strict=True))
+        rates = [(len(ids) - 2) / len(text) for ids, text in pairs if len(ids) < encoder.max_tokens]
+        if origin.source == DEFAULT_SOURCE and rates and np.median(rates) > FOREIGN_RATE:
+            notes.warn(
+                f"The texts in {quoted(name)} do not look like English, which is all that the "
+                f"default encoder knows. Try --network {MULTILINGUAL} (in Python: network=...)."
+            )
+
+
+def text_plan(options: Options, encoder: TableEncoder, n_rows: int) -> Plan:
+    plan = embedding_plan(options.network or _network(options), n_rows)
+    return plan

@@ -1,0 +1,192 @@
+"""Someone else's model as a predictor: an object in Python, or columns that hold its outputs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from demur.encoding.encoder import Chunk, Encoder
+from demur.encoding.schema.frames import as_frame
+from demur.encoding.schema.text import listed, match_names, name_key
+from demur.errors import InputError, warn
+from demur.predictors.base import Predictor
+from demur.predictors.forms import Form, inputs_from_tree
+from demur.saved import Tree
+from demur.tasks import Prediction, Task
+from demur.tasks.adapters import ADAPTERS, Adapter, Outputs
+
+SAME = 1e-4
+"""Outputs this close, for their spread, are one model's: another machine may round otherwise."""
+
+
+class Model(ABC):
+    called: str
+
+    @abstractmethod
+    def outputs(self, given: Any, rows: NDArray[np.int64]) -> Outputs: ...
+
+
+def _placer(given: Any, rows: NDArray[np.int64]) -> Callable[[int], str]:
+    if isinstance(given, pd.DataFrame):
+        return lambda row: f"{given.index.name or 'row'} {given.index[rows[row]]}"
+    return lambda row: f"row {rows[row]}"
+
+
+def name_of(model: Any) -> str:
+    return str(getattr(model, "__name__", type(model).__name__))
+
+
+@contextmanager
+def blaming(model: Any, doing: str) -> Iterator[None]:
+    """Whatever the user's model raises is its fault, not demur's."""
+    try:
+        yield
+    except Exception as error:
+        raise InputError(
+            f"Your model, {name_of(model)}, raised {type(error).__name__} in {doing}: {error}"
+        ) from error
+
+
+def _as_array(result: Any, n_rows: int, model: Any) -> NDArray[Any]:
+    """[B], or [B, C] with more than one column."""
+    if isinstance(result, torch.Tensor):
+        result = (result.double() if result.is_floating_point() else result).detach().cpu()
+    with blaming(model, "giving a result that is no array"):
+        values = np.asarray(result)
+    if values.ndim not in (1, 2) or len(values) != n_rows:
+        raise InputError(
+            f"Your model, {name_of(model)}, returned the shape {values.shape} for {n_rows:,} "
+            "input(s). It must return one prediction, or one row of probabilities, for each."
+        )
+    return values[:, 0] if values.shape[1:] == (1,) else values
+
+
+class PythonModel(Model):
+    def __init__(self, model: Any, form: Form) -> None:
+        self.model, self.form, self.called = model, form, name_of(model)
+        self._methods = [name for name in ("predict", "predict_proba") if hasattr(model, name)]
+        if not (self._methods or callable(model)):
+            raise InputError(
+                f"A Guard needs a model with predict or predict_proba, or a function; "
+                f"got {self.called}."
+            )
+
+    def outputs(self, given: Any, rows: NDArray[np.int64]) -> Outputs:
+        found = {}
+        for name in self._methods or ["predict"]:
+            # Taken anew each time, since the model may write into its inputs.
+            inputs = self.form.take(given, rows)
+            with blaming(self.model, name if self._methods else "a call"):
+                result = getattr(self.model, name)(inputs) if self._methods else self.model(inputs)
+            found[name] = _as_array(result, len(rows), self.model)
+        classes = getattr(self.model, "classes_", None)
+        classes = None if classes is None else list(classes)
+        return Outputs(
+            found.get("predict"), found.get("predict_proba"), classes, [], _placer(given, rows)
+        )
+
+
+class OutputColumns(Model):
+    def __init__(self, names: list[str]) -> None:
+        self.names, self.called = names, f"the predictions in {listed(names)}"
+
+    def outputs(self, given: Any, rows: NDArray[np.int64]) -> Outputs:
+        frame = as_frame(given)
+        if not set(map(name_key, self.names)) <= set(map(name_key, frame.columns)):
+            raise InputError(f"This Guard needs {self.called} beside the inputs.")
+        values = frame.iloc[rows, match_names(self.names, list(frame.columns))].to_numpy()
+        predicted = values[:, 0] if len(self.names) == 1 else values
+        return Outputs(predicted, None, None, self.names, _placer(given, rows))
+
+
+@dataclass
+class WrappedPredictor(Predictor):
+    """`probes` are a few "inputs", and the "outputs" by which `load` knows the model again."""
+
+    name, is_correctable, reads_given = "wrapped", False, True
+    model: Model
+    task: Task
+    adapter: Adapter
+    probes: Tree | None = None
+
+    def predict(self, chunk: Chunk) -> Prediction:
+        if chunk.given is None:
+            return self.adapter.stand_in(self.task, chunk.points)
+        outputs = self.model.outputs(chunk.given, chunk.rows.numpy())
+        return self.adapter.prediction(self.task, outputs, chunk.points)
+
+    def features(self, chunk: Chunk) -> None:
+        return None
+
+    @property
+    def tolerance(self) -> float:
+        """The model may work in float32, where a row's result depends on its batch."""
+        return 1e-6
+
+    @property
+    def columns(self) -> list[str]:
+        return self.model.names if isinstance(self.model, OutputColumns) else []
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {"method": self.model.called}
+
+    def answers(self, inputs: Tree, encoder: Encoder) -> torch.Tensor:
+        """All that the model says of some saved inputs, as one vector."""
+        given = inputs_from_tree(inputs)
+        chunk = encoder.made_up(torch.zeros(len(given), *encoder.space.shape))
+        prediction = self.predict(chunk._replace(rows=torch.arange(len(given)), given=given))
+        chosen = [] if prediction.chosen is None else [prediction.chosen.double()]
+        return torch.cat([prediction.value.flatten(), *chosen])
+
+    def to_tree(self) -> Tree:
+        form = self.model.form.to_tree() if isinstance(self.model, PythonModel) else None
+        tree = {"called": self.model.called, "form": form, "columns": self.columns}
+        return tree | {"adapter": self.adapter.to_tree(), "probes": self.probes}
+
+    @classmethod
+    def from_tree(
+        cls, tree: Tree, encoder: Encoder, task: Task, code: Any, device: torch.device
+    ) -> Self:
+        adapter, called = ADAPTERS[task.name].from_tree(tree["adapter"]), tree["called"]
+        if tree["form"] is None:
+            if code is not None:
+                raise InputError(f"This Guard reads {called}, so it takes no model.")
+            return cls(OutputColumns(tree["columns"]), task, adapter)
+        if code is None:
+            raise InputError(
+                f"This is a Guard around your own model ({called}), and a model file holds no "
+                "code. Open it in Python with demur.load(path, model=trained)."
+            )
+        predictor = cls(
+            PythonModel(code, Form.from_tree(tree["form"])), task, adapter, tree["probes"]
+        )
+        predictor._check_model(called, encoder)
+        return predictor
+
+    def _check_model(self, called: str, encoder: Encoder) -> None:
+        if self.probes is None:
+            warn(
+                f"This file has no inputs to try the model on. Make sure that it is the very "
+                f"{called} that the Guard was fitted around, or its promises do not hold."
+            )
+            return
+        different = f"This is not the model ({called}) that the Guard was fitted around"
+        advice = "Pass that one, or fit a new Guard for this one."
+        try:
+            answers = self.answers(self.probes["inputs"], encoder)
+        except InputError as error:
+            raise InputError(f"{different}. {error} {advice}") from error
+        if not are_alike(answers, self.probes["outputs"]):
+            raise InputError(f"{different}: it predicts otherwise on the same inputs. {advice}")
+
+
+def are_alike(answers: torch.Tensor, expected: torch.Tensor) -> bool:
+    """In the task's coding, where predictions have a spread of about 1."""
+    return torch.allclose(answers, expected, rtol=1e-6, atol=SAME)

@@ -1,0 +1,268 @@
+"""Another model's outputs as a task's predictions, unchanged."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils import get_tags
+from torch import Tensor
+
+from demur.encoding.schema.numbers import to_numbers
+from demur.encoding.schema.text import cell_text, listed, name_key, quoted
+from demur.errors import InputError
+from demur.notes import Notes
+from demur.saved import Saved
+from demur.tasks.base import Prediction
+from demur.tasks.classification import Classification
+from demur.tasks.regression import Regression
+from demur.tasks.spread import Residuals, Spread
+
+SUM_TOLERANCE = 0.02
+"""Probabilities in a file are often rounded."""
+
+MIN_ROWS = 30
+SEEN_BEFORE = (
+    "The model is exactly right on {:.0%} of these rows. If it was trained on them, its intervals "
+    "will be far too narrow: give it rows that it has never seen."
+)
+
+
+class Outputs(NamedTuple):
+    """What a model gave for B inputs."""
+
+    predicted: NDArray[Any] | None
+    """From `predict`, a function or columns: [B] or [B, C]."""
+    probabilities: NDArray[Any] | None
+    classes: list[Any] | None
+    """The model's own, in the order of `probabilities`."""
+    names: list[str]
+    """Those of the columns that hold `predicted`, if any do."""
+    place: Callable[[int], str]
+    """Where a row is among the user's inputs."""
+
+
+class Examples(NamedTuple):
+    outputs: Outputs
+    points: Tensor
+    y: Tensor
+
+
+class Adapter(Saved, ABC):
+    @classmethod
+    @abstractmethod
+    def fit(cls, task: Any, unseen: Examples, seen: Examples | None, notes: Notes) -> Self:
+        """From rows that are new to the model, and any that it was trained on."""
+
+    @abstractmethod
+    def prediction(self, task: Any, outputs: Outputs, points: Tensor) -> Prediction: ...
+
+    @abstractmethod
+    def stand_in(self, task: Any, points: Tensor) -> Prediction:
+        """For made-up inputs, which the model cannot be asked about."""
+
+
+def _numbers(values: NDArray[Any], outputs: Outputs) -> NDArray[np.float64]:
+    if values.dtype.kind in "fiub":
+        numbers = values.astype(np.float64)
+    else:
+        numbers = to_numbers(pd.Series(values.ravel(), dtype=object))[0].reshape(values.shape)
+    if (faulty := ~np.isfinite(numbers)).any():
+        position = np.unravel_index(faulty.argmax(), faulty.shape)
+        raise InputError(
+            f"{_source(outputs)} {quoted(values[position])} for {outputs.place(int(position[0]))}, "
+            "where a finite number is needed."
+        )
+    return numbers
+
+
+def _source(outputs: Outputs) -> str:
+    return (
+        f"The predictions in {listed(outputs.names)} hold"
+        if outputs.names
+        else "The model returned"
+    )
+
+
+@dataclass(frozen=True)
+class Quantities(Adapter):
+    keys = "spread"
+    spread: Spread
+
+    @staticmethod
+    def _means(task: Regression, outputs: Outputs) -> Tensor:
+        if outputs.predicted is None:
+            raise InputError("For regression, the model needs a predict method.")
+        if outputs.predicted.ndim != 1:
+            raise InputError(
+                f"{_source(outputs)} the shape {outputs.predicted.shape}, but regression needs one "
+                "number for each row."
+            )
+        return torch.from_numpy(_numbers(outputs.predicted, outputs) / task.scale)
+
+    @classmethod
+    def fit(cls, task: Any, unseen: Examples, seen: Examples | None, notes: Notes) -> Self:
+        def residuals(examples: Examples) -> Residuals:
+            means = cls._means(task, examples.outputs)
+            return Residuals(examples.points, means, examples.y - means)
+
+        new = residuals(unseen)
+        # A commonest target, such as zero, is easy to get exactly right.
+        errors = new.residuals[unseen.y != unseen.y.mode().values]
+        is_exact = errors.abs() < 1e-9
+        if seen is None and len(errors) >= MIN_ROWS and 2 * is_exact.sum() > len(errors):
+            notes.warn(SEEN_BEFORE.format(float(is_exact.double().mean())))
+        return cls(Spread.fit(new, None if seen is None else residuals(seen)))
+
+    def _around(self, means: Tensor, points: Tensor) -> Prediction:
+        return Prediction(means, self.spread(points, means).square(), torch.zeros_like(means))
+
+    def prediction(self, task: Any, outputs: Outputs, points: Tensor) -> Prediction:
+        return self._around(self._means(task, outputs), points)
+
+    def stand_in(self, task: Any, points: Tensor) -> Prediction:
+        return self._around(torch.zeros(len(points), dtype=torch.float64), points)
+
+
+@dataclass(frozen=True)
+class Labels(Adapter):
+    """`places` has the class of each column of probabilities. A model that gives only labels has
+    none, and `table` [K, K] then says how often each of its labels turned out to be each class."""
+
+    keys = "places table"
+    places: list[int]
+    table: Tensor | None
+
+    @classmethod
+    def fit(cls, task: Any, unseen: Examples, seen: Examples | None, notes: Notes) -> Self:
+        outputs, count = unseen.outputs, len(task.classes)
+        if outputs.probabilities is None and _are_labels(task, outputs.predicted):
+            notes.add(
+                "The model gives no probabilities, so they come from how often each of its labels "
+                "was right. Its own would make smaller label sets."
+            )
+            pairs = _codes(task, outputs) * count + unseen.y
+            table = pairs.bincount(minlength=count**2).view(count, count) + 1 / count
+            table = table.double() + torch.eye(count)
+            return cls([], table / table.sum(1, keepdim=True))
+        adapter = cls(_places(task, outputs, notes), None)
+        probabilities = adapter._probabilities(task, outputs)
+        # By how much a class's probability is higher on its own rows than on all.
+        lift = probabilities.gather(1, unseen.y[:, None])[:, 0] - probabilities.mean(0)[unseen.y]
+        if len(lift) >= MIN_ROWS and lift.mean() < -3 * lift.std() / len(lift) ** 0.5:
+            classes = listed(task.labels[adapter.places].tolist())
+            raise InputError(
+                f"The probabilities were taken for those of {classes}, but they are lowest for the "
+                "true class. Give one for each class, in sorted order or in columns whose names "
+                "end in the classes."
+            )
+        return adapter
+
+    def _probabilities(self, task: Classification, outputs: Outputs) -> Tensor:
+        given: Any = outputs.predicted if outputs.probabilities is None else outputs.probabilities
+        values = _numbers(given, outputs).reshape(len(given), -1)
+        if values.shape[1] != len(self.places):
+            raise InputError(
+                f"{_source(outputs)} {values.shape[1]} probabilities for each row, where "
+                f"{len(self.places)} are needed."
+            )
+        table = np.zeros((len(values), len(task.classes)))
+        if len(self.places) == 1 and len(task.classes) == 2:
+            table += 1 - values
+        table[:, self.places] = values
+        faulty = (table < 0).any(1) | (np.abs(table.sum(1) - 1) > SUM_TOLERANCE)
+        if faulty.any():
+            row = int(faulty.argmax())
+            raise InputError(
+                f"{_source(outputs)} {listed([f'{v:.3g}' for v in values[row]])} for "
+                f"{outputs.place(row)}. Probabilities are from 0 to 1 and sum to 1, so pass logits "
+                "through a softmax first."
+            )
+        return torch.from_numpy(table)
+
+    def prediction(self, task: Any, outputs: Outputs, points: Tensor) -> Prediction:
+        if self.table is not None:
+            chosen = _codes(task, outputs)
+            return _with_entropy(self.table[chosen], chosen)
+        probabilities = self._probabilities(task, outputs)
+        # A model may have a threshold of its own.
+        has_both = outputs.predicted is not None and outputs.probabilities is not None
+        chosen = _codes(task, outputs) if has_both else probabilities.argmax(1)
+        return _with_entropy(probabilities, chosen)
+
+    def stand_in(self, task: Any, points: Tensor) -> Prediction:
+        even = torch.full((len(points), len(task.classes)), 1 / len(task.classes)).double()
+        return _with_entropy(even, even.argmax(1))
+
+
+def _with_entropy(probabilities: Tensor, chosen: Tensor) -> Prediction:
+    entropy = torch.special.entr(probabilities).sum(1).clamp_min(0)
+    return Prediction(probabilities, entropy, torch.zeros_like(entropy), chosen=chosen)
+
+
+def _are_labels(task: Classification, predicted: Any) -> bool:
+    if predicted.ndim != 1:
+        return False
+    numbers = to_numbers(pd.Series(predicted))[0]
+    are_shares = ((numbers >= 0) & (numbers <= 1)).mean() > 0.5
+    return bool(task.knows(predicted).all() or not (are_shares or (numbers % 1 > 0).any()))
+
+
+def _codes(task: Classification, outputs: Outputs) -> Tensor:
+    labels: Any = outputs.predicted
+    if labels.ndim != 1:
+        raise InputError(
+            f"{_source(outputs)} the shape {labels.shape}, not one label for each row."
+        )
+    if ((codes := task.codes(labels)) < 0).any():
+        row = int(codes.argmin())
+        raise InputError(
+            f"{_source(outputs)} {quoted(labels[row])} for {outputs.place(row)}, which is none of "
+            f"the classes {listed(task.classes)}."
+        )
+    return torch.from_numpy(codes)
+
+
+def _places(task: Classification, outputs: Outputs, notes: Notes) -> list[int]:
+    given: Any = outputs.predicted if outputs.probabilities is None else outputs.probabilities
+    width, count = given.size // len(given), len(task.classes)
+    if outputs.classes is not None and len(outputs.classes) == width:
+        return task.encode(np.array(outputs.classes, object)).tolist()
+    if width != count and (width, count) != (1, 2):
+        raise InputError(
+            f"{_source(outputs)} {width} number(s) for each row, but there are {count} classes: "
+            f"{listed(task.classes)}. It takes a label, or a probability for each class."
+        )
+    places = [_named_class(name, task.classes) for name in outputs.names]
+    if len(set(places) - {-1}) == width:
+        return places
+    places = list(range(count - width, count))
+    notes.add(
+        f"The probabilities are taken for those of {listed(task.labels[places].tolist(), 20)}."
+    )
+    return places
+
+
+def _named_class(name: str, classes: list[Any]) -> int:
+    """The class that a name such as p_yes ends in, or -1."""
+    endings = {code: name_key(cell_text(label)) for code, label in enumerate(classes)}
+    found = [code for code, ending in endings.items() if name_key(name).endswith(ending)]
+    return max(found, key=lambda code: len(endings[code]), default=-1)
+
+
+def task_of_model(model: Any) -> str | None:
+    """What a model says that it is, if it does."""
+    if hasattr(model, "predict_proba"):
+        return Classification.name
+    kind = getattr(model, "_estimator_type", None)
+    if isinstance(model, BaseEstimator):
+        kind = get_tags(model).estimator_type
+    return {"classifier": Classification.name, "regressor": Regression.name}.get(str(kind))
+
+
+ADAPTERS: dict[str, type[Adapter]] = {Regression.name: Quantities, Classification.name: Labels}

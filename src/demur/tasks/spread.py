@@ -1,0 +1,101 @@
+"""How far off another model's prediction is likely to be, learnt from its residuals.
+
+ln(|residual| + c) is a sum of piecewise-linear functions of the prediction and of each input,
+fitted by ridge regression. Leave-one-out picks the penalty, so where the residuals show no pattern,
+the spread is constant.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from sklearn.linear_model import RidgeCV
+from torch import Tensor
+
+from demur.ensemble.expansion import Expansion, quantile_edges
+from demur.saved import Saved
+
+BINS, MAX_BINNED_COLUMNS = 4, 200
+PENALTIES = np.geomspace(10, 1e6, 16)
+PREDICTION_GAIN, HINT_GAIN = 2.0, 10.0
+"""How much larger these terms are expected to be than an input's."""
+
+MIN_ROWS = 20
+
+
+class Residuals(NamedTuple):
+    points: Tensor
+    means: Tensor
+    residuals: Tensor
+
+    @property
+    def inputs(self) -> Tensor:
+        return torch.cat([self.means[:, None], self.points.double()], 1)
+
+    @property
+    def log_sizes(self) -> Tensor:
+        sizes = self.residuals.abs()
+        return (sizes + 0.3 * sizes.mean() + 1e-12).log()
+
+
+@dataclass(frozen=True)
+class Spread(Saved):
+    """Inputs are kept within `ranges` [2, 1 + d], and the logarithm within `limits`."""
+
+    keys = "ranges edges weights intercept limits"
+    ranges: Tensor
+    edges: list[Any]
+    weights: Tensor
+    intercept: float
+    limits: list[float]
+
+    @cached_property
+    def _expansion(self) -> Expansion | None:
+        return Expansion(tuple(self.edges), ()).double() if any(self.edges) else None
+
+    def _terms(self, inputs: Tensor) -> Tensor:
+        inputs = inputs.clamp(*self.ranges)
+        inputs = (inputs - self.ranges[0]) / self.ranges.diff(dim=0).clamp_min(1e-9)
+        return inputs if self._expansion is None else self._expansion(inputs)
+
+    def __call__(self, points: Tensor, means: Tensor) -> Tensor:
+        """Standard deviations [B]."""
+        terms = self._terms(Residuals(points, means, means).inputs)
+        return (terms @ self.weights + self.intercept).clamp(*self.limits).exp()
+
+    @classmethod
+    def fit(cls, unseen: Residuals, seen: Residuals | None = None) -> Self:
+        """The residuals on rows that the model has `seen` are too small, but hint at where the
+        larger ones are. The `unseen` rows decide how much of that to believe."""
+        every = torch.cat([part.inputs for part in (unseen, seen) if part is not None])
+        ranges = torch.stack(tuple(every.aminmax(dim=0)))
+        unit = cls(ranges, [], torch.empty(0), 0.0, [])._terms(every)
+        binned = unit if unit.shape[1] <= MAX_BINNED_COLUMNS else unit[:, :1]
+        edges = list(map(list, quantile_edges(binned, BINS)))
+        basis = cls(ranges, edges, torch.empty(0), 0.0, [])
+
+        terms = basis._terms(every)
+        gains = 1 / terms.std(0, correction=0).clamp_min(0.1)
+        gains[0] *= PREDICTION_GAIN
+        gains[unit.shape[1] :][: max(len(edges[0]) - 1, 0)] *= PREDICTION_GAIN
+        terms, count = terms * gains, len(unseen.means)
+        hint = torch.zeros_like(gains)
+        if seen is not None:
+            hint = _ridge(terms[count:], seen.log_sizes)
+            hint = HINT_GAIN * hint / (terms @ hint).std().clamp_min(1e-2)
+        found = _ridge(torch.cat([terms, terms @ hint[:, None]], 1)[:count], unseen.log_sizes)
+        weights = found[:-1] + found[-1] * hint
+
+        logs = terms @ weights
+        squares = (unseen.residuals.square() * (2 * (logs.mean() - logs[:count])).exp()).mean()
+        intercept = float(squares.clamp_min(1e-24).log() / 2 - logs.mean())
+        limits = [float(end) + intercept for end in logs.aminmax()]
+        return cls(ranges, edges, weights * gains, intercept, limits)
+
+
+def _ridge(terms: Tensor, targets: Tensor) -> Tensor:
+    if len(targets) < MIN_ROWS:
+        return torch.zeros(terms.shape[1], dtype=torch.float64)
+    return torch.from_numpy(RidgeCV(PENALTIES).fit(terms.numpy(), targets.numpy()).coef_)

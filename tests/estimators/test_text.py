@@ -1,0 +1,168 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+
+import demur
+from demur import DemurWarning, EnsembleClassifier, EnsembleRegressor, InputError, Pretrained
+from demur.cli import main
+from demur.encoding.pretrained.sentences import SentenceEncoder, load_encoder
+from demur.trust.metrics import auroc
+from tests.samples import mixed_table
+from tests.sentences import texts, write_encoder
+
+transformers = pytest.importorskip("transformers")
+CPU = torch.device("cpu")
+SEA = texts(100, topics=["sea"])[0]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DEMUR_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="module")
+def quick(tmp_path_factory):
+    write_encoder(folder := tmp_path_factory.mktemp("encoder"))
+    return {"network": Pretrained(folder, hidden=(32,)), "max_steps": 150, "random_state": 0}
+
+
+def reviews(n_rows, seed=0):
+    (X, y), (words, topics) = mixed_table(n_rows, seed), texts(n_rows, seed + 50)
+    return X.assign(review=words), y + 3 * (topics == "food")
+
+
+@pytest.fixture(scope="module")
+def mixed(quick):
+    return EnsembleRegressor(columns={"review": "text"}, **quick).fit(*reviews(900))
+
+
+@pytest.mark.parametrize("pooling", [None, {"pooling_mode_cls_token": True}])
+def test_embeddings_are_those_of_transformers_whatever_the_batch(pooling, tmp_path):
+    model, some = write_encoder(tmp_path, pooling=pooling), [*texts(5)[0], "rain", "snow " * 40]
+    tokeniser = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    for text, found in zip(some, load_encoder(str(tmp_path), None, CPU).embed(some), strict=True):
+        tokens = tokeniser(text, truncation=True, max_length=16, return_tensors="pt")
+        states = model(**tokens).last_hidden_state[0]
+        expected = states[0] if pooling else states.mean(0)
+        torch.testing.assert_close(found, expected / expected.norm())
+
+
+def test_a_lone_column_is_text_unasked_and_a_reason_quotes_the_nearest(quick):
+    (old, topics), (new, new_topics) = texts(600), texts(300, seed=1)
+    with pytest.warns(DemurWarning, match='Left out "id"'):
+        model = EnsembleClassifier(**quick).fit(
+            pd.DataFrame({"id": range(600), "sms": old}), topics
+        )
+    assert model.score(new, new_topics) > 0.98
+    assert model.assess(pd.Series(new)).is_ood.mean() < 0.12
+    result = model.assess(pd.DataFrame({"sms": SEA}))
+    assert result.is_ood.mean() > 0.95
+    pattern = r'^sms is unlike the training texts \(the nearest is "(.*)"\)$'
+    quotes = result.reason[result.is_ood].str.extract(pattern)[0]
+    assert quotes.isin(old).all()
+    stored = model.model_.encoder.layout.blocks[0].codings[0].stored
+    embed = load_encoder(quick["network"].source, None, CPU).embed
+    nearest = (embed(SEA) @ embed(stored).T).argmax(1)[quotes.index]
+    assert quotes.tolist() == [stored[position] for position in nearest]
+
+
+def test_beside_other_columns_text_is_used_only_when_asked(mixed):
+    with pytest.warns(DemurWarning, match='Left out "review" .free text.*--text review'):
+        plain = EnsembleRegressor(max_steps=150, random_state=0).fit(*reviews(900))
+    assert plain.score(*reviews(500, 1)) < 0.6
+    assert mixed.score(*reviews(500, 1)) > 0.9
+
+
+def test_text_does_not_swamp_the_other_columns_nor_they_it(mixed):
+    new = reviews(100, 1)[0]
+    for column, strange in {"pH": new.assign(pH=4.4), "review": new.assign(review=SEA)}.items():
+        assert auroc(mixed.ood_score(new), mixed.ood_score(strange)) > 0.98
+        assert mixed.assess(strange).reason.str.startswith(column).mean() > 0.9
+        assert (demur.explain(mixed, strange).idxmax(axis=1) == column).mean() > 0.9
+        moved = demur.drift(mixed, strange).columns.query("p_value < 0.01").column
+        assert set(moved) - {"(ood score)"} == {column}
+    distances = (mixed.ood_score(rows, "distance") for rows in (new, new.assign(pH=4.4)))
+    assert auroc(*distances) > 0.98
+
+
+def test_empty_long_and_foreign_cells(mixed):
+    start = "bread soup " * 7
+    cells = [None, "", "  ", start, start + "whale " * 10**6, "雨が降っています", "\udc80", 17]
+    rows = pd.concat([reviews(1, 1)[0]] * len(cells)).assign(review=np.array(cells, object))
+    result = mixed.assess(rows)
+    assert np.isfinite(result.prediction).all()
+    assert set(result.reason[:3]) == {"review is missing, which it never was in training"}
+    assert result.prediction.iloc[3] == pytest.approx(result.prediction.iloc[4], abs=1e-4)
+    assert result.reason.iloc[5].startswith("review is unlike the training texts")
+
+
+def test_blanks_that_are_common_in_training_are_ordinary(quick):
+    X, y = reviews(600)
+    X.loc[::4, "review"], X.loc[1, "review"] = None, "rain " * 50
+    model = EnsembleRegressor(columns={"review": "text"}, **quick | {"max_steps": 20}).fit(X, y)
+    assert model.assess(reviews(200, 1)[0].assign(review=None)).is_ood.mean() < 0.15
+    assert any("Only the first 16 tokens" in note for note in model.notes_)
+
+
+def test_a_saved_model_checks_its_encoder_and_follows_it(quick, tmp_path):
+    first = shutil.copytree(quick["network"].source, tmp_path / "first")
+    model = demur.NoveltyDetector(network=str(first), max_steps=20).fit(texts(300)[0])
+    model.save(tmp_path / "m")
+    first.rename(second := tmp_path / "second")
+    moved = demur.load(tmp_path / "m", network=Pretrained(second))
+    pd.testing.assert_frame_equal(moved.assess(SEA), model.assess(SEA))
+    assert moved.assess(SEA).is_ood.mean() > 0.95
+    write_encoder(first, seed=1)
+    with pytest.raises(InputError, match="other weights than in training"):
+        demur.load(tmp_path / "m").assess(["a text that no cache holds"])
+
+
+def test_no_text_is_embedded_twice_or_stored_against_the_users_wish(quick, monkeypatch, tmp_path):
+    counts, embed = [], SentenceEncoder.embed
+    monkeypatch.setattr(SentenceEncoder, "embed", lambda s, t: counts.append(len(t)) or embed(s, t))
+    old, topics = texts(100, seed=7)
+    for _ in range(2):
+        model = EnsembleClassifier(max_stored_rows=0, columns={"text": "text"}, **quick)
+        model.fit(old * 2, np.tile(topics, 2))
+    assert sum(counts) == 100
+    model.save(tmp_path / "m")
+    assert not any(text.encode() in (tmp_path / "m").read_bytes() for text in old)
+    assert set(model.assess(SEA).query("is_ood").reason) == {"text is unlike the training rows"}
+
+
+def test_a_guard_around_a_model_of_words(quick, tmp_path):
+    model = make_pipeline(CountVectorizer(), LogisticRegression())
+    guard = demur.Guard(model, network=quick["network"], random_state=0).fit(*texts(500))
+    guard.save(tmp_path / "g")
+    result = demur.load(tmp_path / "g", model=guard.estimator_).assess(SEA)
+    np.testing.assert_array_equal(result.prediction, guard.estimator_.predict(SEA))
+    assert result.is_ood.mean() > 0.95
+    assert demur.drift(guard, SEA).drifted
+
+
+def test_what_text_cannot_do_is_refused_by_name(mixed, quick, tmp_path):
+    for call in (mixed.sample, lambda: demur.export_onnx(mixed, tmp_path / "m.onnx")):
+        with pytest.raises(InputError, match='text column "review" cannot be'):
+            call()
+    with pytest.raises(InputError, match="--text COL"):
+        EnsembleRegressor(**quick).fit(*mixed_table(100))
+
+
+def test_the_command_line_trains_the_same_model_and_resumes(mixed, quick, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (X, y), source = reviews(300), quick["network"].source
+    X.assign(y=y).to_csv("old.csv", index=False)
+    fit = f"fit old.csv --target y --text review --network {source} --max-steps 20 --checkpoint run -o m"
+    assert main(fit.split()) == main([*fit.split(), "--resume"]) == 0
+    assert main(["predict", "m", "old.csv", "-o", "out.csv"]) == 0
+    settings = {"network": source, "max_steps": 20, "random_state": 0}
+    expected = EnsembleRegressor(columns={"review": "text"}, **settings).fit(X, y).predict(X)
+    np.testing.assert_allclose(pd.read_csv("out.csv").prediction, expected, atol=1e-3)
