@@ -56,8 +56,8 @@ def fit(
         bool, flag("--drop-duplicates", "Drop rows that repeat an earlier one.")
     ] = False,
     max_stored_rows: Annotated[
-        int, option("The most training rows that the model keeps; 0 keeps none.", "N")
-    ] = 5000,
+        int | None, option("The most training rows that the model keeps; 0 keeps none.", "N")
+    ] = None,
     variance_floor: Annotated[
         float | None, option("A member's least variance, as a share of the target's.", "SHARE")
     ] = None,
@@ -108,7 +108,6 @@ def fit(
         "columns": kinds or None,
         "date_order": reading.date_order,
         "drop_duplicates": drop_duplicates,
-        "max_stored_rows": max_stored_rows,
         "device": device,
         "random_state": seed,
         "verbose": not quiet,
@@ -127,6 +126,7 @@ def fit(
         "--batch-size": ("batch_size", batch_size),
         "--learning-rate": ("learning_rate", learning_rate),
         "--class-weight": ("class_weight", class_weight),
+        "--max-stored-rows": ("max_stored_rows", max_stored_rows),
         "--bounds": ("bounds", limits),
         "--variance-floor": ("variance_floor", variance_floor),
     }

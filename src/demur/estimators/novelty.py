@@ -26,6 +26,7 @@ class NoveltyDetector(OutlierMixin, EnsembleEstimator):
             default for `assess`.
     """
     task_type = Novelty
+    max_stored_rows: int = 20_000
     false_alarm_rate: float = 0.05
 
     def fit(

@@ -91,7 +91,9 @@ class ImageKind(InputKind):
         self.notes.add(f"Images are embedded by {source}, at {_seen(embedded)}.{why}")
         x = embedded[torch.from_numpy(training)]
         gallery = Gallery.fit(embedded, training, max_stored)
-        return EncodedImages(EmbeddingEncoder.fit(embedder, x, strata, gallery), embedded)
+        return EncodedImages(
+            EmbeddingEncoder.fit(embedder, x, strata, context.has_targets, gallery), embedded
+        )
 
     def plan(self, encoder: Any, x: Rows) -> Plan:
         if isinstance(encoder, EmbeddingEncoder):

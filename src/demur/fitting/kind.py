@@ -24,6 +24,7 @@ class Context(NamedTuple):
     sample: Sample
     structure: Structure
     weight_column: str | None
+    has_targets: bool
 
 
 class InputKind(ABC):

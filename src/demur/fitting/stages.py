@@ -102,7 +102,9 @@ def fit_assessor(
     split = splitter.split(sample, derive_seed(options.seed, 0))
     task = task_type.fit(sample.y, split.training.y, options.params, notes)
     stored, strata = _to_store(kind, n_rows, split, task)
-    encoded = kind.encode(Context(sample, structure, weight_column), stored.rows, strata)
+    encoded = kind.encode(
+        Context(sample, structure, weight_column, task.has_targets()), stored.rows, strata
+    )
     job = Job(kind, encoded, task, sample, _to_learn_from(split, task, options))
     predictor = train(job)
 

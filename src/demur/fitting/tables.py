@@ -118,7 +118,7 @@ class TableKind(InputKind):
         dates = [name for name in patterns.cyclic_dates(schema, kinds) if name not in time]
         setups = {}
         if TextBlock.kind in dict(schema.others).values():
-            setups[TextBlock.kind] = text_setup(options, strata, self.notes)
+            setups[TextBlock.kind] = text_setup(options, strata, context.has_targets, self.notes)
         elif isinstance(options.network, Pretrained):
             raise InputError(
                 "The pretrained network takes images, or a table with text. Name a column of text "
@@ -186,7 +186,7 @@ class TableKind(InputKind):
 
     def plan(self, encoder: TableEncoder, x: Rows) -> Plan:
         if encoder.layout.is_embedded.any():
-            return text_plan(self.options, encoder, len(x))
+            return text_plan(self.options, len(x))
         n_rows, n_numbers = len(x), encoder.space.n_numbers
         is_wide = encoder.space.n_columns >= MANY_COLUMNS and _n_directions(x) >= MANY_DIRECTIONS
         # The bins share a budget, so that wide tables neither overfit nor slow down.

@@ -10,7 +10,6 @@ from demur.encoding.pretrained.hub import in_full
 from demur.encoding.pretrained.sentences import DEFAULT_SOURCE, TextEmbedder
 from demur.encoding.schema import Cells
 from demur.encoding.schema.text import quoted
-from demur.encoding.table.encoder import TableEncoder
 from demur.encoding.table.text import TextBlock, TextSetup
 from demur.ensemble import Pretrained
 from demur.fitting.image_defaults import embedding_plan
@@ -19,7 +18,8 @@ from demur.method import Plan
 from demur.notes import Notes
 
 N_PROBED = 1000
-FOREIGN_RATE = 0.33
+MAX_STEPS = 3000
+FOREIGN_RATE = 0.3
 """Tokens for each character. English has about a quarter."""
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -31,12 +31,14 @@ def _network(options: Options) -> Pretrained:
     return replace(asked, source=DEFAULT_SOURCE) if asked.source == Pretrained.source else asked
 
 
-def text_setup(options: Options, strata: Tensor | None, notes: Notes) -> TextSetup:
+def text_setup(
+    options: Options, strata: Tensor | None, has_targets: bool, notes: Notes
+) -> TextSetup:
     network = _network(options)
     if not Path(source := in_full(network.source)).is_dir():
         notes.log(f"Loading {source}, which is downloaded on first use.")
     embedder = TextEmbedder.of(source, network.revision, network.cache, options.device)
-    return TextSetup(embedder, strata, options.max_stored_rows, options.verbose)
+    return TextSetup(embedder, strata, has_targets, options.max_stored_rows, options.verbose)
 
 
 def advise_on_text(block: TextBlock, cells: Cells, notes: Notes) -> None:
@@ -58,11 +60,13 @@ def advise_on_text(block: TextBlock, cells: Cells, notes: Notes) -> None:
         rates = [(len(ids) - 2) / len(text) for ids, text in pairs if len(ids) < encoder.max_tokens]
         if origin.source == DEFAULT_SOURCE and rates and np.median(rates) > FOREIGN_RATE:
             notes.warn(
-                f"The texts in {quoted(name)} do not look like English, which is all that the "
+                f"The texts in {quoted(name)} do not look like plain English, which is all that the "
                 f"default encoder knows. Try --network {MULTILINGUAL} (in Python: network=...)."
             )
 
 
-def text_plan(options: Options, encoder: TableEncoder, n_rows: int) -> Plan:
+def text_plan(options: Options, n_rows: int) -> Plan:
     plan = embedding_plan(options.network or _network(options), n_rows)
-    return plan
+    return replace(
+        plan, recipe=replace(plan.recipe, max_steps=min(plan.recipe.max_steps, MAX_STEPS))
+    )

@@ -11,13 +11,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from demur.ensemble import MLP
 from demur.errors import InputError
 from demur.likelihood import Gaussian
 from demur.method import Plan
 from demur.notes import Notes
 from demur.tasks.base import Params, Prediction, Task
 
-VARIANCE_FLOOR = 0.1
+HIDDEN, MIN_STEPS = (96, 96), 400
+VARIANCE_FLOOR = 1.0
 """A constant has no noise, so this is the variance that the members settle at."""
 
 
@@ -26,10 +28,10 @@ class Novelty(Task):
     name, cell_kind, keys = "novelty", "ignore", "variance_floor"
     options = frozenset[str]()
     signal_weights: ClassVar = {
-        "table": {"epds": 1.0, "distance": 2.0, "whitened": 2.0, "isolation": 1.0, "text": 3.0},
-        "text": {"epds": 1.0, "distance": 2.0, "whitened": 2.0, "isolation": 1.0},
-        "pixels": {"epds": 1.0, "distance": 2.0, "whitened": 2.0, "isolation": 1.0},
-        "embeddings": {"epds": 1.0, "distance": 2.0, "whitened": 2.0, "isolation": 1.0},
+        "table": {"epds": 0.5, "distance": 2.0, "ranks": 2.0, "isolation": 1.0, "text": 3.0},
+        "text": {"epds": 0.5, "distance": 2.0, "whitened": 1.0, "isolation": 0.5},
+        "pixels": {"epds": 0.5, "distance": 2.0, "whitened": 2.0, "isolation": 1.0},
+        "embeddings": {"epds": 0.5, "distance": 1.0, "whitened": 2.0, "isolation": 1.0},
     }
     stores_validation_rows = True
     variance_floor: float
@@ -50,8 +52,14 @@ class Novelty(Task):
         return torch.zeros(len(y), dtype=torch.float64)
 
     def adjust(self, plan: Plan) -> Plan:
-        """The constant is learnt at once, so validation cannot tell when to stop."""
-        return replace(plan, recipe=replace(plan.recipe, keep="last", sparsity=0.0))
+        """The constant is learnt at once, so validation cannot tell when to stop, and an MLP
+        does better without the bins that would help it to predict."""
+        recipe = replace(plan.recipe, keep="last", sparsity=0.0)
+        if not isinstance(plan.network, MLP):
+            return replace(plan, recipe=recipe)
+        return Plan(
+            MLP(HIDDEN), 4, replace(recipe, max_steps=max(recipe.max_steps // 2, MIN_STEPS))
+        )
 
     def summarise(self, members: Tensor, temperature: float) -> tuple[Tensor, Tensor, Tensor]:
         return members[..., 0].mean(0), *self.likelihood.uncertainty(members)

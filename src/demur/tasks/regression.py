@@ -28,7 +28,7 @@ SKEWED, PILED_UP = 0.2, 0.02
 bound."""
 
 LARGEST_SCALE = 1e150
-MIN_SHAPE_ROWS = 200
+MIN_SHAPE_ROWS, SURE_SPREAD_ROWS = 200, 100
 PRIOR_ROWS = (10.0, 30.0)
 """A correction's level and slope are shrunk as if so many rows had shown no bias."""
 
@@ -78,7 +78,7 @@ class Regression(Task):
     """The target is standardised in float64, so that a large offset costs no precision."""
 
     name, cell_kind = "regression", "number"
-    keys = "centre scale bounds variance_floor spread_floor shape clips"
+    keys = "centre scale bounds variance_floor spread_floor shape verbatim"
     wording = Wording(
         "rmse",
         "intervals",
@@ -105,8 +105,8 @@ class Regression(Task):
     spread_floor: float = 0.0
     """Added to each predicted spread. Noisy small ones would otherwise widen every interval."""
     shape: Shape | None = None
-    clips: bool = True
-    """Whether the predictions keep within the bounds, as the intervals always do."""
+    verbatim: bool = False
+    """Whether the predictions are another model's, so that only the intervals are bounded."""
 
     @property
     def likelihood(self) -> Gaussian:
@@ -133,7 +133,7 @@ class Regression(Task):
         scale = scale or 1e-6 * (abs(centre) or 1.0)
         if params.get("verbatim"):
             # Another model's predictions survive scaling by a power of two to the last digit.
-            return cls(0.0, 2.0 ** round(math.log2(scale)), bounds, floor, clips=False)
+            return cls(0.0, 2.0 ** round(math.log2(scale)), bounds, floor, verbatim=True)
         return cls(centre, scale, bounds, floor)
 
     def from_cells(self, frame: pd.DataFrame, name: str) -> pd.Series:
@@ -165,7 +165,7 @@ class Regression(Task):
         return values
 
     def _predicted(self, prediction: Prediction) -> Tensor:
-        return self.decode(prediction.value) if self.clips else prediction.value * self.scale
+        return prediction.value * self.scale if self.verbatim else self.decode(prediction.value)
 
     def _limits(self) -> tuple[float, float]:
         """The bounds, standardised."""
@@ -189,7 +189,11 @@ class Regression(Task):
 
     def tuned(self, prediction: Prediction, y: Tensor, n_validation: int) -> Self:
         mean, deviation, (low, high) = prediction.value, self.deviation(prediction), self._limits()
-        tuned = replace(self, spread_floor=float(deviation[:n_validation].median()) / 2)
+        floor = float(deviation[:n_validation].median()) / 2
+        if self.verbatim:
+            # A Guard's spread is learnt from held-out rows, so the more there are, the surer it is.
+            floor *= min(1.0, SURE_SPREAD_ROWS / n_validation) ** 0.5
+        tuned = replace(self, spread_floor=floor)
         residuals, on_a_bound = (y - mean) / tuned._spread(prediction), (y <= low) | (y >= high)
         is_even = abs(skewness(residuals)) < SKEWED and on_a_bound.double().mean() < PILED_UP
         if is_even or len(y) < MIN_SHAPE_ROWS or not residuals.isfinite().all():
@@ -248,7 +252,7 @@ class Regression(Task):
         return (least <= threshold) & (greatest >= -threshold)
 
     def loss(self, prediction: Prediction, y: Tensor) -> Tensor:
-        mean = prediction.value.clamp(*self._limits()) if self.clips else prediction.value
+        mean = prediction.value if self.verbatim else prediction.value.clamp(*self._limits())
         return (y - mean).abs() * self.scale
 
     def bias_statistics(self, prediction: Prediction, y: Tensor) -> Tensor:

@@ -22,6 +22,8 @@ PENALTIES = np.geomspace(10, 1e6, 16)
 PREDICTION_GAIN, HINT_GAIN = 2.0, 10.0
 """How much larger these terms are expected to be than an input's."""
 
+POWERS = torch.linspace(0, 2, 9, dtype=torch.float64)
+POWER_PENALTY = 2.0
 MIN_ROWS = 20
 
 
@@ -83,10 +85,11 @@ class Spread(Saved):
         terms, count = terms * gains, len(unseen.means)
         hint = torch.zeros_like(gains)
         if seen is not None:
-            hint = _ridge(terms[count:], seen.log_sizes)
+            hint = _ridge(terms[count:], seen.log_sizes)[0]
             hint = HINT_GAIN * hint / (terms @ hint).std().clamp_min(1e-2)
-        found = _ridge(torch.cat([terms, terms @ hint[:, None]], 1)[:count], unseen.log_sizes)
-        weights = found[:-1] + found[-1] * hint
+        hinted = torch.cat([terms, terms @ hint[:, None]], 1)[:count]
+        found, left_out = _ridge(hinted, unseen.log_sizes)
+        weights = _power(left_out, unseen.residuals) * (found[:-1] + found[-1] * hint)
 
         logs = terms @ weights
         squares = (unseen.residuals.square() * (2 * (logs.mean() - logs[:count])).exp()).mean()
@@ -95,7 +98,19 @@ class Spread(Saved):
         return cls(ranges, edges, weights * gains, intercept, limits)
 
 
-def _ridge(terms: Tensor, targets: Tensor) -> Tensor:
+def _ridge(terms: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """The weights, and each row's fit from all other rows."""
     if len(targets) < MIN_ROWS:
-        return torch.zeros(terms.shape[1], dtype=torch.float64)
-    return torch.from_numpy(RidgeCV(PENALTIES).fit(terms.numpy(), targets.numpy()).coef_)
+        return torch.zeros(terms.shape[1], dtype=torch.float64), torch.zeros_like(targets)
+    ridge = RidgeCV(PENALTIES, scoring="neg_mean_squared_error", store_cv_results=True)
+    ridge.fit(terms.numpy(), targets.numpy())
+    left_out = ridge.cv_results_[:, PENALTIES.tolist().index(ridge.alpha_)]
+    return torch.from_numpy(ridge.coef_), torch.from_numpy(left_out)
+
+
+def _power(logs: Tensor, residuals: Tensor) -> float:
+    """The constant c flattens the spread. This undoes that, by a Laplace likelihood."""
+    stretched = POWERS[:, None] * (logs - logs.mean())
+    nll = len(logs) * (residuals.abs() * (-stretched).exp()).mean(1).clamp_min(1e-300).log()
+    # Few rows may show a pattern by chance, and a wrong one widens every interval.
+    return float(POWERS[(nll + POWER_PENALTY * POWERS**2).argmin()])

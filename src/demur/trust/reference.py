@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
+from scipy.special import ndtri
 from sklearn.utils.extmath import randomized_svd
 from torch import Generator, Tensor
 from torch.nn.functional import normalize
@@ -15,6 +17,8 @@ from demur.saved import Saved
 
 FEATURE_DIMENSIONS = 32
 INPUT_DIMENSIONS = 128
+N_QUANTILES, N_RANKED_NEIGHBOURS = 500, 10
+"""They define the signal "ranks", so other values would need another name."""
 
 # Each is the share of the mean variance that is added to every direction's before dividing by it.
 GAUSSIAN_RIDGE = 1e-3
@@ -143,6 +147,36 @@ class Reference(Saved):
         bank = self.whitened_bank
         radii = nearest(bank, bank, self.n_closest + 1)[0].sum(1) / self.n_closest
         return radii + self.radius_floors[0] * radii.mean() + self.radius_floors[1]
+
+    @cached_property
+    def _quantiles(self) -> Tensor:
+        """Of each coordinate of the stored rows: [d, Q]."""
+        ordered = _without(self.bank, self.apart).sort(0).values
+        places = torch.linspace(0, len(ordered) - 1, min(len(ordered), N_QUANTILES))
+        return ordered[places.round().long()].T.contiguous()
+
+    def _normal_scores(self, points: Tensor) -> Tensor:
+        """Each coordinate as the normal quantile of its rank among the stored rows."""
+        edges, values = self._quantiles, _without(points, self.apart).float().T.contiguous()
+        if torch.compiler.is_exporting():
+            # ONNX has no binary search.
+            edges, values = edges[:, None], values[..., None]
+            ranks = (edges < values).sum(2) + (edges <= values).sum(2)
+        else:
+            ranks = sum(torch.searchsorted(edges, values, right=side) for side in (False, True))
+        count = 2 * edges.shape[-1] + 2
+        return torch.from_numpy(ndtri(np.arange(1, count) / count))[ranks.T]
+
+    @cached_property
+    def _ranked_bank(self) -> Tensor:
+        return self._normal_scores(self.bank).float()
+
+    def distance_by_ranks(self, points: Tensor) -> Tensor:
+        """How far each row is from the centre of its neighbours, in normal scores. Where a column
+        is skewed or piles up on one value, this sees gaps that its long tail would hide."""
+        scores, bank = self._normal_scores(points), self._ranked_bank
+        centres = bank[nearest(scores, bank, N_RANKED_NEIGHBOURS)[1]].double().mean(1)
+        return (scores - centres).square().sum(1).sqrt()
 
     def nearest_by_features(self, features: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """`nearest` for features [M, B, H]."""

@@ -10,7 +10,7 @@ from demur.trust.reference import Reference
 
 NEEDS: dict[str, set[str]] = {
     **{name: {"members"} for name in ("epds", "evs", "entropy")},
-    **{name: {"rows"} for name in ("distance", "whitened", "isolation")},
+    **{name: {"rows"} for name in ("distance", "whitened", "isolation", "ranks")},
     "features": {"rows", "features"},
     "uncertainty": set(),
     "text": {"rows", "text"},
@@ -39,6 +39,8 @@ def measure(
                 return prediction.aleatoric
             case "distance":
                 return reference.distance(chunk.points)
+            case "ranks":
+                return reference.distance_by_ranks(chunk.points)
             case "text":
                 return reference.distance_apart(chunk.points)
             case "whitened":

@@ -115,10 +115,17 @@ class EmbeddingEncoder(ImageEncoder):
     space: EmbeddingSpace
 
     @classmethod
-    def fit(cls, embedder: Embedder, x: Tensor, strata: Tensor | None, gallery: Gallery) -> Self:
+    def fit(
+        cls,
+        embedder: Embedder,
+        x: Tensor,
+        strata: Tensor | None,
+        has_targets: bool,
+        gallery: Gallery,
+    ) -> Self:
         centre = (unit := normalize(x, dim=1)).mean(0)
         scale = float((unit - centre).square().mean().sqrt()) or 1.0
-        space = EmbeddingSpace.fit((unit - centre) / scale, strata)
+        space = EmbeddingSpace.fit((unit - centre) / scale, strata, has_targets)
         return cls(embedder, centre, scale, gallery, space)
 
     def standardise(self, kept: Tensor) -> Tensor:

@@ -22,16 +22,20 @@ class EmbeddingSpace(InputSpace):
 
     kind = "embedding"
 
-    def __init__(self, jitter: float, deviations: Tensor) -> None:
+    def __init__(self, jitter: float, deviations: Tensor, blends: bool = True) -> None:
         self.shape, self.jitter, self.deviations = (deviations.shape[1],), jitter, deviations
+        self.blends = blends
 
     @classmethod
-    def fit(cls, x: Tensor, strata: Tensor | None) -> Self:
+    def fit(cls, x: Tensor, strata: Tensor | None, has_targets: bool) -> Self:
         """With an `augment` that suits the training embeddings `x` [N, D] and their classes.
 
         Noise like the variation within a class teaches the members to ignore that variation, which
         few rows cannot do alone.
         """
+        if not has_targets:
+            # Blends of good examples of one kind are good examples too, so noise breaks them.
+            return cls(0.0, torch.zeros(1, x.shape[1]), blends=False)
         strength = min(1.0, (NOISY_UP_TO / len(x)) ** 0.5)
         if strata is None:
             return cls(strength * QUANTITY_JITTER, torch.zeros(1, x.shape[1]))
@@ -49,6 +53,8 @@ class EmbeddingSpace(InputSpace):
 
     def corrupt(self, x: Tensor, generator: Generator) -> Tensor:
         """Random blends of a few embeddings, as the embedding of a new kind of thing often is."""
+        if not self.blends:
+            return x + normal(generator, *x.shape).to(x) * (0.5 + uniform(generator, len(x), 1))
         blended = normal(generator, len(x), len(x)).to(x) @ x
         own = uniform(generator, len(x), 1).to(x) / 2
         mixed = own * normalize(x, dim=1) + (1 - own) * normalize(blended, dim=1)

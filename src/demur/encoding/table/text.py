@@ -61,6 +61,7 @@ class Embedded(NamedTuple):
 class TextSetup(NamedTuple):
     embedder: TextEmbedder
     strata: Tensor | None
+    has_targets: bool
     max_stored_rows: int
     verbose: bool
 
@@ -130,7 +131,7 @@ class TextBlock(Block):
         some = rows[:MAX_FITTED_ROWS]
         strata = None if setup.strata is None else setup.strata[: len(some)]
         parts = torch.from_numpy(block.encode(cells, some)).split(block.width, 1)
-        block._spaces = [EmbeddingSpace.fit(x[:, :-1], strata) for x in parts]
+        block._spaces = [EmbeddingSpace.fit(x[:, :-1], strata, setup.has_targets) for x in parts]
         return block
 
     def to_tree(self) -> Tree:
