@@ -160,7 +160,8 @@ def test_the_command_line_trains_the_same_model_and_resumes(mixed, quick, tmp_pa
     monkeypatch.chdir(tmp_path)
     (X, y), source = reviews(300), quick["network"].source
     X.assign(y=y).to_csv("old.csv", index=False)
-    fit = f"fit old.csv --target y --text review --network {source} --max-steps 20 --checkpoint run -o m"
+    fit = f"fit old.csv --target y --text review --network {source} --max-steps 20"
+    fit += " --checkpoint run -o m"
     assert main(fit.split()) == main([*fit.split(), "--resume"]) == 0
     assert main(["predict", "m", "old.csv", "-o", "out.csv"]) == 0
     settings = {"network": source, "max_steps": 20, "random_state": 0}

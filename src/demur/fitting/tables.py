@@ -27,7 +27,13 @@ from demur.fitting.editions import first_kinds
 from demur.fitting.kind import Context, InputKind
 from demur.fitting.options import Options
 from demur.fitting.split import Shares
-from demur.fitting.text import advise_on_text, text_plan, text_setup
+from demur.fitting.text import (
+    advise_on_text,
+    beside_text,
+    text_plan,
+    text_setup,
+    with_table_network,
+)
 from demur.method import Plan, Recipe
 from demur.notes import Notes, aligned
 
@@ -126,6 +132,8 @@ class TableKind(InputKind):
             )
         encoded = TableEncoder.fit(schema, self.inputs, training, time + dates, setups)
         encoded.given = self.given
+        if encoded.encoder.apart is not None:
+            self.options = with_table_network(options)
         for block in encoded.layout.blocks:
             if isinstance(block, TextBlock):
                 advise_on_text(block, encoded.cells, self.notes)
@@ -185,14 +193,17 @@ class TableKind(InputKind):
             )
 
     def plan(self, encoder: TableEncoder, x: Rows) -> Plan:
-        if encoder.layout.is_embedded.any():
+        if encoder.layout.is_embedded.all():
             return text_plan(self.options, len(x))
         n_rows, n_numbers = len(x), encoder.space.n_numbers
         is_wide = encoder.space.n_columns >= MANY_COLUMNS and _n_directions(x) >= MANY_DIRECTIONS
         # The bins share a budget, so that wide tables neither overfit nor slow down.
         bins = min(BIN_BUDGET // max(n_numbers, 1), 32)
         hidden = (128 if n_rows < LARGE else 192,) * (2 if n_rows < SMALL else 3)
-        network = self.options.network or MLP(hidden, bins=bins if bins >= 3 else 0, contrasts=True)
+        network: Any = MLP(hidden, bins=bins if bins >= 3 else 0, contrasts=True)
+        if encoder.layout.is_embedded.any():
+            network = beside_text(network, x, n_numbers)
+        network = self.options.network or network
         rate = 5e-3 if n_rows < SMALL or n_rows >= LARGE else 1e-2
         recipe = Recipe(
             max_steps=int(np.clip(50 * round(0.3 * n_rows**0.5), 400, 10_000)),

@@ -4,21 +4,24 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from demur.encoding.pretrained.hub import in_full
 from demur.encoding.pretrained.sentences import DEFAULT_SOURCE, TextEmbedder
 from demur.encoding.schema import Cells
 from demur.encoding.schema.text import quoted
+from demur.encoding.space import Rows
 from demur.encoding.table.text import TextBlock, TextSetup
-from demur.ensemble import Pretrained
+from demur.ensemble import MLP, Pretrained
+from demur.ensemble.expansion import quantile_edges
 from demur.fitting.image_defaults import embedding_plan
 from demur.fitting.options import Options
 from demur.method import Plan
 from demur.notes import Notes
 
 N_PROBED = 1000
-MAX_STEPS = 3000
+MAX_STEPS, MAX_BINNED_ROWS = 3000, 20_000
 FOREIGN_RATE = 0.3
 """Tokens for each character. English has about a quarter."""
 
@@ -60,8 +63,8 @@ def advise_on_text(block: TextBlock, cells: Cells, notes: Notes) -> None:
         rates = [(len(ids) - 2) / len(text) for ids, text in pairs if len(ids) < encoder.max_tokens]
         if origin.source == DEFAULT_SOURCE and rates and np.median(rates) > FOREIGN_RATE:
             notes.warn(
-                f"The texts in {quoted(name)} do not look like plain English, which is all that the "
-                f"default encoder knows. Try --network {MULTILINGUAL} (in Python: network=...)."
+                f"The texts in {quoted(name)} do not look like plain English, which is all that "
+                f"the default encoder knows. Try --network {MULTILINGUAL} (in Python: network=...)."
             )
 
 
@@ -69,4 +72,22 @@ def text_plan(options: Options, n_rows: int) -> Plan:
     plan = embedding_plan(options.network or _network(options), n_rows)
     return replace(
         plan, recipe=replace(plan.recipe, max_steps=min(plan.recipe.max_steps, MAX_STEPS))
+    )
+
+
+def beside_text(network: MLP, x: Rows, n_numbers: int) -> MLP:
+    """Bins for the numbers alone, which come first, and no contrasts."""
+    if not (network.bins and n_numbers):
+        return MLP(network.hidden)
+    numbers = x[torch.arange(min(len(x), MAX_BINNED_ROWS))][:, :n_numbers]
+    return MLP(network.hidden, bins=network.bins, edges=quantile_edges(numbers, network.bins))
+
+
+def with_table_network(options: Options) -> Options:
+    """Beside other columns, `Pretrained` names the encoder and leaves the members as they are for
+    any table, unless it has widths of its own."""
+    if not isinstance(asked := options.network, Pretrained):
+        return options
+    return replace(
+        options, network=None if asked.hidden == Pretrained.hidden else MLP(asked.hidden)
     )

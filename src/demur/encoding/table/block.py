@@ -77,6 +77,10 @@ class Block(ABC):
         """Runs of coordinates that have a corruption and a noise of their own, by their starts."""
         return []
 
+    def fingerprint(self, cells: Cells, rows: Positions) -> bytes:
+        """For an embedded block: what tells these cells from any others, on every machine."""
+        return b""
+
     def quote(self, column: int, positions: list[int]) -> str:
         """What follows a phrase, given the positions of the similar stored rows."""
         return ""

@@ -166,13 +166,10 @@ class EncodedTable(Encoded):
         return [aspect for aspects in found for aspect in aspects if aspect.column not in ignored]
 
     def fingerprint(self, index: Tensor) -> bytes:
-        """An embedding's last digits depend on its batch, so the text stands for it."""
-        embedded = (
-            name for block in self.layout.blocks if block.is_embedded for name in block.names
-        )
-        texts = [list(map(str, self.cells.others[name].iloc[index.numpy()])) for name in embedded]
         plain = self[index][:, ~self.layout.is_embedded].contiguous().numpy().tobytes()
-        return plain + (ascii(texts).encode() if texts else b"")
+        return plain + b"".join(
+            b.fingerprint(self.cells, index.numpy()) for b in self.layout.blocks
+        )
 
     def identify(self, row: int) -> tuple[str, None]:
         if isinstance(self.given, pd.DataFrame):

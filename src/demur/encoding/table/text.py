@@ -21,6 +21,10 @@ from demur.neighbours import nearest
 from demur.saved import Saved, Tree
 
 STORED_CHARS = 100
+UNIT_BESIDE_OTHERS = 0.05
+"""The size of an embedding's coordinates beside other columns. At full size, a network learns the
+texts by heart before it has learnt the numbers."""
+
 MAX_FITTED_ROWS, N_PROBES = 20_000, 500
 
 
@@ -83,17 +87,19 @@ class TextCoding(Saved):
     stored: list[str]
 
     @classmethod
-    def fit(cls, name: str, column: Embedded, rows: Positions, max_stored: int) -> Self:
+    def fit(
+        cls, name: str, column: Embedded, rows: Positions, max_stored: int, unit: float
+    ) -> Self:
         codes = column.codes[rows]
         if not (codes >= 0).any():
             raise InputError(f"The text column {quoted(name)} is empty in every training row.")
         vectors = torch.from_numpy(column.vectors[codes[codes >= 0][:MAX_FITTED_ROWS]])
         centre, blank_share = vectors.mean(0), float((codes < 0).mean())
-        scale = max(float((vectors - centre).square().mean().sqrt()), 1e-3)
+        scale = max(float((vectors - centre).square().mean().sqrt()), 1e-3) / unit
         some = vectors[: max(max_stored, 2)] / scale
         gaps = nearest(some[:N_PROBES], some, 2)[0][:, -1]
         usual, high = np.quantile(gaps.numpy(), [0.5, 0.9]).tolist()
-        spread = max((high - usual) / 1.2816, 0.05 * len(centre) ** 0.5)
+        spread = max((high - usual) / 1.2816, 0.05 * unit * len(centre) ** 0.5)
         stored = ["" if c < 0 else column.texts[c][: STORED_CHARS + 1] for c in codes[:max_stored]]
         surprise = surprise_at(blank_share, len(rows))
         return cls(name, centre, scale, blank_share, surprise, usual, spread, stored)
@@ -110,13 +116,15 @@ class TextCoding(Saved):
 class TextBlock(Block):
     kind, is_embedded = "text", True
 
-    def __init__(self, embedder: TextEmbedder, codings: list[TextCoding]) -> None:
+    def __init__(self, embedder: TextEmbedder, codings: list[TextCoding], unit: float) -> None:
         self.embedder, self.codings, self.names = embedder, codings, [c.name for c in codings]
-        self.width = len(codings[0].centre) + 1
+        self.width, self.unit = len(codings[0].centre) + 1, unit
         self.owners = np.arange(len(codings)).repeat(self.width)
         # A whole text counts in distances as much as one number does.
-        self.weight = self.width**-0.5
-        self._spaces = [EmbeddingSpace(0.0, torch.zeros(1, self.width - 1)) for _ in codings]
+        self.weight = self.width**-0.5 / unit
+        self._spaces = [
+            EmbeddingSpace(0.0, torch.zeros(1, self.width - 1), unit=unit) for _ in codings
+        ]
 
     @classmethod
     def fit(
@@ -124,30 +132,42 @@ class TextBlock(Block):
     ) -> Self:
         """`setup` is a `TextSetup`."""
         columns = [Embedded.of(cells, name, setup.embedder, setup.verbose) for name in names]
+        unit = 1.0 if len(names) == len(schema.used) else UNIT_BESIDE_OTHERS
         pairs = list(zip(names, columns, strict=True))
         block = cls(
-            setup.embedder, [TextCoding.fit(*p, rows, setup.max_stored_rows) for p in pairs]
+            setup.embedder,
+            [TextCoding.fit(*p, rows, setup.max_stored_rows, unit) for p in pairs],
+            unit,
         )
         some = rows[:MAX_FITTED_ROWS]
         strata = None if setup.strata is None else setup.strata[: len(some)]
         parts = torch.from_numpy(block.encode(cells, some)).split(block.width, 1)
-        block._spaces = [EmbeddingSpace.fit(x[:, :-1], strata, setup.has_targets) for x in parts]
+        block._spaces = [
+            EmbeddingSpace.fit(x[:, :-1], strata, setup.has_targets, unit) for x in parts
+        ]
         return block
 
     def to_tree(self) -> Tree:
         columns = [coding.to_tree() for coding in self.codings]
-        return {"origin": self.embedder.origin.to_tree(), "columns": columns}
+        return {"origin": self.embedder.origin.to_tree(), "columns": columns, "unit": self.unit}
 
     @classmethod
     def from_tree(cls, tree: Tree, schema: Schema) -> Self:
         embedder = TextEmbedder(TextOrigin.from_tree(tree["origin"]), torch.device("cpu"))
-        return cls(embedder, [TextCoding.from_tree(column) for column in tree["columns"]])
+        return cls(
+            embedder, [TextCoding.from_tree(column) for column in tree["columns"]], tree["unit"]
+        )
 
     def work_on(self, device: torch.device) -> None:
         self.embedder.device = device
 
     def spaces(self) -> list[tuple[int, InputSpace]]:
         return [(column * self.width, space) for column, space in enumerate(self._spaces)]
+
+    def fingerprint(self, cells: Cells, rows: Positions) -> bytes:
+        """An embedding's last digits depend on its batch, so the text stands for it."""
+        texts = [list(map(str, cells.others[name].iloc[rows])) for name in self.names]
+        return ascii([self.embedder.origin.fingerprint, texts]).encode()
 
     def details(self) -> dict[str, str]:
         return dict.fromkeys(self.names, f"embedded by {self.embedder.origin.source}")
