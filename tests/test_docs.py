@@ -65,7 +65,18 @@ def run_blocks(page):
 
 @pytest.mark.usefixtures("workplace")
 @pytest.mark.parametrize(
-    "page", ["../README", "pytorch", "training", "time", "groups", "decisions", "skewed", "guard", "novelty"]
+    "page",
+    [
+        "../README",
+        "pytorch",
+        "training",
+        "time",
+        "groups",
+        "decisions",
+        "skewed",
+        "guard",
+        "novelty",
+    ],
 )
 def test_code_blocks_run(page):
     run_blocks(f"docs/{page}.md")

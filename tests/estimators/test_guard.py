@@ -8,7 +8,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.model_selection import FixedThresholdClassifier, cross_val_score
-from sklearn.neighbors import KNeighborsRegressor
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -82,7 +82,9 @@ def test_intervals_widen_where_the_noise_does(prefit):
     covered = (result.lower <= y[4000:]) & (y[4000:] <= result.upper)
     width, loud = result.upper - result.lower, x[4000:, 1] > 0.5
     assert width[loud].mean() > 2 * width[~loud].mean()
-    assert covered[loud].mean() > 0.81  # equal widths would give 0.8
+    assert covered.mean() == pytest.approx(0.9, abs=0.04)
+    # Equal widths must cover 80% of the loud rows, which takes 2 × 1.28.
+    assert width.mean() < 0.75 * 2.56
 
 
 def test_a_classifiers_own_threshold_and_probabilities_come_back():
@@ -302,6 +304,37 @@ def test_columns_of_probabilities_or_labels(run):
         assert (scored.prediction == scored.said).mean() > 0.999
     scored = run("is_top", "p_top")
     assert ((scored.prediction == "yes") == (scored.p_top > 0.5)).all()
-    assert "lowest for the true class" in run("is_top", "p_low")
+    assert "far better" in run("is_top", "p_low")
     assert "2 number(s) for each row, but there are 3 classes" in run("level", "p_low", "p_mid")
     assert "--members does not apply to --predictions" in run("y", "guess", more="--members 3")
+
+
+def test_probabilities_go_to_the_classes_that_name_them_or_are_refused():
+    trained = piped(LogisticRegression()).fit(X, labels(Y))
+    swapped = trained.predict_proba(NEW)[:, [0, 2, 1]]
+    named = NEW.join(pd.DataFrame(swapped, columns=["P(low)", "top_prob", "P(mid)"]))
+    guard = Guard(predictions=named.columns[-3:]).fit(named, labels(NEW_Y))
+    np.testing.assert_array_equal(guard.predict(named), trained.predict(NEW))
+    with pytest.raises(InputError, match="far better"):
+        Guard(lambda rows: trained.predict_proba(rows)[:, [0, 2, 1]], prefit=True).fit(X, labels(Y))
+
+
+def test_a_classifier_that_has_seen_the_rows_is_noticed():
+    chance = np.random.default_rng(0).integers(2, size=len(X))
+    with pytest.warns(DemurWarning, match="exactly right on 100%.*label sets"):
+        Guard(piped(KNeighborsClassifier(1)).fit(X, chance), prefit=True).fit(X, chance)
+
+
+def test_the_rows_that_recognise_a_model_hold_rare_classes_and_no_names(tmp_path):
+    order = pd.CategoricalDtype(["red", "green", "blue"], ordered=True)
+    rows = X.assign(colour=X.colour.astype(order), email=[f"user{i}@example.org" for i in X.index])
+
+    def model(rows):
+        return ((rows.colour > "green") & (rows.length > 58)).astype(int)
+
+    with pytest.warns(DemurWarning, match='Left out "email"'):
+        Guard(model, prefit=True, random_state=0).fit(rows, Y > 13).save(path := tmp_path / "g")
+    assert b"example.org" not in path.read_bytes()
+    assert demur.load(path, model=model).predict(rows).sum() == model(rows).sum()
+    with pytest.raises(InputError, match="predicts otherwise"):
+        demur.load(path, model=lambda rows: 0 * model(rows))

@@ -146,6 +146,17 @@ def test_a_guard_around_a_model_of_words(quick, tmp_path):
     np.testing.assert_array_equal(result.prediction, guard.estimator_.predict(SEA))
     assert result.is_ood.mean() > 0.95
     assert demur.drift(guard, SEA).drifted
+    old = texts(50)[0]
+    beside = pd.DataFrame({"channel": "web", "text": old})
+    np.testing.assert_array_equal(guard.predict(beside), guard.estimator_.predict(old))
+
+
+def test_flat_texts_are_text_however_they_repeat(quick):
+    detector = demur.NoveltyDetector(**quick | {"max_steps": 5}).fit(texts(20)[0] * 8)
+    assert detector.assess(SEA).reason.str.startswith("text is unlike").all()
+    assert detector.assess([None]).reason[0].startswith("text is missing")
+    with pytest.raises(InputError, match="Put a single one in a list"):
+        detector.assess(SEA[0])
 
 
 def test_what_text_cannot_do_is_refused_by_name(mixed, quick, tmp_path):

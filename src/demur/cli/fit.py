@@ -100,6 +100,8 @@ def fit(
     from demur.io.datasets import open_data
 
     say = console.say if not quiet else lambda message: None
+    if len(predictions) > 1:
+        task = task or arguments.TaskName.classification
     X, y, chosen, notices = open_data(data, reading).for_fitting(target, task and task.value, kinds)
     say("\n".join(notices))
     settings = {

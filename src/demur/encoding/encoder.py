@@ -68,8 +68,9 @@ class Encoder(ABC):
     label_column: str | None = None
     """The column by which people know a row, such as its ID."""
     apart: Tensor | None = None
-    """Which coordinates of `points` are embedded text beside other columns. Whitened together,
-    their number would swamp the rest, so they have a signal of their own."""
+    """Where text stands beside other columns: which text each coordinate of `points` belongs to,
+    counting from 1, or else 0. Whitened together, so many coordinates would swamp the rest, so each
+    text has a signal of its own."""
 
     @property
     def signals(self) -> str:

@@ -12,8 +12,10 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
+from demur.encoding.schema.frames import as_frame
+from demur.encoding.schema.table import resolve_kinds
 from demur.ensemble import Pretrained
-from demur.errors import InputError
+from demur.errors import InputError, warn
 from demur.estimators.base import Estimator, assessor_of
 from demur.fitting.options import Options
 from demur.fitting.stages import RowFacts
@@ -28,7 +30,7 @@ from demur.predictors.wrapped import name_of
 from demur.settings import check_choice
 from demur.tasks import TASKS, Classification, Regression
 from demur.tasks.adapters import ADAPTERS, task_of_model
-from demur.tasks.target_column import task_of
+from demur.tasks.target_column import MANY_CLASSES, task_of
 from demur.tasks.targets import read_targets
 
 
@@ -89,17 +91,13 @@ class Guard(Estimator):
                 named here is kept from the model, unless that lists it among its own.
             reference: The inputs that a trained model learnt from, for the alarms to compare with.
         """
-        names = (
-            [self.predictions]
-            if isinstance(self.predictions, str)
-            else list(self.predictions or ())
-        )
+        names = _column_names(self.predictions, X)
         is_trained = self.prefit or bool(names)
         self._check(names, is_trained, sample_weight, reference)
         options = Options.of(self.get_params(deep=False))
         if not isinstance(options.network, Pretrained | None):
             raise InputError("A Guard trains no network, so network can only name an encoder.")
-        task_type = TASKS[self.task or task_of_model(self.estimator) or _guess_task(y)]
+        task_type = TASKS[self.task or task_of_model(self.estimator) or _guess_task(y, names)]
         task_type.require(bounds=self.bounds is not None)
         labels = getattr(self.estimator, "classes_", None) if self.prefit else None
         options = replace(options, params={**options.params, "verbatim": True, "labels": labels})
@@ -186,6 +184,21 @@ class Guard(Estimator):
         return tags
 
 
-def _guess_task(y: Any) -> str:
+def _column_names(predictions: Any, X: Any) -> list[str]:
+    if predictions is None:
+        return []
+    keys = np.array(predictions, object).ravel().tolist()
+    return list(resolve_kinds(dict.fromkeys(keys, "ignore"), tuple(as_frame(X))))
+
+
+def _guess_task(y: Any, prediction_columns: list[str]) -> str:
+    if len(prediction_columns) > 1:
+        return Classification.name
     values = read_targets(y, len(y) if hasattr(y, "__len__") else 0)[0]
-    return task_of(values, getattr(y, "name", None) or "y")
+    task = task_of(values, getattr(y, "name", None) or "y")
+    if task == Regression.name and (count := len(np.unique(values))) <= MANY_CLASSES:
+        warn(
+            f"The targets have only {count} different values, and are taken for quantities. "
+            'Confirm that with task="regression", or pass task="classification".'
+        )
+    return task

@@ -89,7 +89,10 @@ def fit_assessor(
     units = structure.ordered_units(X, n_rows, facts.groups, facts.time)
     if facts.reference is not None:
         groups = structure.column if structure.kind == "groups" else None
-        kind.append(facts.reference, {name for name in (groups, weight_column) if name})
+        try:
+            kind.append(facts.reference, {name for name in (groups, weight_column) if name})
+        except InputError as error:
+            raise InputError(f"In the reference: {error}") from error
     sample = _usable_rows(
         kind, task_type, y, Sample(np.arange(n_rows), np.empty(n_rows), units, weights)
     )
@@ -217,20 +220,23 @@ def _tuned(job: Job, predictor: Predictor) -> Task:
 def _fit_detector(job: Job, predictor: Predictor, training: Sample, stored: Sample) -> Detector:
     encoded, task, max_rows = job.encoded, job.task, job.kind.options.max_stored_rows
 
-    def remember(part: Sample, strata: Tensor | None) -> Reference:
-        first = slice(max(max_rows, MIN_REFERENCE_ROWS))
-        chunks = ((c.points, predictor.features(c)) for c in encoded.chunks(part.index[first]))
-        strata = None if strata is None else strata[first]
+    def remember(part: Sample, is_predicted: bool = True) -> Reference:
+        part = part.take(slice(max(max_rows, MIN_REFERENCE_ROWS)))
+        chunks = (
+            (c.points, predictor.features(c) if is_predicted else None)
+            for c in encoded.chunks(part.index)
+        )
+        strata = task.strata(task.encode(part.y)) if is_predicted else None
         return Reference.fit(chunks, strata, max_rows, encoded.encoder.apart)
 
-    strata, rows = task.strata(task.encode(training.y)), job.split.validation.index
+    rows = job.split.validation.index
     if stored is training or task.stores_validation_rows:
-        reference = remember(training, strata)
+        reference = remember(training)
     else:
-        reference = remember(stored, None)
-        if strata is not None:
+        reference = remember(stored, is_predicted=False)
+        if task.labels is not None:
             # Only the rows with targets show how a class varies.
-            reference = replace(remember(training, strata), bank=reference.bank)
+            reference = replace(remember(training), bank=reference.bank)
     if len(rows) < VALIDATION_ROWS[0]:
         # A table too small to spare enough validation rows has to judge by its training rows too.
         rows = torch.cat([rows, job.split.training.index])
@@ -239,5 +245,5 @@ def _fit_detector(job: Job, predictor: Predictor, training: Sample, stored: Samp
     ]
     detector = Detector.fit(reference, task.likelihood, weights, predictor, encoded.chunks(rows))
     if task.stores_validation_rows and len(training) < max_rows:
-        return replace(detector, reference=remember(stored, None))
+        return replace(detector, reference=remember(stored))
     return detector

@@ -74,6 +74,9 @@ class TableKind(InputKind):
 
     @property
     def columns(self) -> Mapping[str, str] | None:
+        if as_text_column(self.given, "") is not self.given:
+            # Flat texts are text, however often they repeat.
+            return self.options.columns or {self.inputs.columns[0]: TextBlock.kind}
         return self.options.columns
 
     def fingerprints(self) -> NDArray[np.uint64] | None:
@@ -109,7 +112,7 @@ class TableKind(InputKind):
         options = self.options
         if isinstance(options.network, ImageNetwork):
             raise InputError(f"The {options.network.name} network takes images, not a table.")
-        asked = resolve_kinds(options.columns, tuple(self.inputs), _askable_kinds())
+        asked = resolve_kinds(self.columns, tuple(self.inputs), _askable_kinds())
         unused = {
             name: why for name, why in self._no_inputs(context, asked).items() if name not in asked
         }

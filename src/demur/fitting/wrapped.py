@@ -1,9 +1,11 @@
 """Fitting what a Guard puts around someone else's model."""
 
 import copy
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.base import clone
 
@@ -13,7 +15,7 @@ from demur.errors import InputError
 from demur.fitting.sample import Sample
 from demur.fitting.split import Shares
 from demur.fitting.stages import Job
-from demur.predictors.forms import Form, inputs_to_tree
+from demur.predictors.forms import Form, blanked, inputs_to_tree
 from demur.predictors.wrapped import (
     Model,
     OutputColumns,
@@ -45,8 +47,12 @@ def wrap_columns(job: Job, names: list[str]) -> WrappedPredictor:
 
 def wrap_model(job: Job, model: Any, prefit: bool, withheld: list[str]) -> WrappedPredictor:
     """`withheld` are the columns that hold groups, times or weights."""
-    is_table = job.encoded.encoder.schema is not None
-    form = Form.of(job.kind.given, is_table, _own_columns(model) if prefit else None, withheld)
+    form = Form.of(
+        job.kind.given,
+        job.encoded.encoder.schema,
+        _own_columns(model) if prefit else None,
+        withheld,
+    )
     trained = model if prefit else _trained(job, model, form)
     predictor = _wrapped(job, PythonModel(trained, form), prefit)
     if job.kind.options.max_stored_rows:
@@ -104,23 +110,44 @@ def _wrapped(job: Job, model: Model, prefit: bool) -> WrappedPredictor:
     return WrappedPredictor(model, job.task, adapter)
 
 
+def _probed_rows(job: Job, predictor: WrappedPredictor) -> Any:
+    """Some of each predicted class, so that a rare one is among them."""
+    part = job.split.training.take(slice(MAX_EXAMPLES))
+    if (chosen := predictor.predict_rows(job.encoded, part.index).chosen) is not None:
+        part = part.take(
+            pd.Series(part.rows)
+            .groupby(chosen.numpy())
+            .cumcount()
+            .to_numpy()
+            .argsort(kind="stable")
+        )
+    return part.rows[: min(N_PROBES, job.kind.options.max_stored_rows)]
+
+
 def _add_probes(job: Job, predictor: WrappedPredictor, form: Form) -> None:
-    """Inputs that no file can hold, such as images on disk, leave the Guard without probes."""
-    encoder, rows = job.encoded.encoder, job.split.training.rows
-    some = form.take(job.encoded.given, rows[: min(N_PROBES, job.kind.options.max_stored_rows)])
+    encoder, notes = job.encoded.encoder, job.kind.notes
+    some = form.take(job.encoded.given, _probed_rows(job, predictor))
     if encoder.schema is None:
         if not isinstance(some[0], np.ndarray | torch.Tensor):
-            return
+            return  # A path may lead nowhere by the time the file is opened.
         some = some[: max(MAX_PROBED_VALUES // np.prod(some[0].shape), 1)]
+    unrecognised = f"`load` will not be able to tell {predictor.model.called} from another model"
     try:
         inputs = inputs_to_tree(some)
         first, second = (predictor.answers(inputs, encoder) for _ in range(2))
-    except (ValueError, TypeError, OverflowError):
+    except (ValueError, TypeError, OverflowError) as error:
+        notes.warn(f"{unrecognised}, as its inputs cannot be saved for it. {error}")
         return
-    if are_alike(first, second):
-        predictor.probes = {"inputs": inputs, "outputs": first}
-    else:
-        job.kind.notes.warn(
-            f"{predictor.model.called} gives different results for the same inputs, so `load` "
-            "cannot recognise it. If it is a torch module, call its eval()."
+    if not are_alike(first, second):
+        notes.warn(
+            f"{unrecognised}, as it gives different results for the same inputs. If it is a torch "
+            "module, call its eval()."
         )
+        return
+    if encoder.schema is not None and encoder.schema.left_out:
+        # Names and IDs stay out of the file, unless the model needs them.
+        private = blanked(inputs, dict(encoder.schema.left_out))
+        with suppress(InputError):
+            if are_alike(predictor.answers(private, encoder), first):
+                inputs = private
+    predictor.probes = {"inputs": inputs, "outputs": first}

@@ -14,7 +14,7 @@ from demur.tasks import Prediction, Task
 
 class Predictor(ABC):
     name: ClassVar[str]
-    offers: ClassVar[frozenset[str]] = frozenset()
+    offers: frozenset[str] = frozenset()
     """Which of "members" and "features" its predictions have."""
     is_correctable: ClassVar[bool] = True
     """Whether `update` may shift its predictions."""

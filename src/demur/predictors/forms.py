@@ -1,6 +1,7 @@
 """Inputs in the form that another model was fitted with, whatever form they come in."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from sklearn.utils import _safe_indexing
 
+from demur.encoding.schema import Schema
 from demur.encoding.schema.frames import as_frame, is_unnamed
 from demur.encoding.schema.text import match_names
 from demur.encoding.table.text import as_text_column
@@ -31,10 +33,18 @@ class Form(Saved):
     labels: list[Any]
 
     @classmethod
-    def of(cls, X: Any, is_table: bool, wanted: list[str] | None, withheld: list[str]) -> Self:
+    def of(
+        cls, X: Any, schema: Schema | None, wanted: list[str] | None, withheld: list[str]
+    ) -> Self:
         """The model gets the columns that it `wanted` by name, or else all but those `withheld`."""
-        if not is_table or as_text_column(X, "") is not X:
-            return cls(_container(X) if _container(X) in _PLAIN else "list", True, 1, [0], [])
+        if schema is None or as_text_column(X, "") is not X:
+            return cls(
+                _container(X) if _container(X) in _PLAIN else "list",
+                True,
+                1,
+                [0],
+                list(schema.used if schema else ()),
+            )
         frame = as_frame(X)
         names = list(frame.columns)
         if wanted is not None and not is_unnamed(frame):
@@ -50,8 +60,12 @@ class Form(Saved):
 
     def take(self, given: Any, rows: NDArray[np.int64]) -> Any:
         if self.is_flat:
-            items = given.iloc[:, 0] if isinstance(given, pd.DataFrame) else given
-            return self._held(_safe_indexing(items, rows))
+            if self.labels and as_text_column(given, "", True) is given:
+                frame = as_frame(given)
+                given = frame.iloc[
+                    :, 0 if frame.shape[1] == 1 else match_names(self.labels, list(frame))[0]
+                ]
+            return self._held(_safe_indexing(given, rows))
         if isinstance(given, np.ndarray | torch.Tensor) and self.container in ("array", "tensor"):
             return self._held(given[rows])
         is_own = self.container == _container(given) not in _PLAIN
@@ -103,18 +117,47 @@ def inputs_to_tree(inputs: Any) -> Tree:
     frame = as_frame(as_text_column(inputs, "text"))
     if isinstance(inputs, np.ndarray) and inputs.dtype.kind in "fiub":
         return {"array": torch.from_numpy(inputs.copy())}
+    return {"columns": [[name, _cells_to_tree(cells)] for name, cells in frame.items()]}
+
+
+def _cells_to_tree(cells: pd.Series) -> Tree:
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        categories = _cells_to_tree(cells.cat.categories.to_series())
+        return {
+            "categories": categories,
+            "ordered": cells.cat.ordered,
+            "codes": cells.cat.codes.tolist(),
+        }
     options: Any = {"date_format": "iso", "double_precision": 15, "default_handler": str}
-    columns = [
-        [name, str(cells.dtype), json.loads(cells.to_json(orient="values", **options))]
-        for name, cells in frame.items()
-    ]
-    return {"columns": columns}
+    return {
+        "dtype": str(cells.dtype),
+        "values": json.loads(cells.to_json(orient="values", **options)),
+    }
+
+
+def _cells_from_tree(tree: Tree) -> pd.Series:
+    if "categories" in tree:
+        categories = _cells_from_tree(tree["categories"])
+        return pd.Series(pd.Categorical.from_codes(tree["codes"], categories, tree["ordered"]))
+    return pd.Series(tree["values"], dtype=object).astype(tree["dtype"])
 
 
 def inputs_from_tree(tree: Tree) -> Any:
     if "array" in tree:
         return tree["array"].numpy()
-    columns = tree["columns"]
-    return pd.DataFrame(
-        {name: pd.Series(cells, dtype=object).astype(dtype) for name, dtype, cells in columns}
-    )
+    return pd.DataFrame({name: _cells_from_tree(cells) for name, cells in tree["columns"]})
+
+
+def blanked(tree: Tree, names: Collection[str]) -> Tree:
+    """Saved inputs with nothing of the user's left in the columns `names`."""
+
+    def blank(cells: pd.Series) -> Tree:
+        return _cells_to_tree(pd.Series(0 if cells.dtype.kind in "fiub" else "", cells.index))
+
+    if "array" in tree:
+        return tree
+    return {
+        "columns": [
+            [n, blank(_cells_from_tree(c)) if n in names else c] for n, c in tree["columns"]
+        ]
+    }

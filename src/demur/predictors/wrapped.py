@@ -100,7 +100,8 @@ class OutputColumns(Model):
         frame = as_frame(given)
         if not set(map(name_key, self.names)) <= set(map(name_key, frame.columns)):
             raise InputError(f"This Guard needs {self.called} beside the inputs.")
-        values = frame.iloc[rows, match_names(self.names, list(frame.columns))].to_numpy()
+        places = match_names(self.names, list(frame.columns))
+        values = frame.iloc[rows, places].to_numpy()
         predicted = values[:, 0] if len(self.names) == 1 else values
         return Outputs(predicted, None, None, self.names, _placer(given, rows))
 
@@ -115,14 +116,17 @@ class WrappedPredictor(Predictor):
     adapter: Adapter
     probes: Tree | None = None
 
+    def __post_init__(self) -> None:
+        self.offers = frozenset({"features"} if self.adapter.has_features else ())
+
+    def features(self, chunk: Chunk) -> torch.Tensor | None:
+        return self.predict(chunk).features if self.adapter.has_features else None
+
     def predict(self, chunk: Chunk) -> Prediction:
         if chunk.given is None:
             return self.adapter.stand_in(self.task, chunk.points)
         outputs = self.model.outputs(chunk.given, chunk.rows.numpy())
         return self.adapter.prediction(self.task, outputs, chunk.points)
-
-    def features(self, chunk: Chunk) -> None:
-        return None
 
     @property
     def tolerance(self) -> float:

@@ -19,7 +19,7 @@ from demur.method.base import for_kind
 from demur.nn import Checkpoints, Ensemble, Recipe, Trainer
 from demur.reproduce.data.files import DataFiles
 from demur.reproduce.measure import Measured, measure
-from demur.reproduce.problem import Problem, Source
+from demur.reproduce.problem import Problem, ProblemSource
 from demur.reproduce.store import Store
 from demur.training.loop import saved_step
 from demur.training.ranks import choose_device
@@ -31,7 +31,7 @@ KEPT_CHAINS = 256
 class Run:
     """One training. The seed decides the split, the initial weights and the batches."""
 
-    source: Source
+    source: ProblemSource
     method: Method
     network: Network
     n_members: int
@@ -83,9 +83,9 @@ class Lab:
         self.files, self.store = DataFiles(data, verbose=verbose), Store(output / "runs")
         self.used: dict[str, dict[str, Any]] = {}
         """The settings and the cost of every run asked for, by the name of its file."""
-        self._loaded: dict[tuple[Source, int], Problem] = {}
+        self._loaded: dict[tuple[ProblemSource, int], Problem] = {}
 
-    def problem(self, source: Source, seed: int) -> Problem:
+    def problem(self, source: ProblemSource, seed: int) -> Problem:
         """Only the latest stays in memory, so loop over methods within a seed."""
         if (source, seed) not in self._loaded:
             self._loaded.clear()

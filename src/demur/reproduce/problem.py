@@ -54,7 +54,7 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Source(Settings, ABC):
+class ProblemSource(Settings, ABC):
     """The settings of a data set."""
 
     @abstractmethod

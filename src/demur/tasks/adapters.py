@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
 from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 from torch import Tensor
 
-from demur.encoding.schema.numbers import to_numbers
-from demur.encoding.schema.text import cell_text, listed, name_key, quoted
+from demur.encoding.schema.numbers import column_unit, to_numbers
+from demur.encoding.schema.text import cell_text, listed, name_words, quoted
 from demur.errors import InputError
 from demur.notes import Notes
 from demur.saved import Saved
@@ -28,8 +29,8 @@ SUM_TOLERANCE = 0.02
 
 MIN_ROWS = 30
 SEEN_BEFORE = (
-    "The model is exactly right on {:.0%} of these rows. If it was trained on them, its intervals "
-    "will be far too narrow: give it rows that it has never seen."
+    "The model is exactly right on {:.0%} of these rows. If it was trained on them, its {} "
+    "will be far too small: give it rows that it has never seen."
 )
 
 
@@ -54,6 +55,10 @@ class Examples(NamedTuple):
 
 
 class Adapter(Saved, ABC):
+    @property
+    def has_features(self) -> bool:
+        return False
+
     @classmethod
     @abstractmethod
     def fit(cls, task: Any, unseen: Examples, seen: Examples | None, notes: Notes) -> Self:
@@ -71,7 +76,8 @@ def _numbers(values: NDArray[Any], outputs: Outputs) -> NDArray[np.float64]:
     if values.dtype.kind in "fiub":
         numbers = values.astype(np.float64)
     else:
-        numbers = to_numbers(pd.Series(values.ravel(), dtype=object))[0].reshape(values.shape)
+        cells = pd.Series(values.ravel(), dtype=object)
+        numbers = to_numbers(cells, column_unit(cells))[0].reshape(values.shape)
     if (faulty := ~np.isfinite(numbers)).any():
         position = np.unravel_index(faulty.argmax(), faulty.shape)
         raise InputError(
@@ -101,7 +107,7 @@ class Quantities(Adapter):
         if outputs.predicted.ndim != 1:
             raise InputError(
                 f"{_source(outputs)} the shape {outputs.predicted.shape}, but regression needs one "
-                "number for each row."
+                "number for each row. For classes, use --task classification (in Python: task=...)."
             )
         return torch.from_numpy(_numbers(outputs.predicted, outputs) / task.scale)
 
@@ -116,7 +122,7 @@ class Quantities(Adapter):
         errors = new.residuals[unseen.y != unseen.y.mode().values]
         is_exact = errors.abs() < 1e-9
         if seen is None and len(errors) >= MIN_ROWS and 2 * is_exact.sum() > len(errors):
-            notes.warn(SEEN_BEFORE.format(float(is_exact.double().mean())))
+            notes.warn(SEEN_BEFORE.format(float(is_exact.double().mean()), task.wording.sets))
         return cls(Spread.fit(new, None if seen is None else residuals(seen)))
 
     def _around(self, means: Tensor, points: Tensor) -> Prediction:
@@ -138,6 +144,11 @@ class Labels(Adapter):
     places: list[int]
     table: Tensor | None
 
+    @property
+    def has_features(self) -> bool:
+        """A new class gets a pattern of log-probabilities that no old one has. Two make none."""
+        return len(self.places) > 2
+
     @classmethod
     def fit(cls, task: Any, unseen: Examples, seen: Examples | None, notes: Notes) -> Self:
         outputs, count = unseen.outputs, len(task.classes)
@@ -149,18 +160,14 @@ class Labels(Adapter):
             pairs = _codes(task, outputs) * count + unseen.y
             table = pairs.bincount(minlength=count**2).view(count, count) + 1 / count
             table = table.double() + torch.eye(count)
-            return cls([], table / table.sum(1, keepdim=True))
-        adapter = cls(_places(task, outputs, notes), None)
-        probabilities = adapter._probabilities(task, outputs)
-        # By how much a class's probability is higher on its own rows than on all.
-        lift = probabilities.gather(1, unseen.y[:, None])[:, 0] - probabilities.mean(0)[unseen.y]
-        if len(lift) >= MIN_ROWS and lift.mean() < -3 * lift.std() / len(lift) ** 0.5:
-            classes = listed(task.labels[adapter.places].tolist())
-            raise InputError(
-                f"The probabilities were taken for those of {classes}, but they are lowest for the "
-                "true class. Give one for each class, in sorted order or in columns whose names "
-                "end in the classes."
-            )
+            adapter = cls([], table / table.sum(1, keepdim=True))
+        else:
+            adapter = cls(_places(task, outputs, notes), None)
+            if outputs.classes is None:
+                _check_order(task, adapter._probabilities(task, outputs), unseen.y)
+        chosen = adapter.prediction(task, outputs, unseen.points).chosen
+        if seen is None and len(unseen.y) >= 2 * MIN_ROWS and torch.equal(chosen, unseen.y):  # type: ignore[arg-type]
+            notes.warn(SEEN_BEFORE.format(1, task.wording.sets))
         return adapter
 
     def _probabilities(self, task: Classification, outputs: Outputs) -> Tensor:
@@ -202,7 +209,28 @@ class Labels(Adapter):
 
 def _with_entropy(probabilities: Tensor, chosen: Tensor) -> Prediction:
     entropy = torch.special.entr(probabilities).sum(1).clamp_min(0)
-    return Prediction(probabilities, entropy, torch.zeros_like(entropy), chosen=chosen)
+    logs = (probabilities + 1e-6).log()
+    features = (logs - logs.mean(1, keepdim=True))[None]
+    return Prediction(
+        probabilities, entropy, torch.zeros_like(entropy), features=features, chosen=chosen
+    )
+
+
+def _check_order(task: Classification, probabilities: Tensor, y: Tensor) -> None:
+    """Refuse probabilities that would fit the targets far better in another order."""
+    lifts = probabilities - probabilities.mean(0)
+    by_class = lifts.new_zeros(lifts.shape[1], lifts.shape[1]).index_add_(0, y, lifts)
+    better = torch.from_numpy(linear_sum_assignment(by_class.numpy(), maximize=True)[1])
+    gains = (lifts.gather(1, better[y, None]) - lifts.gather(1, y[:, None]))[:, 0]
+    # The best of many orders gains something by chance, and more so with many classes.
+    chance = (3 + len(better) ** 0.5) * float(gains.std(correction=0)) / len(y) ** 0.5
+    if len(y) >= MIN_ROWS and gains.mean() > chance:
+        code = int((by_class.gather(1, better[:, None])[:, 0] - by_class.diagonal()).argmax())
+        raise InputError(
+            f"The probability that was taken for {quoted(task.classes[better[code]])} fits "
+            f"{quoted(task.classes[code])} far better. Give one for each class, in sorted order or "
+            "in columns that are named after the classes."
+        )
 
 
 def _are_labels(task: Classification, predicted: Any) -> bool:
@@ -236,23 +264,29 @@ def _places(task: Classification, outputs: Outputs, notes: Notes) -> list[int]:
     if width != count and (width, count) != (1, 2):
         raise InputError(
             f"{_source(outputs)} {width} number(s) for each row, but there are {count} classes: "
-            f"{listed(task.classes)}. It takes a label, or a probability for each class."
+            f"{listed(task.classes)}. It takes a label, or a probability for each class. If the "
+            "model knows more classes, list them in its attribute classes_."
         )
     places = [_named_class(name, task.classes) for name in outputs.names]
     if len(set(places) - {-1}) == width:
         return places
     places = list(range(count - width, count))
-    notes.add(
-        f"The probabilities are taken for those of {listed(task.labels[places].tolist(), 20)}."
-    )
+    sources = outputs.names or [f"output {number}" for number in range(width)]
+    pairs = [f"{name} for {task.classes[code]}" for name, code in zip(sources, places, strict=True)]
+    say = notes.warn if outputs.names and width > 1 else notes.add
+    say(f"The probabilities are taken in the classes' sorted order: {listed(pairs, 20)}.")
     return places
 
 
 def _named_class(name: str, classes: list[Any]) -> int:
-    """The class that a name such as p_yes ends in, or -1."""
-    endings = {code: name_key(cell_text(label)) for code, label in enumerate(classes)}
-    found = [code for code, ending in endings.items() if name_key(name).endswith(ending)]
-    return max(found, key=lambda code: len(endings[code]), default=-1)
+    """The class whose words are in a name such as p_yes or P(cat), or -1."""
+
+    def spaced(text: str) -> str:
+        return f" {' '.join(name_words(text))} "
+
+    words = [spaced(cell_text(label)) for label in classes]
+    found = [code for code, own in enumerate(words) if own.strip() and own in spaced(name)]
+    return max(found, key=lambda code: len(words[code]), default=-1)
 
 
 def task_of_model(model: Any) -> str | None:

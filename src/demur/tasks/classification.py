@@ -51,7 +51,12 @@ def _with_labels(classes: NDArray[Any], known: Any) -> NDArray[Any]:
             f"{listed(classes.tolist())}. Give the targets as the model names them."
         )
     if classes.dtype.kind not in "OU":
-        others = pd.to_numeric(pd.Series(others, dtype=object)).astype(classes.dtype).tolist()
+        numbers = pd.to_numeric(pd.Series(others, dtype=object), errors="coerce")
+        if numbers.isna().any():
+            raise InputError(
+                f"The model also has the classes {listed(others)}, so give the targets as text."
+            )
+        others = numbers.astype(classes.dtype).tolist()
     return np.unique(np.array([*classes, *others], object if classes.dtype == object else None))
 
 
@@ -73,9 +78,9 @@ class Classification(Task):
     )
     options = frozenset({"y", "coverage", "per_class", "max_error", "probabilities"})
     signal_weights: ClassVar = {
-        "table": {"features": 3.0, "evs": 1.5, "whitened": 0.75, "isolation": 0.75, "text": 2.5},
+        "table": {"features": 3.0, "evs": 1.5, "whitened": 0.75, "isolation": 0.75, "text": 5.0},
         "text": {"epds": 1.0, "entropy": 1.0, "whitened": 1.5, "distance": 0.5},
-        "plain": {"whitened": 2.0, "isolation": 1.0, "uncertainty": 1.0, "text": 2.0},
+        "plain": {"whitened": 2.0, "isolation": 1.0, "ranks": 1.0, "features": 1.0, "text": 5.0},
         "pixels": {"epds": 2.0, "features": 3.0, "distance": 1.0, "entropy": 0.5},
         "embeddings": {"epds": 1.0, "entropy": 1.0, "whitened": 1.5, "distance": 0.5},
     }

@@ -28,7 +28,7 @@ class Novelty(Task):
     name, cell_kind, keys = "novelty", "ignore", "variance_floor"
     options = frozenset[str]()
     signal_weights: ClassVar = {
-        "table": {"epds": 0.5, "distance": 2.0, "ranks": 2.0, "isolation": 1.0, "text": 3.0},
+        "table": {"epds": 0.5, "distance": 2.0, "ranks": 2.0, "isolation": 1.0, "text": 5.0},
         "text": {"epds": 0.5, "distance": 2.0, "whitened": 1.0, "isolation": 0.5},
         "pixels": {"epds": 0.5, "distance": 2.0, "whitened": 2.0, "isolation": 1.0},
         "embeddings": {"epds": 0.5, "distance": 1.0, "whitened": 2.0, "isolation": 1.0},

@@ -91,9 +91,9 @@ class Regression(Task):
     )
     options = frozenset({"y", "coverage", "bounds", "quantiles"})
     signal_weights: ClassVar = {
-        "table": {"epds": 1.0, "whitened": 3.0, "isolation": 0.5, "text": 2.0},
+        "table": {"epds": 1.0, "whitened": 3.0, "isolation": 0.5, "text": 4.0},
         "text": {"epds": 1.0, "whitened": 1.5, "distance": 0.5},
-        "plain": {"whitened": 3.0, "isolation": 0.5, "text": 2.0},
+        "plain": {"whitened": 3.0, "isolation": 0.5, "text": 4.0},
         "pixels": {"epds": 2.0, "features": 3.0, "distance": 1.0},
         "embeddings": {"epds": 1.0, "whitened": 1.5, "distance": 0.5},
     }
@@ -192,7 +192,8 @@ class Regression(Task):
         floor = float(deviation[:n_validation].median()) / 2
         if self.verbatim:
             # A Guard's spread is learnt from held-out rows, so the more there are, the surer it is.
-            floor *= min(1.0, SURE_SPREAD_ROWS / n_validation) ** 0.5
+            sureness = max(1.0, n_validation / SURE_SPREAD_ROWS) ** 0.5
+            floor = float(deviation[:n_validation].quantile(0.25)) / 2 / sureness
         tuned = replace(self, spread_floor=floor)
         residuals, on_a_bound = (y - mean) / tuned._spread(prediction), (y <= low) | (y >= high)
         is_even = abs(skewness(residuals)) < SKEWED and on_a_bound.double().mean() < PILED_UP

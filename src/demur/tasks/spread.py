@@ -17,9 +17,10 @@ from torch import Tensor
 from demur.ensemble.expansion import Expansion, quantile_edges
 from demur.saved import Saved
 
-BINS, MAX_BINNED_COLUMNS = 4, 200
+BINS, ROWS_PER_BIN, MAX_BINNED_COLUMNS = (4, 12), 150, 200
+MAX_TERMS = 800
 PENALTIES = np.geomspace(10, 1e6, 16)
-PREDICTION_GAIN, HINT_GAIN = 2.0, 10.0
+PREDICTION_GAIN, HINT_GAIN = 2.0, 30.0
 """How much larger these terms are expected to be than an input's."""
 
 POWERS = torch.linspace(0, 2, 9, dtype=torch.float64)
@@ -75,7 +76,8 @@ class Spread(Saved):
         ranges = torch.stack(tuple(every.aminmax(dim=0)))
         unit = cls(ranges, [], torch.empty(0), 0.0, [])._terms(every)
         binned = unit if unit.shape[1] <= MAX_BINNED_COLUMNS else unit[:, :1]
-        edges = list(map(list, quantile_edges(binned, BINS)))
+        bins = int(np.clip(min(len(every) / ROWS_PER_BIN, MAX_TERMS / binned.shape[1]), *BINS))
+        edges = list(map(list, quantile_edges(binned, bins)))
         basis = cls(ranges, edges, torch.empty(0), 0.0, [])
 
         terms = basis._terms(every)

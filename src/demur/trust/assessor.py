@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -159,6 +159,6 @@ class Assessor:
         reference = self.detector.reference
         if not len(reference.bank):
             return torch.empty(len(chunk.x), 0, dtype=torch.long)
-        if self.encoder.similar_by_features and prediction.features is not None:
-            return reference.nearest_by_features(prediction.features, count)[1]
+        if self.encoder.similar_by_features and prediction.members is not None:
+            return reference.nearest_by_features(cast(Tensor, prediction.features), count)[1]
         return nearest(chunk.points, reference.bank, count)[1]

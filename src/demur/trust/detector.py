@@ -51,8 +51,10 @@ class Detector(Saved):
     ) -> "Detector":
         """`weights` names the signals. `held_out` are ordinary rows, but not calibration rows."""
         at_hand = predictor.offers | ({"rows"} if len(reference.bank) else set())
-        at_hand |= set() if reference.apart is None else {"text"}
         weights = {name: weight for name, weight in weights.items() if NEEDS[name] <= at_hand}
+        if (of_text := weights.pop("text", None)) and reference.apart is not None:
+            count = int(reference.apart.max())
+            weights |= {f"text {n + 1}": of_text / count**0.5 for n in range(count)}
         if "rows" not in at_hand:
             weights["mahalanobis"] = sum(weights.values()) or 1.0
         names = list(weights)

@@ -59,7 +59,7 @@ def _joined(features: Tensor | None, n_rows: int) -> Tensor:
 
 
 def _without(points: Tensor, apart: Tensor | None) -> Tensor:
-    return points if apart is None else points[:, ~apart]
+    return points if apart is None else points[:, apart == 0]
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Reference(Saved):
     axes: Tensor
     variances: Tensor
     apart: Tensor | None
-    """The coordinates that neither the whitening nor the Gaussian takes in."""
+    """As the encoder has it. Neither the whitening nor the Gaussian takes those texts in."""
     n_closest: int = 3
     n_neighbours: int = 5
     radius_floors: tuple[float, float] = (0.1, 1e-3)
@@ -124,9 +124,10 @@ class Reference(Saved):
         """The mean Euclidean distance to the nearest stored rows: [B]."""
         return nearest(points, self.bank, self.n_neighbours)[0].mean(1)
 
-    def distance_apart(self, points: Tensor) -> Tensor:
-        """`distance` in the coordinates `apart` alone."""
-        return nearest(points[:, self.apart], self.bank[:, self.apart], self.n_closest)[0].mean(1)
+    def distance_apart(self, points: Tensor, number: int) -> Tensor:
+        """`distance` in the coordinates of one text alone."""
+        own = self.apart == number
+        return nearest(points[:, own], self.bank[:, own], self.n_closest)[0].mean(1)
 
     def whiten(self, points: Tensor) -> Tensor:
         """`points` [B, d] stretched so that rows of one stratum vary alike in every direction."""
@@ -163,7 +164,8 @@ class Reference(Saved):
             edges, values = edges[:, None], values[..., None]
             ranks = (edges < values).sum(2) + (edges <= values).sum(2)
         else:
-            ranks = sum(torch.searchsorted(edges, values, right=side) for side in (False, True))
+            below, up_to = (torch.searchsorted(edges, values, right=side) for side in (False, True))
+            ranks = below + up_to
         count = 2 * edges.shape[-1] + 2
         return torch.from_numpy(ndtri(np.arange(1, count) / count))[ranks.T]
 

@@ -12,11 +12,10 @@ NEEDS: dict[str, set[str]] = {
     **{name: {"members"} for name in ("epds", "evs", "entropy")},
     **{name: {"rows"} for name in ("distance", "whitened", "isolation", "ranks")},
     "features": {"rows", "features"},
-    "uncertainty": set(),
-    "text": {"rows", "text"},
+    "text": {"rows"},
 }
-"""What a signal takes: stored "rows", "text" beside other columns, and what a predictor `offers`.
-"mahalanobis" takes none."""
+"""What a signal takes: stored "rows", and what a predictor `offers`. "mahalanobis" takes none.
+"text" stands for "text 1" and so on: one for each text beside other columns."""
 
 
 def measure(
@@ -35,14 +34,12 @@ def measure(
         match name:
             case "epds" | "evs" | "entropy":
                 return getattr(likelihood, name)(prediction.members).clamp_min(0)
-            case "uncertainty":
-                return prediction.aleatoric
             case "distance":
                 return reference.distance(chunk.points)
             case "ranks":
                 return reference.distance_by_ranks(chunk.points)
-            case "text":
-                return reference.distance_apart(chunk.points)
+            case _ if name.startswith("text "):
+                return reference.distance_apart(chunk.points, int(name.removeprefix("text ")))
             case "whitened":
                 return gaps.mean(1)
             case "isolation":

@@ -146,6 +146,10 @@ class TextEmbedder:
             raise InputError(f"{origin.source} has other weights than in training. {hub.IF_MOVED}")
         return encoder
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle, like a model file, goes without the encoder's weights."""
+        return {"origin": self.origin, "device": self.device}
+
     def embed(self, texts: Sequence[str], label: str = "", verbose: bool = False) -> NDArray[Any]:
         """float32 [N, D], for one or more different texts."""
         cache, salt = EmbeddingCache(self.origin.cache), self.origin.fingerprint.encode()

@@ -40,7 +40,10 @@ class TableEncoder(Encoder):
         self.space, embedded = self.layout.space, self.layout.is_embedded
         if embedded.any():
             self.batch_size = TEXT_ROWS_AT_ONCE
-            self.apart = None if embedded.all() else embedded
+        if embedded.any() and not embedded.all():
+            self.apart = torch.where(embedded, self.space.columns + 1, 0).unique(
+                return_inverse=True
+            )[1]
         names = [name for name, why in schema.left_out if why.startswith(("an ID", "a row number"))]
         self.label_column = next(iter(names + [c.name for c in schema.numeric if c.is_date]), None)
 
@@ -80,7 +83,7 @@ class TableEncoder(Encoder):
 
     def _as_table(self, inputs: Any) -> Any:
         is_one_text = len(self.schema.used) == 1 and self.layout.is_embedded.all()
-        return as_text_column(inputs, self.schema.used[0]) if is_one_text else inputs
+        return as_text_column(inputs, self.schema.used[0], True) if is_one_text else inputs
 
     def encode(self, inputs: Any) -> "EncodedTable":
         return EncodedTable(self, inputs, self.schema.read(self._as_table(inputs)))

@@ -28,10 +28,14 @@ texts by heart before it has learnt the numbers."""
 MAX_FITTED_ROWS, N_PROBES = 20_000, 500
 
 
-def as_text_column(X: Any, name: str) -> Any:
+def as_text_column(X: Any, name: str, is_expected: bool = False) -> Any:
     """A flat list, array or series of texts as a frame. Anything else stays as it is."""
     is_flat = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
-    if not is_flat or not any(isinstance(cell, str) for cell in X[:N_PROBES]):
+    if isinstance(X, str) and is_expected:
+        raise InputError("This model takes a list of texts. Put a single one in a list.")
+    some = list(X[:N_PROBES]) if is_flat else []
+    are_blank = is_expected and is_flat and all(pd.isna(cell) is True for cell in some)
+    if not (are_blank or any(isinstance(cell, str) for cell in some)):
         return X
     return (
         X.to_frame(name)

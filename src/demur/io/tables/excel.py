@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 from demur.encoding.schema.text import listed, name_key, quoted
 from demur.errors import InputError, import_extra
-from demur.io.tables.excel_layout import Layout, position, read_layout
+from demur.io.tables.excel_layout import SheetLayout, position, read_layout
 from demur.io.tables.options import ReadOptions
 from demur.io.tables.sources import GridSource
 from demur.limits import MAX_EXCEL_BYTES, MAX_EXCEL_CELLS
@@ -87,13 +87,13 @@ class ExcelSource(GridSource):
                 yield column - self._offset, entry
 
 
-def _layout(path: Path, sheet_name: str) -> Layout:
+def _layout(path: Path, sheet_name: str) -> SheetLayout:
     if not zipfile.is_zipfile(path):
-        return Layout()
+        return SheetLayout()
     with zipfile.ZipFile(path) as archive:
         try:
             is_xlsx = "xl/workbook.xml" in archive.namelist()
-            return read_layout(archive, sheet_name) if is_xlsx else Layout()
+            return read_layout(archive, sheet_name) if is_xlsx else SheetLayout()
         except (ElementTree.ParseError, LookupError, ValueError, OverflowError) as error:
             raise InputError(f"The workbook is damaged ({error}).") from error
 

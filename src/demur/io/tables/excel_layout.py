@@ -18,7 +18,7 @@ _ELAPSED = re.compile(r"\[(h+|m+|s+)\]", re.I)
 
 
 @dataclass
-class Layout:
+class SheetLayout:
     """Rows and columns count from 0."""
 
     first_column: int = 2**14  # the leftmost in which something is written
@@ -26,8 +26,8 @@ class Layout:
     merged: dict[int, dict[int, int]] = field(default_factory=dict)  # row -> column -> last row
 
 
-def read_layout(archive: zipfile.ZipFile, sheet_name: str) -> Layout:
-    layout, styles = Layout(), _special_styles(archive)
+def read_layout(archive: zipfile.ZipFile, sheet_name: str) -> SheetLayout:
+    layout, styles = SheetLayout(), _special_styles(archive)
     member = _sheet_member(archive, sheet_name)
     if not styles and b"mergeCell" not in archive.read(member):
         return layout
@@ -54,7 +54,11 @@ def position(reference: str) -> tuple[int, int]:
 
 
 def _read_row(
-    cells: ElementTree.Element, row: int, styles: dict[str, str], blanks: set[str], layout: Layout
+    cells: ElementTree.Element,
+    row: int,
+    styles: dict[str, str],
+    blanks: set[str],
+    layout: SheetLayout,
 ) -> None:
     column = -1
     for cell in cells:

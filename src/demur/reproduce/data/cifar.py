@@ -14,7 +14,7 @@ from torch import Tensor
 from demur.errors import InputError
 from demur.nn import Categorical, Dataset, ImageSpace
 from demur.reproduce.data.files import DataFiles, Download
-from demur.reproduce.problem import Problem, Source
+from demur.reproduce.problem import Problem, ProblemSource
 
 ARCHIVE = Download(
     "cifar/cifar-100-binary.tar.gz",
@@ -69,7 +69,7 @@ def _read_archive(path: Path, part: str) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 @dataclass(frozen=True)
-class CIFAR100(Source):
+class CIFAR100(ProblemSource):
     """All training images train, so a run keeps its last weights.
 
     Args:

@@ -18,7 +18,7 @@ from demur.io.images import read_idx
 from demur.nn import Categorical, Dataset
 from demur.randomness import seeded
 from demur.reproduce.data.files import DataFiles, Download
-from demur.reproduce.problem import Problem, Source
+from demur.reproduce.problem import Problem, ProblemSource
 
 SIDE, N_CLASSES = 28, 10
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
@@ -108,7 +108,7 @@ def _some(n_rows: int, limit: int | None) -> Tensor:
 
 
 @dataclass(frozen=True)
-class FashionMNIST(Source):
+class FashionMNIST(ProblemSource):
     """Pixels in [-1, 1]. A thirtieth of the training images (2,000) is held out to validate.
 
     Args:

@@ -10,7 +10,7 @@ from torch import Generator, Tensor
 from demur.nn import Categorical, Dataset, Gaussian, TableSpace
 from demur.randomness import integers, normal, seeded, uniform
 from demur.reproduce.data.files import DataFiles
-from demur.reproduce.problem import Problem, Source, inputs_of
+from demur.reproduce.problem import Problem, ProblemSource, inputs_of
 
 BOX = 3.0
 GAP = 0.3
@@ -30,7 +30,7 @@ def _far_from(data: Tensor, n_candidates: int, generator: Generator) -> Tensor:
 
 
 @dataclass(frozen=True)
-class TwoClusters(Source):
+class TwoClusters(ProblemSource):
     """y = 0, on 20 points from each of U(−1.25, −0.75) and U(0.75, 1.25).
 
     The thesis prints the first as U(−1.25, 0.75), which would leave no gap between the two.
@@ -60,7 +60,7 @@ class TwoClusters(Source):
 
 
 @dataclass(frozen=True)
-class Plane(Source):
+class Plane(ProblemSource):
     """Points whose `shape` is "two-moons", "five-blobs" or "two-rings", and outliers in [−3, 3]².
 
     The thesis gives no noise level or centres. The moons are scikit-learn's, centred, and the

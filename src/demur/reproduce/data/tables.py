@@ -15,7 +15,7 @@ from demur.errors import InputError, import_extra
 from demur.nn import Dataset, Gaussian, TableSpace
 from demur.randomness import seeded
 from demur.reproduce.data.files import DataFiles, Download
-from demur.reproduce.problem import Problem, Source
+from demur.reproduce.problem import Problem, ProblemSource
 
 HOME = "https://archive.ics.uci.edu/ml/machine-learning-databases"
 POWER_WORKBOOK = "CCPP/Folds5x2_pp.xlsx"
@@ -124,7 +124,7 @@ def split(n_rows: int, seed: int) -> tuple[Tensor, ...]:
 
 
 @dataclass(frozen=True)
-class UCITable(Source):
+class UCITable(ProblemSource):
     """A table split at random, and standardised on its training rows, target included."""
 
     name = "uci"
