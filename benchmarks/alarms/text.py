@@ -32,7 +32,9 @@ def _detection(ordinary, strange) -> dict:
     return {"auroc": auroc(ordinary, strange), "caught": float(caught)}
 
 
-def _intents(train: pd.DataFrame, test: pd.DataFrame, strange: pd.DataFrame, seed: int) -> dict:
+def _intents(
+    train: pd.DataFrame, test: pd.DataFrame, strange: pd.DataFrame, seed: int, spare=None
+) -> dict:
     model = demur.EnsembleClassifier(random_state=seed).fit(train[["text"]], train.intent)
     ordinary, others = model.assess(test), model.assess(strange)
     found = {
@@ -43,6 +45,12 @@ def _intents(train: pd.DataFrame, test: pd.DataFrame, strange: pd.DataFrame, see
             "flagged": float(others.is_ood.mean()),
         }
     }
+    if spare is not None:
+        model.calibrate(spare, spare.intent)
+        found["demur, calibrated on the validation split"] = {
+            "false_alarms": float(model.assess(test).is_ood.mean()),
+            "flagged": float(model.assess(strange).is_ood.mean()),
+        }
     x, x_test, x_strange = (embed(part.text) for part in (train, test, strange))
     linear = LogisticRegression(C=30, max_iter=300).fit(x, train.intent)
     doubt = (-linear.predict_proba(rows).max(1) for rows in (x_test, x_strange))
@@ -66,7 +74,8 @@ def clinc_split(data: Path, name: str) -> tuple[pd.DataFrame, ...]:
 
 
 def clinc(data: Path, name: str, seed: int) -> dict:
-    return _intents(*clinc_split(data, name), seed)
+    spare = clinc_split(data, "validation")[1] if name == "test" else None
+    return _intents(*clinc_split(data, name), seed, spare)
 
 
 def banking(data: Path, name: str, seed: int) -> dict:

@@ -20,7 +20,10 @@ from demur.tensorfile import FORMAT_VERSION
 
 DATA = Path(__file__).parents[1] / "data"
 FORMATS = DATA / "formats"
-ENCODER = FORMATS / "encoder"
+ENCODER, SENTENCES = FORMATS / "encoder", FORMATS / "sentences"
+SINCE = dict.fromkeys(("novelty", "guard", "guard-columns", "text"), 2)
+"""The first format version of the cases that version 1 lacks."""
+
 TINY = {"n_members": 2, "max_steps": 30, "max_stored_rows": 30, "random_state": 0}
 TABLE = {"network": demur.MLP((6,), bins=3, axes=((0.5, 1.0, -2.0),)), **TINY}
 UNFINISHED = {
@@ -39,7 +42,11 @@ class Case(NamedTuple):
     new: Any
 
 
-def cases(encoder=ENCODER):
+def weigh(rows):
+    return 50.0 * rows.flipper_length_mm - 5800
+
+
+def cases(encoder=ENCODER, sentences=SENTENCES):
     penguins = pd.read_csv(DATA / "penguins.csv").dropna(subset="body_mass_g")[::3]
     new = penguins[::12].reset_index(drop=True)
     new.loc[1, "island"], new.loc[2, "bill_depth_mm"] = "Anvers", 170.0
@@ -58,7 +65,7 @@ def cases(encoder=ENCODER):
     cnn = demur.CNN(channels=2, features=4)
     pretrained = demur.Pretrained(str(encoder), size=16, hidden=(4,), cache=False)
     regressor, classifier = demur.EnsembleRegressor, demur.EnsembleClassifier
-    return {
+    found = {
         "regressor": Case(regressor(**TABLE), *mass, new),
         "classifier": Case(classifier(**TABLE), *species, new),
         "dates": Case(regressor(**TABLE), dated(mass[0], "2008"), mass[1], dated(new, "2009")),
@@ -67,10 +74,34 @@ def cases(encoder=ENCODER):
         "images": Case(classifier(network=cnn, **TINY), *images),
         "pretrained": Case(classifier(network=pretrained, **TINY), *images),
     }
+    if FORMAT_VERSION < 2:
+        return found
+
+    def with_guess(rows):
+        return rows.assign(guess=np.where(rows.bill_length_mm > 44, "Gentoo", "Adelie"))
+
+    def with_note(rows):
+        return rows.assign(note=np.resize(["rain and wind", "the sun", "my loan fee"], len(rows)))
+
+    guard = {"max_stored_rows": 30, "random_state": 0}
+    reader = demur.Pretrained(str(sentences), hidden=(4,), cache=False)
+    text = regressor(network=reader, columns={"note": "text"}, **TINY)
+    return found | {
+        "novelty": Case(demur.NoveltyDetector(**TABLE), penguins, None, new),
+        "guard": Case(demur.Guard(weigh, prefit=True, **guard), *mass, new),
+        "guard-columns": Case(
+            demur.Guard(predictions="guess", **guard),
+            with_guess(species[0]),
+            species[1],
+            with_guess(new),
+        ),
+        "text": Case(text, with_note(mass[0]), mass[1], with_note(new)),
+    }
 
 
 def results(model, new):
-    return model.assess(new, false_alarm_rate=0.2, coverage=0.8)
+    levels = {} if hasattr(model, "score_samples") else {"coverage": 0.8}
+    return model.assess(new, false_alarm_rate=0.2, **levels)
 
 
 def _leave_unfinished(case, folder):
@@ -90,8 +121,11 @@ def _leave_unfinished(case, folder):
 
 def write_missing(folder):
     # A model records where its encoder was, which should not be a path of the writer's own.
-    encoder = shutil.copytree(ENCODER, Path(tempfile.gettempdir(), "encoder"), dirs_exist_ok=True)
-    for name, case in cases(encoder).items():
+    copies = (
+        shutil.copytree(e, Path(tempfile.gettempdir(), e.name), dirs_exist_ok=True)
+        for e in (ENCODER, SENTENCES)
+    )
+    for name, case in cases(*copies).items():
         if not (folder / f"{name}.demur").exists():
             case.estimator.fit(case.X, case.y).save(folder / f"{name}.demur")
             found = results(case.estimator, case.new)

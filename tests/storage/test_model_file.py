@@ -19,7 +19,17 @@ from demur.storage.model_file import read_model
 from demur.tensorfile import FORMAT_VERSION, read_tree, write_tree
 from tests.fuzz.fuzz_model_file import attempt
 from tests.samples import mixed_table
-from tests.storage.fixtures import ENCODER, FORMATS, TABLE, UNFINISHED, cases, results
+from tests.storage.fixtures import (
+    ENCODER,
+    FORMATS,
+    SENTENCES,
+    SINCE,
+    TABLE,
+    UNFINISHED,
+    cases,
+    results,
+    weigh,
+)
 
 VERSIONS = [FORMATS / str(version) for version in range(1, FORMAT_VERSION + 1)]
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is left out|its trend)")
@@ -28,18 +38,26 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(is left out|its trend)")
 def assert_recorded(model, folder, name, tolerance):
     expected = pd.read_json(folder / f"{name}.json", dtype=False)
     found = results(model, cases()[name].new)
+    # JSON has null for NaN.
+    expected = expected.astype({name: float for name in found if found[name].isna().all()})
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=tolerance)
 
 
-@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
-@pytest.mark.parametrize("name", cases())
+@pytest.mark.parametrize(
+    ("folder", "name"),
+    [(f, name) for f in VERSIONS for name in cases() if int(f.name) >= SINCE.get(name, 1)],
+    ids=lambda value: getattr(value, "name", value),
+)
 def test_a_released_model_gives_its_results_and_keeps_them_when_saved_again(folder, name, tmp_path):
-    network = demur.Pretrained(ENCODER) if name == "pretrained" else None
-    tolerance = 1e-3 if name in ("images", "pretrained") else 1e-6
-    model = demur.load(folder / f"{name}.demur", network)
+    network = {"pretrained": demur.Pretrained(ENCODER), "text": demur.Pretrained(SENTENCES)}.get(
+        name
+    )
+    code = {"model": weigh} if name == "guard" else {}
+    tolerance = 1e-3 if name in ("images", "pretrained", "text") else 1e-6
+    model = demur.load(folder / f"{name}.demur", network, **code)
     assert_recorded(model, folder, name, tolerance)
     model.save(tmp_path / "again")
-    assert_recorded(demur.load(tmp_path / "again"), folder, name, tolerance)
+    assert_recorded(demur.load(tmp_path / "again", **code), folder, name, tolerance)
     assert describe_file(folder / f"{name}.demur")[0]["format_version"] == int(folder.name)
 
 
@@ -65,7 +83,7 @@ def layout(tree):
     return None
 
 
-@pytest.mark.parametrize("name", ["dates", "classifier", "images"])
+@pytest.mark.parametrize("name", ["dates", "classifier", "images", *SINCE])
 def test_the_layout_changes_only_with_the_format_version(name, tmp_path):
     model, X, y, _ = cases()[name]
     model.fit(X, y).save(tmp_path / "m")
