@@ -35,7 +35,7 @@ def fit(
         list[str] | None,
         option("Train nothing, and guard the model whose outputs are in these columns.", "COL..."),
     ] = None,
-    more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="COL")] = None,
     reference: Annotated[
         Path | None, option("With --predictions: that model's training inputs.", "DATA")
     ] = None,
