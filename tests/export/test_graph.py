@@ -154,3 +154,13 @@ def test_sets_for_each_class_and_decisions_are_carried(tmp_path):
     assert [set(np.flatnonzero(row)) for row in served["label_set"]] == list(
         map(set, expected.label_set)
     )
+
+
+def test_a_novelty_detector_matches_assess(tmp_path):
+    model = demur.NoveltyDetector(max_steps=20, **SMALL).fit(mixed_table(400)[0])
+    demur.export_onnx(model, tmp_path / "m.onnx")
+    new = mixed_table(200, seed=1)[0]
+    served, expected = serve(tmp_path / "m.onnx", new), model.assess(new)
+    assert list(served) == ["ood_score", "ood_p_value", "is_ood"]
+    np.testing.assert_allclose(served["ood_score"], expected.ood_score, rtol=1e-5)
+    np.testing.assert_array_equal(served["is_ood"], expected.is_ood)

@@ -58,9 +58,9 @@ def test_the_page_is_self_contained_and_hostile_text_stays_text(evaluation, tmp_
         assert text in page.text
     assert "url(" not in page.text
     assert page.text.index(verdict(evaluation).headline) < page.text.index("Accuracy")
-    assert [address[:26] for address in page.addresses] == 6 * ["data:image/svg+xml;base64,"]
+    assert [address[:26] for address in page.addresses] == 9 * ["data:image/svg+xml;base64,"]
     drawings = [ElementTree.fromstring(base64.b64decode(a[26:])) for a in page.addresses]
-    assert sum("_<script>$\\frac{$ 水" in "".join(svg.itertext()) for svg in drawings) == 2
+    assert sum("_<script>$\\frac{$ 水" in "".join(svg.itertext()) for svg in drawings) == 3
 
 
 def test_a_page_for_one_row_without_a_target(model, tmp_path):

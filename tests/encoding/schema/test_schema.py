@@ -167,13 +167,19 @@ def test_polars_reads_as_pandas_does():
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), 'named "a"'),
         (np.ones((1, limits.MAX_COLUMNS + 1)), "limit"),
         ({"c": [f"c{i}" for i in range(limits.MAX_CATEGORIES + 1)] * 3}, "limit"),
-        ({"c": ["x" * (limits.MAX_CATEGORY_CHARS + 1)]}, "limit"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_refusals(table, message):
     with pytest.raises(InputError, match=message):
         infer(table)
+
+
+def test_a_cell_too_long_for_a_category_is_text():
+    table = pd.DataFrame({"c": ["x" * (limits.MAX_CATEGORY_CHARS + 1)]})
+    assert infer(table).others == (("c", "text"),)
+    with pytest.raises(InputError, match="limit"):
+        Schema.infer(table, np.arange(1), {"c": "category"})
 
 
 @pytest.mark.parametrize(
