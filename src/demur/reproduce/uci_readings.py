@@ -25,11 +25,12 @@ class UCIReadings(UCISettings, Experiment):
     """The plain ensemble trains for `multiples` of the epochs on the `lengths_on` tables.
 
     The other methods follow on the first of those tables, at `multiple_for_all`. f-WGD's grid of
-    noises is tried on the `noises_on` tables.
+    noises is tried on the `noises_on` tables. On yacht, 1.4 times is an epoch counted over all 308
+    rows, and not over the training rows.
     """
 
     lengths_on: tuple[str, ...] = ("yacht", "housing")
-    multiples: tuple[int, ...] = (1, 2, 3, 5, 10)
+    multiples: tuple[float, ...] = (1, 1.4, 2, 3, 5, 10)
     multiple_for_all: int = 5
     noises_on: tuple[str, ...] = tuple(CHOSEN_NOISE)
 
@@ -50,8 +51,8 @@ class UCIReadings(UCISettings, Experiment):
         return Results(tables, notes=[f"{self.n_splits} splits."])
 
     def _lengths(self, lab: Lab, table: str, seed: int) -> dict[tuple[str, str], Run]:
-        def longer(method: Method, multiple: int) -> tuple[str, Run]:
-            settings = replace(self, epochs=multiple * self.epochs)
+        def longer(method: Method, multiple: float) -> tuple[str, Run]:
+            settings = replace(self, epochs=round(multiple * self.epochs))
             run = settings.thesis_run(lab, table, seed, method)
             if isinstance(method, DeepEnsemble):
                 lab.train_further(run)
