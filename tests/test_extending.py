@@ -46,8 +46,9 @@ class Bearings(Block):
     def decode(self, x):
         return dict(zip(self.names, torch.atan2(*x.chunk(2, 1)).rad2deg().T.numpy(), strict=True))
 
-    def phrase(self, cells, row, column, similar):
-        return f"{self.names[column]} points to {cells.others[self.names[column]][row]:.0f}°"
+    def phrases(self, cells, rows, column, similar):
+        name = self.names[column]
+        return [f"{name} points to {angle:.0f}°" for angle in cells.others[name][rows]]
 
 
 def winds(n_rows, seed):

@@ -11,7 +11,6 @@ from PIL import Image
 
 import demur
 from demur import DemurWarning, EnsembleClassifier, EnsembleRegressor, InputError
-from demur.encoding.table import reasons
 from demur.likelihood import Categorical, Likelihood
 from tests.pictures import shapes
 from tests.samples import SMALL, mixed_table
@@ -117,13 +116,20 @@ def test_paths_without_extensions_or_with_backslashes(tmp_path, spelling):
     np.testing.assert_array_equal(fitted.predict_proba(table), fitted.predict_proba(images))
 
 
-def test_a_wide_table_gets_the_same_reasons_without_a_search_for_each_column(model, monkeypatch):
+def test_reasons_search_the_stored_rows_once_however_many_columns_are_suspect(model, monkeypatch):
     strange = X.assign(mass=X.mass.to_numpy()[::-1], pH=X.pH * np.linspace(1, 2, 200))
-    expected, searches, nearest = model.assess(strange).reason, [], reasons.nearest
-    monkeypatch.setattr(reasons, "MANY_COLUMNS", 1)
-    monkeypatch.setattr(reasons, "nearest", lambda *args: searches.append(1) or nearest(*args))
-    assert model.assess(strange).reason.tolist() == expected.tolist()
-    assert len(searches) == 2
+    model.assess(strange)
+    index, searches = model.model_.detector.reference.index, []
+    nearest = index.nearest
+    monkeypatch.setattr(index, "nearest", lambda *args: searches.append(1) or nearest(*args))
+    assert model.assess(strange).reason.nunique() > 20
+    assert len(searches) == 1
+
+
+def test_a_column_may_be_called_name():
+    named = X.assign(name=np.resize(["Ana", "Bob"], len(X)))
+    fitted = demur.EnsembleRegressor(max_steps=2).fit(named, X.mass)
+    assert "name" in fitted.schema_.used
 
 
 def test_the_members_are_mixed_once_for_all_trial_temperatures(monkeypatch):

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import demur
-from demur.neighbours import nearest
+from demur.neighbours import Index, nearest
 from demur.tasks.classification import label_conformity
 from demur.trust.conformal import Scale
 from demur.trust.reference import Reference
@@ -45,6 +45,19 @@ def test_neighbours_equal_a_full_search():
     torch.testing.assert_close(distances, expected.values)
     assert torch.equal(positions, expected.indices)
     assert not distances[:10, 0].any()
+
+
+def test_neighbours_without_a_group_equal_a_full_search_without_it():
+    rng = np.random.default_rng(0)
+    bank, queries = (torch.tensor(rng.normal(size=(n, 7))).float() for n in (1009, 150))
+    queries[:, 2] = 24
+    groups, ignored = (
+        torch.tensor([0, 1, 2, 3, 3, 3, 0]),
+        torch.tensor(rng.integers(4, size=(150, 2))),
+    )
+    squares = (queries.double()[:, None] - bank.double()).square()
+    expected = (squares[:, None] * (groups != ignored[..., None, None])).sum(3).argsort()[..., :5]
+    assert torch.equal(Index(bank).nearest_without(queries, groups, ignored, 5), expected)
 
 
 def test_mahalanobis_equals_the_textbook_formula():

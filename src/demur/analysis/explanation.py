@@ -24,10 +24,10 @@ def explain(model: Estimator, X: Any) -> Any:
 
 
 def explain_table(model: Assessor, table: EncodedTable) -> pd.DataFrame:
-    if not len(bank := model.detector.reference.bank):
+    if not len((reference := model.detector.reference).bank):
         warn("This model stores no rows (max_stored_rows), so each cell is judged on its own.")
     index = table.given.index if isinstance(table.given, pd.DataFrame) else None
-    shares = Reasons(table.layout, table.cells, bank).shares()
+    shares = Reasons(table.layout, table.cells, reference.index).shares()
     return pd.DataFrame(shares, index, table.layout.names)[list(table.encoder.schema.used)]
 
 

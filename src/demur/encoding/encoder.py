@@ -14,6 +14,7 @@ from demur.encoding.aspects import Aspect
 from demur.encoding.schema import Schema
 from demur.encoding.space import InputSpace
 from demur.errors import warn
+from demur.neighbours import Index
 from demur.precision import without_autocast
 from demur.saved import Tree
 
@@ -39,6 +40,10 @@ class TrainingRows(Protocol):
     @property
     def bank(self) -> Tensor:
         """The stored ones, as points [n, d]."""
+
+    @property
+    def index(self) -> Index:
+        """Of `bank`."""
 
     def draw(self, count: int, generator: Generator) -> Tensor:
         """Points [count, d] from a Gaussian fitted to them."""
@@ -164,10 +169,13 @@ class Encoded(ABC):
         """`rows`, or all, in chunks that keep memory flat."""
         rows, shape = torch.arange(len(self)) if rows is None else rows, self.encoder.space.shape
         size = max(1, min(1024 if len(shape) == 1 else 128, 2**22 // math.prod(shape)))
-        faulty = torch.tensor(list(self.faults), dtype=torch.long)
+        faulty = np.zeros(len(self), bool)
+        faulty[list(self.faults)] = True
         for index in rows.split(size) if len(rows) else ():
-            x, surprise, unreadable = self[index], self.surprise(index), torch.isin(index, faulty)
-            yield Chunk(x, self.encoder.points(x), surprise, unreadable, index, self.given)
+            x, unreadable = self[index], torch.from_numpy(faulty[index.numpy()])
+            yield Chunk(
+                x, self.encoder.points(x), self.surprise(index), unreadable, index, self.given
+            )
 
     def collect(
         self, measure: Callable[[Chunk], tuple[Tensor, ...]], rows: Tensor | None = None
@@ -178,6 +186,8 @@ class Encoded(ABC):
         for chunk in self.chunks(rows):
             with without_autocast():
                 parts = measure(chunk)
+            if len(chunk.x) == n_rows:
+                return list(parts)
             # Filling one block, unlike keeping many small ones, does not fragment the heap.
             results = results or [part.new_empty(n_rows, *part.shape[1:]) for part in parts]
             for result, part in zip(results, parts, strict=True):

@@ -86,8 +86,8 @@ class Estimator(BaseEstimator):
         request = model.request(
             false_alarm_rate, coverage, per_class=per_class, max_error=max_error
         )
-        results = model.assess(model.encode(X), request)
-        return results.set_axis(X.index) if isinstance(X, pd.DataFrame) else results
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return model.assess(model.encode(X), request, index)
 
     def ood_score(self, X: Any, kind: str = "auto") -> NDArray[np.float64]:
         """How unlike the training data each input is. Higher is stranger.

@@ -70,7 +70,7 @@ class TableKind(InputKind):
     @staticmethod
     def read(X: Any, options: Options, notes: Notes) -> pd.DataFrame:
         name = getattr(X, "name", None)
-        return as_frame(as_text_column(X, name if name and isinstance(name, str) else "text"))
+        return as_frame(as_text_column(X, name if isinstance(name, str) and name else "text"))
 
     @property
     def columns(self) -> Mapping[str, str] | None:

@@ -14,7 +14,6 @@ from torch import Tensor
 from demur.encoding.encoder import Chunk, Encoded, Encoder, warn_of_empty_columns
 from demur.encoding.structure import Structure
 from demur.errors import InputError
-from demur.neighbours import nearest
 from demur.predictors.base import Predictor
 from demur.saved import Saved
 from demur.tasks import Prediction, Task
@@ -127,12 +126,12 @@ class Assessor:
             n: self.task.quantile(prediction, *at) for n, at in request.quantiles.items()
         }
 
-    def assess(self, encoded: Encoded, request: Request) -> pd.DataFrame:
+    def assess(self, encoded: Encoded, request: Request, index: Any = None) -> pd.DataFrame:
         results = self.results(*self.score_rows(encoded), request)
-        frame = pd.DataFrame(self.task.columns(results, request.probabilities))
+        columns = list(self.task.columns(results, request.probabilities).items())
         reasons = self.reasons(encoded, results["ood_score"], results["is_ood"])
-        frame.insert(list(frame).index("is_ood") + 1, "reason", reasons)
-        return frame
+        columns.insert([name for name, _ in columns].index("is_ood") + 1, ("reason", reasons))
+        return pd.DataFrame(dict(columns), index)
 
     def reasons(self, encoded: Encoded, scores: Tensor, wanted: Tensor) -> NDArray[np.object_]:
         """What is strange about each row that the mask `wanted` picks. The others get ""."""
@@ -161,4 +160,4 @@ class Assessor:
             return torch.empty(len(chunk.x), 0, dtype=torch.long)
         if self.encoder.similar_by_features and prediction.members is not None:
             return reference.nearest_by_features(cast(Tensor, prediction.features), count)[1]
-        return nearest(chunk.points, reference.bank, count)[1]
+        return reference.index.nearest(chunk.points, count)[1]

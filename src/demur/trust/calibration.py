@@ -1,6 +1,7 @@
 """All that a model's promises rest on: its calibration rows, and the outcomes since."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 from torch import Tensor
@@ -58,14 +59,14 @@ class Calibration:
         new = max(old, design_effect(failed, self.structure, units))
         return max(len(failed) / new, 1), len(values) / old
 
-    @property
+    @cached_property
     def scores(self) -> Scale:
         if SCORE in self.trackers:
             return self.trackers[SCORE].scale(self.tolerance)
         groups = self.alarms.units if self.structure == "groups" else None
         return Scale.of(self.alarms.scores, self.tolerance, groups)
 
-    @property
+    @cached_property
     def conformity(self) -> Scale:
         if CONFORMITY in self.trackers:
             return self.trackers[CONFORMITY].scale(self.tolerance)

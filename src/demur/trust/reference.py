@@ -11,7 +11,7 @@ from sklearn.utils.extmath import randomized_svd
 from torch import Generator, Tensor
 from torch.nn.functional import normalize
 
-from demur.neighbours import nearest
+from demur.neighbours import Index, nearest
 from demur.randomness import normal
 from demur.saved import Saved
 
@@ -120,9 +120,13 @@ class Reference(Saved):
             apart,
         )
 
+    @cached_property
+    def index(self) -> Index:
+        return Index(self.bank)
+
     def distance(self, points: Tensor) -> Tensor:
         """The mean Euclidean distance to the nearest stored rows: [B]."""
-        return nearest(points, self.bank, self.n_neighbours)[0].mean(1)
+        return self.index.nearest(points, self.n_neighbours)[0].mean(1)
 
     def distance_apart(self, points: Tensor, number: int) -> Tensor:
         """`distance` in the coordinates of one text alone."""
@@ -139,14 +143,14 @@ class Reference(Saved):
         return points.double() * gains[-1] + (along * (gains[:-1] - gains[-1])) @ axes.T
 
     @cached_property
-    def whitened_bank(self) -> Tensor:
-        return self.whiten(self.bank).float()
+    def whitened_index(self) -> Index:
+        return Index(self.whiten(self.bank).float())
 
     @cached_property
     def radii(self) -> Tensor:
         """How far each stored row is from its own neighbours, with a floor: [n]."""
-        bank = self.whitened_bank
-        radii = nearest(bank, bank, self.n_closest + 1)[0].sum(1) / self.n_closest
+        index = self.whitened_index
+        radii = index.nearest(index.rows, self.n_closest + 1)[0].sum(1) / self.n_closest
         return radii + self.radius_floors[0] * radii.mean() + self.radius_floors[1]
 
     @cached_property
@@ -170,23 +174,28 @@ class Reference(Saved):
         return torch.from_numpy(ndtri(np.arange(1, count) / count))[ranks.T]
 
     @cached_property
-    def _ranked_bank(self) -> Tensor:
-        return self._normal_scores(self.bank).float()
+    def _ranked_index(self) -> Index:
+        return Index(self._normal_scores(self.bank).float())
 
     def distance_by_ranks(self, points: Tensor) -> Tensor:
         """How far each row is from the centre of its neighbours, in normal scores. Where a column
         is skewed or piles up on one value, this sees gaps that its long tail would hide."""
-        scores, bank = self._normal_scores(points), self._ranked_bank
-        centres = bank[nearest(scores, bank, N_RANKED_NEIGHBOURS)[1]].double().mean(1)
+        scores, index = self._normal_scores(points), self._ranked_index
+        centres = index.rows[index.nearest(scores, N_RANKED_NEIGHBOURS)[1]].double().mean(1)
         return (scores - centres).square().sum(1).sqrt()
+
+    @cached_property
+    def _feature_space(self) -> tuple[Tensor, Tensor, Index]:
+        axes = self.feature_axes.double()
+        return axes, self.feature_centre.double() @ axes, Index(self.feature_bank)
 
     def nearest_by_features(self, features: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """`nearest` for features [M, B, H]."""
         # The same as projecting `_joined(features)`, without making that large copy.
-        axes, features = self.feature_axes.double(), features.double()
+        (axes, centre, index), features = self._feature_space, features.double()
         lengths = torch.linalg.vector_norm(features, dim=2, keepdim=True).clamp_min(1e-12)
         parts = features @ axes.unflatten(0, (features.shape[0], -1)) / lengths
-        return nearest(parts.sum(0) - self.feature_centre.double() @ axes, self.feature_bank, count)
+        return index.nearest(parts.sum(0) - centre, count)
 
     def mahalanobis(self, points: Tensor) -> Tensor:
         centred = _without(points, self.apart).double() - self.centre

@@ -4,7 +4,6 @@ from torch import Tensor, stack
 
 from demur.encoding.encoder import Chunk
 from demur.likelihood import Likelihood
-from demur.neighbours import nearest
 from demur.tasks import Prediction
 from demur.trust.reference import Reference
 
@@ -28,7 +27,7 @@ def measure(
     """The signals called `names`, which are never negative: float64 [B, len(names)]."""
     k = reference.n_closest
     if "whitened" in names or "isolation" in names:
-        gaps, closest = nearest(reference.whiten(chunk.points), reference.whitened_bank, k)
+        gaps, closest = reference.whitened_index.nearest(reference.whiten(chunk.points), k)
 
     def signal(name: str) -> Tensor:
         match name:

@@ -35,23 +35,24 @@ def as_frame(X: Any) -> pd.DataFrame:
             f"The table has 0 feature(s) (shape={frame.shape}) while a minimum of 1 is required."
         )
     check_width(frame.shape[1])
-    for dtype in set(frame.dtypes):
+    dtypes, labels = frame.dtypes.tolist(), frame.columns.tolist()
+    for dtype in set(dtypes):
         if isinstance(dtype, pd.SparseDtype):
             raise InputError("Sparse columns are not supported. Use X.sparse.to_dense().")
         if dtype.kind == "c":
             raise InputError("Complex data not supported. Pass real and imaginary parts apart.")
-    if list(frame.columns) == list(range(frame.shape[1])):
-        frame.columns = _default_names(frame.shape[1])
+    if labels == list(range(frame.shape[1])):
+        frame.columns = labels = _default_names(frame.shape[1])
         frame.attrs["unnamed"] = "numbered" if isinstance(X, pd.DataFrame | dict) else "array"
-    else:
-        frame.columns = [str(label) for label in frame.columns]
-    if not frame.columns.is_unique:
+    elif any(type(label) is not str for label in labels) or frame.columns.name is not None:
+        frame.columns = labels = [str(label) for label in labels]
+    if len(set(labels)) < len(labels):
         name, count = Counter(frame.columns).most_common(1)[0]
         raise InputError(f"{count} columns are named {quoted(name)}. Give each its own name.")
     if frame.index.name == "line":
         frame.attrs["lines"] = _Lines(frame.index.to_numpy())
     frame.index = pd.RangeIndex(len(frame))
-    for name, dtype in frame.dtypes.items():
+    for name, dtype in zip(labels, dtypes, strict=True):
         if dtype.kind == "f" and dtype.itemsize > 8:
             frame[name] = frame[name].astype(np.float64)
         elif isinstance(dtype, pd.ArrowDtype) and _pandas_lacks(str(dtype)):
@@ -81,7 +82,7 @@ def is_unnamed(frame: pd.DataFrame) -> bool:
 def offered_names(frame: pd.DataFrame, known: Sequence[str]) -> list[str] | None:
     """The names by which to find a model's `known` columns, or None to go by position."""
     if not is_unnamed(frame):
-        return list(frame.columns)
+        return frame.columns.tolist()
     numbers = [str(position) for position in range(frame.shape[1])]
     return numbers if frame.attrs["unnamed"] == "numbered" and set(known) <= set(numbers) else None
 

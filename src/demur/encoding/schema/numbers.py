@@ -142,7 +142,7 @@ def to_numbers(column: pd.Series, unit: str = "") -> tuple[np.ndarray, np.ndarra
     if kind == "m":
         column, kind, unit = column.dt.total_seconds(), "f", ""
     if kind in "fiub" and unit != CLOCK:
-        numbers = column.to_numpy(dtype=np.float64, na_value=np.nan)
+        numbers = column.array.to_numpy(np.float64, na_value=np.nan)
     else:
         numbers = _from_objects(column, unit)
     unreadable = np.isinf(numbers)

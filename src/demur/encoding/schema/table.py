@@ -107,7 +107,7 @@ class Schema:
             {},
             {},
         )
-        labels = list(frame.columns)
+        labels = frame.columns.tolist()
         for index, column in enumerate(self.numeric):
             source = blank_out(frame[labels[position[column.name]]], self.missing, column.unit)
             column.check_percents(source)

@@ -147,10 +147,10 @@ def listed(texts: Sequence[object], limit: int = 5) -> str:
 def distinct(column: pd.Series) -> tuple[np.ndarray, list]:
     """Each cell's index among the column's distinct values (-1 for nulls), and those values."""
     try:
-        codes, values = pd.factorize(column)
+        codes, values = column.array.factorize()
     except (TypeError, UnicodeError):  # lists or dicts as cells, or half a surrogate pair
         texts = (None if cell is None or cell is pd.NA else cell_text(cell) for cell in column)
-        codes, values = pd.factorize(pd.Series(texts, dtype=object))
+        codes, values = pd.Series(texts, dtype=object).array.factorize()
     return codes, list(values.to_numpy()) if values.dtype.kind == "f" else values.tolist()
 
 

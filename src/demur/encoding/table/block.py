@@ -67,8 +67,8 @@ class Block(ABC):
         """Each column's values, in the user's form."""
 
     @abstractmethod
-    def phrase(self, cells: Cells, row: int, column: int, similar: Tensor) -> str:
-        """The cell beside its like in the rows `similar` [k, width], or "" if it is among them."""
+    def phrases(self, cells: Cells, rows: Positions, column: int, similar: Features) -> list[str]:
+        """Each cell beside its like in its `similar` rows [B, k, width], or "" if among them."""
 
     def work_on(self, device: torch.device) -> None:  # noqa: B027
         """Do any heavy work of encoding there."""
@@ -93,10 +93,10 @@ class Block(ABC):
         """A cell that is outside `ranges`, for a model that stores no rows."""
         return f"{self.names[column]} is outside the range of the training rows"
 
-    def deviation(self, column: int, x: Tensor, similar: Tensor, usual: Tensor) -> Tensor:
+    def deviation(self, column: int, x: Features, similar: Features, usual: float) -> Features:
         """How many spreads each row of `x` is from its `similar` rows [B, k, width]. Ordinary rows
         are about `usual` from theirs."""
-        return (x - similar.mean(1))[:, self.owners == column].norm(dim=1) / usual
+        return np.linalg.norm((x - similar.mean(1))[:, self.owners == column], axis=1) / usual
 
     def surprise(self, cells: Cells, rows: Positions) -> Floats:
         """Evidence of strangeness that the coordinates hide: nats [B, n_columns]."""

@@ -135,11 +135,15 @@ class CalendarBlock(Block):
         empty = np.flatnonzero(np.isnan(cells.numbers[:, self.places]).all(0))
         return {self.names[i]: self.codings[i].blank_share for i in empty}
 
-    def phrase(self, cells: Cells, row: int, column: int, similar: Tensor) -> str:
-        coding, day = self.codings[column], cells.numbers[row, self.places[column]]
+    def phrases(self, cells: Cells, rows: Positions, column: int, similar: Features) -> list[str]:
+        days = cells.numbers[rows, self.places[column]]
+        return [self._phrase(column, *pair) for pair in zip(days, similar, strict=True)]
+
+    def _phrase(self, column: int, day: float, similar: Features) -> str:
+        coding = self.codings[column]
         if np.isnan(day) or not coding.cycles:
             return ""
-        squares = (similar.numpy()[:, self.owners == column] - coding.encode(np.array([day]))) ** 2
+        squares = (similar[:, self.owners == column] - coding.encode(np.array([day]))) ** 2
         starts = np.cumsum([0, *(2 * n_harmonics for _, _, n_harmonics, _ in coding.cycles)])
         gaps = np.add.reduceat(squares, starts, axis=1)[:, :-1].min(0)
         if gaps.max() < 0.25:

@@ -1,7 +1,7 @@
 """Columns of labels, one-hot."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -67,6 +67,11 @@ class CategoryBlock(Block):
         widths = np.array([coding.n_slots for coding in codings])
         self.starts = np.cumsum(widths) - widths
         self.owners = np.repeat(np.arange(len(self.names)), widths)
+        # What each code of each column stands for, so that all columns are looked up at once.
+        codes = [np.arange(UNSEEN, max(len(c.categories), 1)) for c in self.columns]
+        self._offsets = np.cumsum([0, *map(len, codes[:-1])]) - UNSEEN
+        self._slots = np.concatenate(list(map(CategoryCoding.slots, codings, codes)))
+        self._surprises = np.concatenate(list(map(CategoryCoding.surprise, codings, codes)))
 
     @classmethod
     def fit(cls, schema: Schema, names: list[str], cells: Cells, rows: Positions) -> Self:
@@ -83,10 +88,9 @@ class CategoryBlock(Block):
 
     def _encode(self, codes: Positions) -> Features:
         x = np.zeros((len(codes), len(self.owners)), np.float32)
-        for column, coding in enumerate(self.codings):
-            slots = coding.slots(codes[:, column])
-            lit = np.flatnonzero(slots >= 0)
-            x[lit, self.starts[column] + slots[lit]] = 1
+        slots = self._slots[codes + self._offsets]
+        rows, columns = np.nonzero(slots >= 0)
+        x[rows, self.starts[columns] + slots[rows, columns]] = 1
         return x
 
     def encode(self, cells: Cells, rows: Positions) -> Features:
@@ -99,16 +103,15 @@ class CategoryBlock(Block):
     def _slice(self, x: Any, column: int) -> Any:
         return x[..., self.starts[column] : self.starts[column] + self.codings[column].n_slots]
 
-    def _codes(self, x: Tensor, column: int) -> Positions:
-        coding, slots = self.codings[column], self._slice(x.numpy(), column).argmax(1)
+    def _codes(self, x: Features, column: int) -> Positions:
+        coding, slots = self.codings[column], self._slice(x, column).argmax(-1)
         return np.where(slots < coding.own_slots + coding.shared_slot, slots, MISSING)
 
     def decode(self, x: Tensor) -> dict[str, Any]:
-        return {c.name: c.restore(self._codes(x, i)) for i, c in enumerate(self.columns)}
+        return {c.name: c.restore(self._codes(x.numpy(), i)) for i, c in enumerate(self.columns)}
 
     def surprise(self, cells: Cells, rows: Positions) -> Floats:
-        pairs = zip(self.codings, cells.codes[rows].T, strict=True)
-        return np.stack([coding.surprise(codes) for coding, codes in pairs], 1)
+        return self._surprises[cells.codes[rows] + self._offsets]
 
     def oddity(self, cells: Cells, row: int, column: int) -> str:
         if cells.codes[row, column] == MISSING:
@@ -120,20 +123,25 @@ class CategoryBlock(Block):
         empty = np.flatnonzero((cells.codes == MISSING).all(0))
         return {self.names[i]: self.codings[i].blank_share for i in empty}
 
-    def deviation(self, column: int, x: Tensor, similar: Tensor, usual: Tensor) -> Tensor:
+    def deviation(self, column: int, x: Features, similar: Features, usual: float) -> Features:
         same = (self._slice(similar, column) == self._slice(x, column)[:, None]).all(2)
-        return self.largest_gap * (1 - same.float().mean(1)) ** 4
+        return self.largest_gap * (1 - same.mean(1)) ** 4
 
-    def phrase(self, cells: Cells, row: int, column: int, similar: Tensor) -> str:
-        code, codes = cells.codes[row, column], self._codes(similar, column)
-        codes = codes[(codes >= 0) & (codes < self.codings[column].own_slots)]
-        if code in codes or not len(codes):
-            return ""
-        categories = self.columns[column].categories
-        text = categories[code] if code >= 0 else cells.unseen.get((row, column))
-        shown = "is missing" if code == MISSING else f"= {quoted(text)}"
-        usual = quoted(categories[np.bincount(codes).argmax()])
-        return f"{self.names[column]} {shown} (similar training rows: mostly {usual})"
+    def phrases(self, cells: Cells, rows: Positions, column: int, similar: Features) -> list[str]:
+        categories, n_own = self.columns[column].categories, self.codings[column].own_slots
+        show = cache(quoted)
+
+        def phrase(row: int, code: int, codes: list[int]) -> str:
+            codes = sorted(other for other in codes if 0 <= other < n_own)
+            if code in codes or not codes:
+                return ""
+            text = categories[code] if code >= 0 else cells.unseen.get((row, column))
+            shown = "is missing" if code == MISSING else f"= {show(text)}"
+            usual = show(categories[max(codes, key=codes.count)])
+            return f"{self.names[column]} {shown} (similar training rows: mostly {usual})"
+
+        parts = rows, cells.codes[rows, column], self._codes(similar, column)
+        return list(map(phrase, *(part.tolist() for part in parts)))
 
     def aspects(self, cells: Cells, rows: Positions, x: Features, n_old: int) -> list[Aspect]:
         def slots(column: int) -> NDArray[Any]:

@@ -156,7 +156,7 @@ class EncodedTable(Encoded):
         return torch.from_numpy(self.layout.surprise(self.cells, index.numpy()).sum(1))
 
     def reasons(self, rows: Tensor, training: TrainingRows, findings: Findings) -> list[str]:
-        reasons = Reasons(self.layout, self.cells, training.bank)
+        reasons = Reasons(self.layout, self.cells, training.index)
         return [reason for part in rows.split(4096) for reason in reasons.of(part)]
 
     def aspects(

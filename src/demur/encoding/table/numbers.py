@@ -1,11 +1,11 @@
 """Columns of numbers, as squashed standard scores and then marks for blanks."""
 
+import math
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
@@ -97,11 +97,11 @@ class NumberBlock(Block):
 
     def _values(self, x: Any, column: int) -> Floats:
         """The numbers that one column's coordinates stand for."""
-        coding, own = self.codings[column], np.asarray(x[:, self.owners == column], np.float64)
-        values = self.squash.undo(own[:, 0]) * coding.scale + coding.centre
+        coding, own = self.codings[column], np.asarray(x[..., self.owners == column], np.float64)
+        values = self.squash.undo(own[..., 0]) * coding.scale + coding.centre
         # A zero that passed through float32 comes back as a speck.
         values[np.abs(values) < 1e-6 * min(coding.scale, abs(coding.centre))] = 0
-        values[(own[:, 1:] > 0.5).any(1)] = np.nan
+        values[(own[..., 1:] > 0.5).any(-1)] = np.nan
         return values
 
     def decode(self, x: Tensor) -> dict[str, Any]:
@@ -127,26 +127,28 @@ class NumberBlock(Block):
         empty = np.isnan(cells.numbers).all(0)[self.places]
         return {self.names[i]: self.codings[i].blank_share for i in np.flatnonzero(empty)}
 
-    def deviation(self, column: int, x: Tensor, similar: Tensor, usual: Tensor) -> Tensor:
-        # The squashed tensor would understate how far out a wild value is.
-        own, others = (
-            torch.from_numpy(self.squash.undo(rows[..., column].double().numpy())).float()
-            for rows in (x, similar)
-        )
-        spread = ((similar[..., column].var(1, correction=0) + usual**2) / 2).sqrt()
-        return (own - others.quantile(0.5, dim=1)).abs() / spread
+    def deviation(self, column: int, x: Features, similar: Features, usual: float) -> Features:
+        others = np.sort(similar[..., column].astype(np.float64))
+        spread = np.sqrt((others.var(1) + usual**2) / 2)
+        middle = others[:, (others.shape[1] - 1) // 2], others[:, others.shape[1] // 2]
+        # The squashed values would understate how far out a wild one is.
+        own, below, above = self.squash.undo(np.array([x[:, column], *middle]))
+        return np.abs(own - (below + above) / 2) / spread
 
-    def phrase(self, cells: Cells, row: int, column: int, similar: Tensor) -> str:
-        value, show = cells.numbers[row, self.places[column]], self.columns[column].show
-        values = self._values(similar.numpy(), column)
-        if not len(values := values[~np.isnan(values)]):
-            return ""
-        low, high = show(values.min()), show(values.max())
-        if values.min() <= value <= values.max() or show(value) in (low, high):
-            return ""
-        shown = "is missing" if np.isnan(value) else f"= {show(value)}"
-        usual = low if low == high else f"{low} to {high}"
-        return f"{self.names[column]} {shown} (similar training rows: {usual})"
+    def phrases(self, cells: Cells, rows: Positions, column: int, similar: Features) -> list[str]:
+        name, show = self.names[column], cache(self.columns[column].show)
+
+        def phrase(value: float, least: float, most: float) -> str:
+            if math.isnan(least) or least <= value <= most:
+                return ""
+            if (text := show(value)) in (low := show(least), high := show(most)):
+                return ""
+            shown = "is missing" if math.isnan(value) else f"= {text}"
+            return f"{name} {shown} (similar training rows: {low if low == high else f'{low} to {high}'})"
+
+        values = self._values(similar, column)
+        ends = (end.reduce(values, 1).tolist() for end in (np.fmin, np.fmax))
+        return list(map(phrase, cells.numbers[rows, self.places[column]].tolist(), *ends))
 
     def phrase_alone(self, cells: Cells, row: int, column: int) -> str:
         coding, show = self.codings[column], self.columns[column].show

@@ -1,16 +1,18 @@
 """What is strange about a row, in the user's columns and units."""
 
-from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from demur.encoding.aspects import Features
 from demur.encoding.scaling import Floats
 from demur.encoding.schema import Cells
+from demur.encoding.table.block import Positions
 from demur.encoding.table.categories import CategoryBlock
 from demur.encoding.table.layout import Layout
-from demur.neighbours import nearest
+from demur.neighbours import Index, nearest
 
 N_SIMILAR = 12
 N_SUSPECTS = 4
@@ -18,16 +20,17 @@ NOTABLE = 2.0
 """A cell this many spreads away from the similar rows is worth naming."""
 
 SPREADS_PER_NAT = 2.0
-MANY_COLUMNS = 200
-"""Beyond this, a suspect's part is taken off the whole distances, in place of a new search."""
+
+_USUAL_GAPS = WeakKeyDictionary[Index, Tensor]()
+"""They take 256 searches, which one flagged row should not wait for."""
 
 
 class Reasons:
     """Compares each cell with the stored rows that are most like its row in the *other* columns.
     A text is compared with the stored texts that are most like it."""
 
-    def __init__(self, layout: Layout, cells: Cells, bank: Tensor) -> None:
-        self.layout, self.cells, self.bank = layout, cells, bank
+    def __init__(self, layout: Layout, cells: Cells, index: Index) -> None:
+        self.layout, self.cells, self.index, self.bank = layout, cells, index, index.rows
         self.columns, self.n_columns = layout.space.columns, len(layout.names)
 
     def _gaps(self, points: Tensor, similar: Tensor) -> Tensor:
@@ -35,69 +38,81 @@ class Reasons:
         squares = ((points - self.bank[similar].mean(1)) / self.layout.weights).square()
         return points.new_zeros(len(points), self.n_columns).index_add_(1, self.columns, squares)
 
-    @cached_property
     def _usual_gaps(self) -> Tensor:
         """How far an ordinary row is from its neighbours, in each column."""
-        sample = self.bank[:256]
-        similar = nearest(sample, self.bank, N_SIMILAR + 1)[1]
-        gaps = self._gaps(sample, similar[:, min(1, similar.shape[1] - 1) :])
-        return gaps.clamp_max(4).mean(0).sqrt().clamp_min(0.05)
+        if self.index not in _USUAL_GAPS:
+            sample = self.bank[:256]
+            similar = self.index.nearest(sample, N_SIMILAR + 1)[1]
+            gaps = self._gaps(sample, similar[:, min(1, similar.shape[1] - 1) :])
+            _USUAL_GAPS[self.index] = gaps.clamp_max(4).mean(0).sqrt().clamp_min(0.05)
+        return _USUAL_GAPS[self.index]
 
-    def _compare(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _compare(self, rows: Tensor) -> tuple[Floats, Positions, Positions]:
         """For B rows: each column's deviation in spreads [B, C], the most suspect columns [B, S],
         and the stored rows that are similar apart from each of those [B, S, k]."""
-        x, k = self.layout.encode(self.cells, rows), min(N_SIMILAR, len(self.bank))
+        x, usual = self.layout.encode(self.cells, rows), self._usual_gaps()
         points = x * self.layout.weights
-        gaps = self._gaps(points, nearest(points, self.bank, k)[1]).sqrt() / self._usual_gaps
+        closest = self.index.nearest(points, N_SIMILAR)[1]
+        gaps = self._gaps(points, closest).sqrt() / usual
         gaps = gaps.minimum(torch.tensor([block.largest_gap for block, *_ in self.layout.homes]))
         # A text's gap says little, so every text gets a closer look.
-        embedded = torch.tensor([block.is_embedded for block, *_ in self.layout.homes])
-        n_suspects = min(N_SUSPECTS + int(embedded.sum()), self.n_columns)
-        suspects = gaps.masked_fill(embedded, torch.inf).topk(n_suspects).indices
-        deviations, similar = gaps / 2, torch.empty(*suspects.shape, k, dtype=torch.long)
-        is_wide = self.n_columns > MANY_COLUMNS
-        squares = torch.cdist(points.double(), self.bank.double()).square_() if is_wide else None
-        for column in suspects.unique().tolist():
-            which, rank = (suspects == column).nonzero(as_tuple=True)
-            if embedded[column]:
+        embedded = [block.is_embedded for block, *_ in self.layout.homes]
+        n_suspects = min(N_SUSPECTS + sum(embedded), self.n_columns)
+        suspects = gaps.masked_fill(torch.tensor(embedded), torch.inf).topk(n_suspects).indices
+        found = closest[:, None]
+        if self.n_columns > 1:
+            found = self.index.nearest_without(points, self.columns, suspects, N_SIMILAR)
+        deviations, similar, columns = gaps.numpy() / 2, found.numpy(), suspects.numpy()
+        for column in np.unique(columns).tolist():
+            which, rank = np.nonzero(columns == column)
+            if embedded[column] and self.n_columns > 1:
                 own = self.columns == column
-                found = nearest(points[which][:, own], self.bank[:, own], k)[1]
-            elif squares is None:
-                others = self.columns != column if self.n_columns > 1 else slice(None)
-                found = nearest(points[which][:, others], self.bank[:, others], k)[1]
-            else:
-                own = (self.columns == column).nonzero()[:, 0]
-                its = torch.cdist(points[which][:, own].double(), self.bank[:, own].double())
-                found = (squares[which] - its.square()).topk(k, largest=False).indices
+                similar[which, rank] = nearest(points[which][:, own], self.bank[:, own], N_SIMILAR)[
+                    1
+                ]
             block, part, position = self.layout.homes[column]
-            like, usual = self.bank[found, part] / block.weight, self._usual_gaps[column]
-            similar[which, rank] = found
-            deviations[which, column] = block.deviation(position, x[which, part], like, usual)
-        return deviations, suspects, similar
+            like = self._like(column, similar[which, rank])
+            deviations[which, column] = block.deviation(
+                position, x.numpy()[which, part], like, usual.numpy()[column]
+            )
+        return deviations, columns, similar
+
+    def _like(self, column: int, similar: Positions) -> Features:
+        """The stored rows at `similar`, as the block of this column encodes them."""
+        block, part, _ = self.layout.homes[column]
+        return self.bank.numpy()[similar, part] / np.float32(block.weight)
 
     def of(self, rows: Tensor) -> list[str]:
         surprise = self.layout.surprise(self.cells, rows.numpy())
-        oddities = [self._oddities(*pair) for pair in zip(rows.tolist(), surprise, strict=True)]
+        phrases: list[list[str]] = [[] for _ in surprise]
+        for i in np.flatnonzero(is_odd := surprise.any(1)):
+            phrases[i] = self._oddities(int(rows[i]), surprise[i])
         if not len(self.bank):
-            return [self._alone(*pair) for pair in zip(rows.tolist(), oddities, strict=True)]
+            return [self._alone(*pair) for pair in zip(rows.tolist(), phrases, strict=True)]
         deviations, suspects, similar = self._compare(rows)
         # A surprising cell has its own phrase, and what stands in for it in the tensor is no clue.
-        deviations[torch.from_numpy(surprise > 0)] = 0
-        ranked = deviations.gather(1, suspects).sort(descending=True, stable=True)
-        reasons = []
-        for i, (row, phrases) in enumerate(zip(rows.tolist(), oddities, strict=True)):
-            sizes, order = ranked.values[i].tolist(), ranked.indices[i].tolist()
-            bar = max(3 * NOTABLE if phrases else NOTABLE, sizes[0] / 2)
-            for size, rank in zip(sizes[:2], order, strict=False):
-                block, part, position = self.layout.homes[suspects[i, rank]]
-                # The nearest text tells more than the word that nothing stands out.
-                if size >= bar or (block.is_embedded and rank == order[0] and not phrases):
-                    like = self.bank[similar[i, rank], part] / block.weight
-                    if phrase := block.phrase(self.cells, row, position, like):
-                        phrases.append(phrase + block.quote(position, similar[i, rank].tolist()))
-            names = [self.layout.names[suspects[i, rank]] for rank in order[:3]]
-            reasons.append("; ".join(filter(None, phrases)) or _combination(names))
-        return reasons
+        deviations[surprise > 0] = 0
+        each = np.arange(len(rows))[:, None]
+        order = np.argsort(-deviations[each, suspects], kind="stable")
+        suspects, similar = suspects[each, order], similar[each, order]
+        sizes = deviations[each, suspects[:, :2]]
+        is_named = sizes >= np.maximum(np.where(is_odd, 3, 1) * NOTABLE, sizes[:, 0] / 2)[:, None]
+        # The nearest text tells more than the word that nothing stands out.
+        embedded = np.array([block.is_embedded for block, *_ in self.layout.homes])
+        is_named[:, 0] |= embedded[suspects[:, 0]] & ~is_odd
+        for rank, wanted in enumerate(is_named.T):
+            for column in set(suspects[wanted, rank].tolist()):
+                which = np.flatnonzero(wanted & (suspects[:, rank] == column))
+                (block, _, position), found = self.layout.homes[column], similar[which, rank]
+                said = block.phrases(
+                    self.cells, rows.numpy()[which], position, self._like(column, found)
+                )
+                for i, phrase, stored in zip(which, said, found.tolist(), strict=True):
+                    phrases[i].append(phrase and phrase + block.quote(position, stored))
+        return [
+            "; ".join(filter(None, own)) or _combination([self.layout.names[c] for c in columns])
+            for own, columns in zip(phrases, suspects[:, :3].tolist(), strict=True)
+        ]
 
     def _oddities(self, row: int, surprise: Floats) -> list[str]:
         columns = sorted(np.flatnonzero(surprise), key=lambda column: -surprise[column])[:3]
@@ -132,11 +147,11 @@ class Reasons:
                 deviations = self._compare(rows)[0]
             else:
                 x = self.layout.encode(self.cells, rows)
-                deviations = torch.zeros(len(rows), self.n_columns)
-                deviations[:, self.columns[numbers]] = x[:, numbers]
+                deviations = np.zeros((len(rows), self.n_columns))
+                deviations[:, self.columns[numbers].numpy()] = x[:, numbers].numpy()
             surprise = self.layout.surprise(self.cells, rows.numpy())
             surprising = CategoryBlock.largest_gap + SPREADS_PER_NAT * surprise
-            weights[rows.numpy()] = np.where(surprise > 0, surprising, deviations.double()) ** 2
+            weights[rows.numpy()] = np.where(surprise > 0, surprising, deviations) ** 2
         for row, cells in self.cells.unreadable.items():
             weights[row] = np.isin(self.layout.names, [name for name, _ in cells])
         weights[weights.sum(1) == 0] = 1

@@ -201,17 +201,15 @@ class TextBlock(Block):
         empty = (c for i, c in enumerate(self.codings) if not self.column(cells, i).texts)
         return {coding.name: coding.blank_share for coding in empty}
 
-    def deviation(self, column: int, x: Tensor, similar: Tensor, usual: Tensor) -> Tensor:
-        coding, gaps = (
-            self.codings[column],
-            (x - similar[:, 0])[:, self.owners == column].norm(dim=1),
-        )
+    def deviation(self, column: int, x: Features, similar: Features, usual: float) -> Features:
+        coding = self.codings[column]
+        gaps = np.linalg.norm((x - similar[:, 0])[:, self.owners == column], axis=1)
         # An ordinary cell of any kind is about one spread from its like.
-        return (1 + (gaps - coding.usual_gap) / coding.gap_spread).clamp_min(0)
+        return np.maximum(1 + (gaps - coding.usual_gap) / coding.gap_spread, 0)
 
-    def phrase(self, cells: Cells, row: int, column: int, similar: Tensor) -> str:
-        is_blank = self.column(cells, column).codes[row] < 0
-        return "" if is_blank else f"{self.names[column]} is unlike the training texts"
+    def phrases(self, cells: Cells, rows: Positions, column: int, similar: Features) -> list[str]:
+        phrase = f"{self.names[column]} is unlike the training texts"
+        return ["" if code < 0 else phrase for code in self.column(cells, column).codes[rows]]
 
     def quote(self, column: int, positions: list[int]) -> str:
         stored = self.codings[column].stored

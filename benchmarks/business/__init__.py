@@ -1,0 +1,1 @@
+"""demur's defaults on tables that others chose: `python -m benchmarks.business`."""
