@@ -37,6 +37,7 @@ def test_any_shape_works_and_each_member_can_have_its_own_batch(network, shape):
 def test_mixed_precision_is_for_training_only_and_gives_float32(monkeypatch):
     ensemble, x = Ensemble(CNN(4, 8), (1, 8, 8), 2, 2), normal(seeded(0), 5, 1, 8, 8)
     exact = ensemble(x)
+    monkeypatch.setattr(modules.ConvolutionalBodies, "rounds_on_cpu", True)
     monkeypatch.setattr(modules, "mixed_precision", lambda _: torch.autocast("cpu", torch.bfloat16))
     rounded = ensemble(x)
     assert rounded.dtype == torch.float32

@@ -34,10 +34,12 @@ class BatchedLinear(nn.Module):
         )
         self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
 
-    def forward(self, x: Tensor) -> Tensor:
-        if len(self.weight) == 1:
-            return (x if x.ndim == 3 else x[None]) @ self.weight[0] + self.bias
-        return torch.baddbmm(self.bias, x.expand(len(self.weight), -1, -1), self.weight)
+    def forward(self, x: Tensor, factors: Tensor | None = None) -> Tensor:
+        """`factors` [M, I, 1] multiply each member's inputs."""
+        weight = self.weight if factors is None else self.weight * factors
+        if len(weight) == 1:
+            return (x if x.ndim == 3 else x[None]) @ weight[0] + self.bias
+        return torch.baddbmm(self.bias, x.expand(len(weight), -1, -1), weight)
 
 
 class Bodies(nn.Module, ABC):

@@ -5,13 +5,14 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
 from demur.ensemble.base import BatchedLinear, Bodies, Network
+from demur.ensemble.conditioning import Conditioning, find_scaling
 from demur.ensemble.expansion import Expansion, Matrix, quantile_edges, telling_contrasts
 from demur.errors import InputError
 from demur.settings import check_choice, check_count
@@ -55,6 +56,9 @@ class MLP(Network):
         contrasts: Also give it the small differences between columns that predict the target.
         edges: The edges of each column's bins. They come from the training data unless given.
         axes: The contrasts, each a constant and then the columns' weights. Likewise.
+        gains: Draw in long tails, centre every input, and learn a gain for each member and column.
+        columns: For the gains, the column that each coordinate belongs to. By default, its own.
+        scaling: For the gains, how each input is bent and centred. From the data unless given.
     """
 
     name = "mlp"
@@ -64,6 +68,9 @@ class MLP(Network):
     contrasts: bool = False
     edges: Matrix | None = field(default=None, repr=False)
     axes: Matrix | None = field(default=None, repr=False)
+    gains: bool = False
+    columns: tuple[int, ...] | None = field(default=None, repr=False)
+    scaling: Matrix | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.hidden, tuple | list) or not self.hidden:
@@ -80,12 +87,27 @@ class MLP(Network):
             edges = quantile_edges(x.flatten(1), self.bins)
         if self.contrasts and axes is None and y is not None:
             axes = telling_contrasts(x.flatten(1), y)
-        return replace(self, edges=edges, axes=axes)
+        found = replace(self, edges=edges, axes=axes)
+        if self.gains and self.scaling is None:
+            return replace(found, scaling=find_scaling(x.flatten(1), found._expansion()))
+        return found
+
+    def to_json(self) -> dict[str, Any]:
+        """Without gains, as files held it before there were any."""
+        later = () if self.gains else ("gains", "columns", "scaling")
+        return {name: value for name, value in super().to_json().items() if name not in later}
 
     def bodies(self, input_shape: tuple[int, ...], n_members: int, generator: Generator) -> Bodies:
-        if (self.bins and self.edges is None) or (self.contrasts and self.axes is None):
-            raise InputError("Bins and contrasts come from the data: pass `network.adapted(x, y)`.")
+        needs = (self.bins, self.edges), (self.contrasts, self.axes), (self.gains, self.scaling)
+        if any(asked and found is None for asked, found in needs):
+            raise InputError(
+                "Bins, contrasts and gains come from the data: pass `network.adapted(x, y)`."
+            )
         return BatchedMLP(self, math.prod(input_shape), n_members, generator)
+
+    def _expansion(self) -> Expansion | None:
+        edges, axes = self.edges or (), self.axes or ()
+        return Expansion(edges, axes) if any(edges) or axes else None
 
 
 class BatchedMLP(Bodies):
@@ -93,13 +115,21 @@ class BatchedMLP(Bodies):
 
     def __init__(self, settings: MLP, n_inputs: int, n_members: int, generator: Generator) -> None:
         super().__init__()
-        self.activation = settings.activation
-        edges, axes = settings.edges or (), settings.axes or ()
-        self.expansion = Expansion(edges, axes) if any(edges) or axes else None
-        n_inputs += 0 if self.expansion is None else len(self.expansion.reach)
+        self.activation, self.expansion = settings.activation, settings._expansion()
+        columns = torch.tensor(settings.columns or range(n_inputs))
+        if len(columns) != n_inputs or columns.min() < 0 or columns.max() >= n_inputs:
+            raise InputError(f"columns must number the column of each of {n_inputs} coordinates.")
+        if self.expansion is not None:
+            contrasts = columns.max() + 1 + torch.arange(len(settings.axes or ()))
+            columns = torch.cat([columns, columns[self.expansion.column], contrasts])
+        self.conditioning = None
+        if settings.gains and settings.scaling is not None:
+            if len(settings.scaling) != len(columns):
+                raise InputError(f"scaling must have a row for each of {len(columns)} inputs.")
+            self.conditioning = Conditioning(settings.scaling, columns, n_members)
         self.layers = nn.ModuleList(
             BatchedLinear(n_members, fan_in, fan_out, generator)
-            for fan_in, fan_out in itertools.pairwise((n_inputs, *settings.hidden))
+            for fan_in, fan_out in itertools.pairwise((len(columns), *settings.hidden))
         )
         self.width = settings.hidden[-1]
 
@@ -107,12 +137,17 @@ class BatchedMLP(Bodies):
     def linears(self) -> list[BatchedLinear]:
         return list(self.layers)  # type: ignore[arg-type]
 
-    def forward(self, x: Tensor, per_member: bool = False) -> Tensor:
-        hidden = x.flatten(2 if per_member else 1)
+    def forward(self, x: Tensor, per_member: bool = False, shown: Tensor | None = None) -> Tensor:
+        """`shown` is from `Conditioning.draw_shown`."""
+        hidden, factors = x.flatten(2 if per_member else 1), None
         if self.expansion is not None:
             hidden = self.expansion(hidden)
+        if self.conditioning is not None:
+            hidden, factors = self.conditioning(hidden), self.conditioning.factors()
+        if shown is not None:
+            hidden = hidden * shown
         for layer in self.layers:
-            hidden = ACTIVATIONS[self.activation].apply(layer(hidden))
+            hidden, factors = ACTIVATIONS[self.activation].apply(layer(hidden, factors)), None
         return hidden
 
     def forward_by_hand(
@@ -121,6 +156,7 @@ class BatchedMLP(Bodies):
         """The features, and a function from a gradient at them to the gradient at `x`.
 
         Unlike autograd, this builds no graph and works in place. Call it without gradients.
+        It knows nothing of gains.
         """
         activation, layers = ACTIVATIONS[self.activation], self.linears
         expanded = x.flatten(1) if self.expansion is None else self.expansion(x.flatten(1))
@@ -143,3 +179,7 @@ class BatchedMLP(Bodies):
 
     def member_weights(self) -> Tensor:
         return torch.cat([weights.flatten(1) for weights in self.parameters()], 1)
+
+
+def conditioning_of(bodies: Bodies) -> Conditioning | None:
+    return bodies.conditioning if isinstance(bodies, BatchedMLP) else None

@@ -8,6 +8,7 @@ from torch import Generator, Tensor, nn
 
 from demur.ensemble.base import Bodies, Factory
 from demur.errors import InputError, warn
+from demur.precision import has_bfloat16
 from demur.randomness import borrowed_global_state, integers
 
 
@@ -44,7 +45,10 @@ class ModuleBodies(Bodies):
 
 
 class ConvolutionalBodies(ModuleBodies):
-    """Built-in image networks: channels last in memory, and mixed precision on a GPU."""
+    """Built-in image networks: channels last in memory, and mixed precision in training."""
+
+    rounds_on_cpu = False
+    """Whether a CPU trains in mixed precision, as a GPU always does."""
 
     def __init__(
         self, factory: Factory, input_shape: tuple[int, ...], n_members: int, generator: Generator
@@ -60,16 +64,16 @@ class ConvolutionalBodies(ModuleBodies):
         if not per_member:
             inputs *= len(self.members)
         # Scores are compared with calibrated ones, so only training may round more coarsely.
-        with mixed_precision(x.device) if self.training else nullcontext():
+        rounds = self.training and (self.rounds_on_cpu or x.device.type != "cpu")
+        with mixed_precision(x.device) if rounds else nullcontext():
             features = [member(batch) for member, batch in zip(self.members, inputs, strict=True)]
         return torch.stack(features).to(x.dtype)
 
 
 def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
-    """bfloat16 on a GPU that has it. Its range is that of float32, so losses need no scaling."""
-    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
-        return torch.autocast("cuda", torch.bfloat16)
-    return nullcontext()
+    """bfloat16 where it is native. Its range is that of float32, so losses need no scaling."""
+    is_native = device.type in ("cpu", "cuda") and has_bfloat16(device)
+    return torch.autocast(device.type, torch.bfloat16) if is_native else nullcontext()
 
 
 def _make(factory: Factory, input_shape: tuple[int, ...]) -> nn.Module:

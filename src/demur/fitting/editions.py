@@ -1,7 +1,8 @@
 """A checkpoint resumes under the defaults that its run began with.
 
 The plan is in the checkpoint. The split and the kinds of the columns are worked out again, so where
-their rules have changed, the old ones are kept here.
+their rules have changed, the old ones are kept here. Edition 1 also gave no category a coordinate
+beyond the usual 128.
 """
 
 from typing import Any

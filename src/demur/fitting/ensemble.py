@@ -20,6 +20,9 @@ from demur.training import Checkpoints, Dataset, Ranks, Trainer
 IN_MEMORY_BYTES = 2**29
 """Encoded training rows larger than this are encoded batch by batch instead."""
 
+MIN_FOLDED_MEMBERS = 4
+"""With fewer there is one pair, and nothing to take turns with."""
+
 
 def train_ensemble(job: Job, ranks: Ranks, checkpoints: Checkpoints | None) -> EnsemblePredictor:
     options, split, likelihood = job.kind.options, job.split, job.task.likelihood
@@ -28,27 +31,33 @@ def train_ensemble(job: Job, ranks: Ranks, checkpoints: Checkpoints | None) -> E
         identity = run_identity(job, ranks, checkpoints)
         plan = agree_on_plan(plan, options.edition, identity, ranks, checkpoints)
     network = repr(plan.network) if isinstance(plan.network, Network) else "your network"
+    training, validation, recipe = split.training, split.validation, plan.recipe
+    others = f"{len(validation):,} more validate and {len(split.calibration):,} calibrate"
+    if recipe.folds:
+        training, validation = training.joined(validation), validation.take(slice(0))
+        others = (
+            f"the members take turns to validate, and {len(split.calibration):,} more calibrate"
+        )
     job.kind.notes.add(
         f"Training {plan.n_members} × {network} with {method.name} for "
-        f"{plan.recipe.max_steps:,} steps on {len(split.training):,} rows; "
-        f"{len(split.validation):,} more validate and {len(split.calibration):,} calibrate."
+        f"{'up to ' if recipe.patience < 1 else ''}{recipe.max_steps:,} steps on "
+        f"{len(training):,} rows; {others}."
     )
     sizes, seed = (space.shape, likelihood.n_outputs, plan.n_members), derive_seed(options.seed, 1)
     ensemble = Ensemble(plan.network, *sizes, shared_head=method.shared_head, seed=seed)
     if ranks.size > 1:
         # A factory may draw from sources that no seed of ours reaches.
         ensemble.load_state_dict(ranks.gather(ensemble.state_dict())[0])
-    validation = _dataset(job, split.validation.resampled()) if split.validation else None
-    data = _dataset(job, split.training), validation
+    data = _dataset(job, training), _dataset(job, validation.resampled()) if validation else None
     setup = ensemble.to(options.device), likelihood, method, plan.recipe, space, *data
-    weights = None if split.training.weights is None else torch.from_numpy(split.training.weights)
+    weights = None if training.weights is None else torch.from_numpy(training.weights)
     trainer = Trainer(*setup, seed=options.seed, ranks=ranks, weights=weights)
     history = trainer.run(checkpoints, options.verbose)
     if shortfall := trainer.shortfall():
         warn(shortfall)
     if times := len(history.rollbacks):
         warn(f"Training diverged {times} time(s), and went on from an earlier state more gently.")
-    return _with_temperature(EnsemblePredictor(ensemble, job.task, method, plan, history), job)
+    return EnsemblePredictor(ensemble, job.task, method, plan, history, trainer.temperature())
 
 
 def _plan(job: Job) -> Plan:
@@ -62,7 +71,13 @@ def _plan(job: Job) -> Plan:
     if isinstance(network, Network):
         first = training.take(slice(max(2, min(20_000, 2**24 // math.prod(encoder.space.shape)))))
         network = network.adapted(job.encoded[first.index], job.task.encode(first.y))
-    return Plan(network, int(options.n_members or plan.n_members), recipe)
+    n_members = int(options.n_members or plan.n_members)
+    if not options.method.takes_masks:
+        recipe = replace(recipe, folds=0, masking=0.0)
+    # Rows in time or in groups must be validated on later rows, or on other groups.
+    if n_members < MIN_FOLDED_MEMBERS or training.units is not None or not job.split.validation:
+        recipe = replace(recipe, folds=0)
+    return Plan(network, n_members, recipe)
 
 
 def _dataset(job: Job, part: Sample) -> Dataset:
@@ -71,11 +86,3 @@ def _dataset(job: Job, part: Sample) -> Dataset:
     if 4 * len(part) * math.prod(shape) > IN_MEMORY_BYTES:
         return Dataset(Subset(job.encoded, part.index), y)
     return Dataset(job.encoded.collect(lambda chunk: (chunk.x,), part.index)[0], y)
-
-
-def _with_temperature(predictor: EnsemblePredictor, job: Job) -> EnsemblePredictor:
-    if not len(validation := job.split.validation.resampled()):
-        return predictor
-    members: list = [predictor.predict(c).members for c in job.encoded.chunks(validation.index)]
-    outputs, y = torch.cat(members, 1), job.task.encode(validation.y)
-    return replace(predictor, temperature=job.task.likelihood.fit_temperature(outputs, y))

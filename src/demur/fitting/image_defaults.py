@@ -30,6 +30,9 @@ EPOCHS = 60
 PIXELS_SEEN, MIN_IMAGES_SEEN = 430_000_000, 100_000
 """Training ends after this many pixels, which take a CPU some minutes, or this many images."""
 
+LONG_RUN = 2000
+"""With this many steps, every other one is enough to teach the energy."""
+
 
 def is_photographic(size: tuple[float, float], colour_share: float) -> bool:
     return min(size) >= PHOTO_SIDE["colour" if colour_share >= 0.5 else "grey"]
@@ -89,8 +92,9 @@ def mirroring_is_safe(pixels: Pixels, rows: NDArray[np.int64], y: Tensor) -> boo
 def pixel_plan(network: Network | Factory | None, shape: tuple[int, ...], n_rows: int) -> Plan:
     batch_size = 128 if n_rows >= 10_000 else 64
     seen = min(EPOCHS * n_rows, max(PIXELS_SEEN // math.prod(shape[1:]), MIN_IMAGES_SEEN))
+    n_steps = max(int(round(seen / batch_size, -2)), 200)
     recipe = Recipe(
-        max_steps=max(int(round(seen / batch_size, -2)), 200),
+        max_steps=n_steps,
         batch_size=batch_size,
         learning_rate=5e-3,
         optimiser="soap",
@@ -101,6 +105,8 @@ def pixel_plan(network: Network | Factory | None, shape: tuple[int, ...], n_rows
         clip=10.0,
         n_checks=12,
         keep="error",
+        contrast_every=2 if n_steps >= LONG_RUN else 1,
+        bfloat16=True,
     )
     if not isinstance(network, ImageNetwork | None):
         recipe = replace(recipe, learning_rate=1.5e-3, optimiser="adam")

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -17,9 +16,10 @@ from demur.encoding.schema.table import resolve_kinds
 from demur.encoding.schema.text import listed, match_names, override, quoted
 from demur.encoding.space import Rows
 from demur.encoding.table.calendar import CalendarBlock
+from demur.encoding.table.categories import CategoryBlock
 from demur.encoding.table.encoder import BLOCKS, EncodedTable, TableEncoder
 from demur.encoding.table.text import TextBlock, as_text_column
-from demur.ensemble import MLP, Pretrained
+from demur.ensemble import Pretrained
 from demur.ensemble.cnn import ImageNetwork
 from demur.errors import InputError
 from demur.fitting import patterns
@@ -27,6 +27,7 @@ from demur.fitting.editions import first_kinds
 from demur.fitting.kind import Context, InputKind
 from demur.fitting.options import Options
 from demur.fitting.split import Shares
+from demur.fitting.table_defaults import plain_network, plain_plan, table_plan
 from demur.fitting.text import (
     advise_on_text,
     beside_text,
@@ -34,21 +35,11 @@ from demur.fitting.text import (
     text_setup,
     with_table_network,
 )
-from demur.method import Plan, Recipe
+from demur.method import Plan
 from demur.notes import Notes, aligned
 
 LISTED_COLUMNS = 60
-BIN_BUDGET = 256
-SMALL, LARGE = 2000, 20_000
-MANY_COLUMNS, MANY_DIRECTIONS = 60, 40
-
-
-def _n_directions(x: Rows) -> int:
-    """How many principal directions hold 99% of the variance. Near copies of a column add none."""
-    rows = x[torch.arange(min(len(x), 500))].double()
-    centred = rows - rows.mean(0)
-    variances = torch.linalg.eigvalsh(centred @ centred.T).flip(0)
-    return int((variances.cumsum(0) < 0.99 * variances.sum()).sum()) + 1
+NOTABLE_LUMP = 0.1
 
 
 def _describe(encoder: TableEncoder) -> str:
@@ -109,7 +100,7 @@ class TableKind(InputKind):
     def encode(
         self, context: Context, training: NDArray[np.int64], strata: Tensor | None
     ) -> EncodedTable:
-        options = self.options
+        options, self._has_targets = self.options, context.has_targets
         if isinstance(options.network, ImageNetwork):
             raise InputError(f"The {options.network.name} network takes images, not a table.")
         asked = resolve_kinds(self.columns, tuple(self.inputs), _askable_kinds())
@@ -125,7 +116,7 @@ class TableKind(InputKind):
         )
         time = [c.name for c in schema.numeric if c.is_date and c.name == context.structure.column]
         dates = [name for name in patterns.cyclic_dates(schema, kinds) if name not in time]
-        setups = {}
+        setups: dict[str, Any] = {CategoryBlock.kind: 0} if options.edition == 1 else {}
         if TextBlock.kind in dict(schema.others).values():
             setups[TextBlock.kind] = text_setup(options, strata, context.has_targets, self.notes)
         elif isinstance(options.network, Pretrained):
@@ -140,6 +131,8 @@ class TableKind(InputKind):
         for block in encoded.layout.blocks:
             if isinstance(block, TextBlock):
                 advise_on_text(block, encoded.cells, self.notes)
+            if isinstance(block, CategoryBlock):
+                self._advise_on_categories(block, block.lumped_shares(encoded.cells, training))
         self.notes.log(_describe(encoded.encoder))
         for notice in schema.notices:
             self.notes.warn(notice)
@@ -195,30 +188,23 @@ class TableKind(InputKind):
                 "fit(X, y, time=...) or groups=...), or the promises will not hold."
             )
 
+    def _advise_on_categories(self, block: CategoryBlock, lumped_shares: Iterable[float]) -> None:
+        for column, coding, share in zip(block.columns, block.codings, lumped_shares, strict=True):
+            if share >= NOTABLE_LUMP:
+                self.notes.warn(
+                    f"Of the {len(column.categories):,} categories of {quoted(column.name)}, only "
+                    f"the {coding.own_slots:,} most frequent are told apart. {share:.0%} of the "
+                    "rows have another, and are treated alike. If the column matters, group its "
+                    "categories, or add columns that describe them."
+                )
+
     def plan(self, encoder: TableEncoder, x: Rows) -> Plan:
         if encoder.layout.is_embedded.all():
             return text_plan(self.options, len(x))
-        n_rows, n_numbers = len(x), encoder.space.n_numbers
-        is_wide = encoder.space.n_columns >= MANY_COLUMNS and _n_directions(x) >= MANY_DIRECTIONS
-        # The bins share a budget, so that wide tables neither overfit nor slow down.
-        bins = min(BIN_BUDGET // max(n_numbers, 1), 32)
-        hidden = (128 if n_rows < LARGE else 192,) * (2 if n_rows < SMALL else 3)
-        network: Any = MLP(hidden, bins=bins if bins >= 3 else 0, contrasts=True)
+        network, space = self.options.network, encoder.space
+        if network is None and self._has_targets and not encoder.layout.is_embedded.any():
+            return table_plan(space, x)
+        own = plain_network(len(x), space.n_numbers)
         if encoder.layout.is_embedded.any():
-            network = beside_text(network, x, n_numbers)
-        network = self.options.network or network
-        rate = 5e-3 if n_rows < SMALL or n_rows >= LARGE else 1e-2
-        recipe = Recipe(
-            max_steps=int(np.clip(50 * round(0.3 * n_rows**0.5), 400, 10_000)),
-            batch_size=128 if n_rows < LARGE else 256,
-            learning_rate=rate if isinstance(network, MLP) else 2e-3,
-            betas=(0.9, 0.99),
-            weight_decay=0.3 * min(1, 5000 / n_rows),
-            schedule="cosine",
-            warmup=0.03,
-            clip=10.0,
-            average=0.05,
-            keep="error",
-            sparsity=0.3 * min(1, SMALL / n_rows) ** 0.5 if is_wide else 0.0,
-        )
-        return Plan(network, 5, recipe)
+            own = beside_text(own, x, space.n_numbers)
+        return plain_plan(network or own, space, x)

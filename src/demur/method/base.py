@@ -24,6 +24,22 @@ class Batch(NamedTuple):
     y: Tensor
     member_x: Tensor | None = None
     member_y: Tensor | None = None
+    learners: Tensor | None = None
+    """Which members may learn from which rows: [M, B]. None lets all."""
+    shown: Tensor | None = None
+    """Which inputs each member gets to see: [M, B, I]. None shows all."""
+    is_contrasted: bool = True
+    """Whether this step has `ebde`'s energy term."""
+
+    def for_learners(self, outputs: Tensor) -> Tensor:
+        """`outputs` [M, B, O], through which no gradient reaches a member from its own fold.
+
+        To mask the NLL alone would not do. A term that draws the members together would hand one
+        the labels that the others have learnt.
+        """
+        if self.learners is None:
+            return outputs
+        return outputs.where(self.learners[..., None], outputs.detach())
 
 
 def for_kind(values: Mapping[str, Value], space: InputSpace) -> Value:
@@ -54,6 +70,23 @@ class Setup:
     n_rows: int
     generator: Generator
     reduction: Reduction = field(default_factory=Reduction)
+
+    def features(self, batch: Batch) -> Tensor:
+        """[M, B, H], from the inputs that the batch shows."""
+        if batch.shown is None:
+            return self.ensemble.features(batch.x)
+        return self.ensemble.bodies(batch.x, shown=batch.shown)
+
+    def outputs(self, batch: Batch) -> Tensor:
+        """[M, B, O], under the batch's masks."""
+        return batch.for_learners(self.ensemble.head(self.features(batch)))
+
+    def outputs_with(self, batch: Batch, synthetic: Tensor) -> tuple[Tensor, Tensor]:
+        """`outputs`, and those on made-up inputs."""
+        if batch.shown is not None:
+            return self.outputs(batch), self.ensemble(synthetic)
+        real, made_up = self.ensemble.forward_with_synthetic(batch.x, synthetic)
+        return batch.for_learners(real), made_up
 
     def summed_nll(self, outputs: Tensor, y: Tensor) -> Tensor:
         """Σ over members of the batch-mean negative log-likelihood."""
@@ -106,6 +139,9 @@ class Method(Settings, ABC):
     min_members: ClassVar[int] = 2
     shared_head: ClassVar[bool] = False
     batch_per_member: ClassVar[bool] = False
+    takes_masks: ClassVar[bool] = False
+    """Whether its loss heeds a batch's `learners` and `shown`, as `Setup.outputs` does."""
+
     added_settings: ClassVar[dict[str, Any]] = {}
     """Settings that older files lack, each with the value that behaves as those files did."""
 

@@ -12,6 +12,7 @@ class DeepEnsemble(Method):
     """Members that differ only in their initial weights."""
 
     name = "deep-ensemble"
+    takes_masks = True
     min_members = 1
 
     def _objective(self, setup: Setup) -> Objective:
@@ -20,4 +21,4 @@ class DeepEnsemble(Method):
 
 class _Loss(Objective):
     def __call__(self, batch: Batch) -> Tensor:
-        return self.setup.summed_nll(self.setup.ensemble(batch.x), batch.y)
+        return self.setup.summed_nll(self.setup.outputs(batch), batch.y)

@@ -78,6 +78,7 @@ class EBDE(Method):
     """
 
     name = "ebde"
+    takes_masks = True
     bound: str | None = None
     weight: float | None = None
     data_weight: float | None = None
@@ -128,12 +129,16 @@ class _Loss(ContrastiveObjective):
 
     def __call__(self, batch: Batch) -> Tensor:
         setup, settings = self.setup, self.settings
-        outputs = setup.ensemble.forward_with_synthetic(batch.x, self._negatives(batch.x))
+        if not batch.is_contrasted:
+            return self._nll(setup.outputs(batch), batch.y)
+        outputs = setup.outputs_with(batch, self._negatives(batch.x))
         energies = self.energy.of_outputs(torch.cat(outputs, 1))
         data, negatives = energies[: len(batch.x)], energies[len(batch.x) :]
         term = contrast(data, negatives, settings.bound, settings.margin, settings.data_weight)
-        nll = setup.likelihood.balanced_nll(outputs[0], batch.y).mean(1).sum()
-        return nll + settings.weight * term
+        return self._nll(outputs[0], batch.y) + settings.weight * term
+
+    def _nll(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return self.setup.likelihood.balanced_nll(outputs, y).mean(1).sum()
 
     def _negatives(self, x: Tensor) -> Tensor:
         setup, count = self.setup, math.ceil(self.settings.negatives * len(x))

@@ -18,11 +18,11 @@ from demur.errors import InputError
 from demur.likelihood.base import DIVERGENCES
 from demur.method.base import Batch, Method, Objective, Setup, for_kind
 from demur.method.plan import Plan, Recipe
-from demur.method.sampling import bfloat16
 from demur.method.sampling.buffer import ContrastiveObjective, ReplayBuffer
 from demur.method.sampling.energy import Energy
 from demur.method.sampling.langevin import Langevin
 from demur.method.sampling.sampler import PRECISIONS, run_chains
+from demur.precision import has_bfloat16
 from demur.randomness import normal, uniform
 from demur.settings import check_choice, check_count, check_range
 
@@ -108,7 +108,7 @@ class EBDEOriginal(Method):
     def chain_precision(self, space: InputSpace, device: torch.device) -> str:
         if self.precision != "auto":
             return self.precision
-        return for_kind(FASTEST_PRECISION, space) if bfloat16.is_native(device) else "float32"
+        return for_kind(FASTEST_PRECISION, space) if has_bfloat16(device) else "float32"
 
     def adjust(self, plan: Plan, space: InputSpace, n_rows: int) -> Plan:
         return for_kind({"table": _table_plan, "image": _image_plan}, space)(n_rows)

@@ -46,6 +46,7 @@ class FeatureWGD(Method):
     """
 
     name = "feature-wgd"
+    takes_masks = True
     shared_head = True
     added_settings: ClassVar = {"repulsion": 1.0, "relative": False}
     former_defaults: ClassVar = {
@@ -106,11 +107,11 @@ class _Loss(SummedObjective):
 
     def terms(self, batch: Batch) -> dict[str, Tensor]:
         setup, head = self.setup, self.setup.ensemble.head
-        features = setup.ensemble.features(batch.x)
+        features = setup.features(batch)
         # The same values, with 1/M of the gradient.
         weight, bias = (p.detach().lerp(p, 1 / len(features)) for p in (head.weight, head.bias))
         outputs = features @ weight[0] + bias
-        nll = setup.summed_nll(outputs, batch.y)
+        nll = setup.summed_nll(batch.for_learners(outputs), batch.y)
         (by_output,) = torch.autograd.grad(nll, outputs, retain_graph=True)
         by_feature = (by_output @ weight[0].detach().T).flatten(1)
         push = self._repulsion(features.flatten(1), by_feature) / setup.reduction.size

@@ -29,6 +29,7 @@ class FunctionWGD(Method):
     """
 
     name = "function-wgd"
+    takes_masks = True
     space: str = "auto"
     noise: float = 0.0
     repulsion: float | None = None
@@ -55,9 +56,9 @@ class _Loss(SummedObjective):
         if settings.noise:
             noise = settings.noise * normal(setup.generator, *batch.x.shape).to(batch.x)
             noisy = batch.x + setup.space.restrict(noise)
-            outputs, repelled = setup.ensemble.forward_with_synthetic(batch.x, noisy)
+            outputs, repelled = setup.outputs_with(batch, noisy)
         else:
-            outputs = repelled = setup.ensemble(batch.x)
+            outputs = repelled = setup.outputs(batch)
         values = setup.likelihood.function_values(repelled, settings.space)
         push = repulsion(values, settings.bandwidth, setup.reduction)
         return {"likelihood": setup.summed_nll(outputs, batch.y), "repulsion": self.weight * push}

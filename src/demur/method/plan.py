@@ -30,6 +30,13 @@ class Recipe:
             it, a run goes on as long as its loss is finite.
         sparsity: After each step, shrink an MLP's weights from each input together, by up to this
             many learning rates, so that inputs which tell nothing drop out.
+        masking: Hide this share of the columns from each member at first, and ever fewer up to the
+            end. It takes an MLP with gains.
+        folds: Cut the training rows into this many folds, and keep one from each pair of members.
+            Those then do the validation rows' job. With 0, every member trains on every row.
+        contrast_every: `ebde` adds its energy term at only one step in so many.
+        patience: Stop once this share of the steps has brought no weights worth keeping.
+        bfloat16: Train a built-in image network in mixed precision on a CPU too, if it has that.
     """
 
     max_steps: int
@@ -47,12 +54,20 @@ class Recipe:
     keep: str = "nll"
     rollback: bool = True
     sparsity: float = 0.0
+    masking: float = 0.0
+    folds: int = 0
+    contrast_every: int = 1
+    patience: float = 1.0
+    bfloat16: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("max_steps", "batch_size", "n_checks"):
+        for name in ("max_steps", "batch_size", "n_checks", "contrast_every"):
             check_count(name, getattr(self, name))
         check_range("learning_rate", self.learning_rate, ends="()")
         check_range("sparsity", self.sparsity)
+        check_range("masking", self.masking, 0, 0.5, ends="[]")
+        check_count("folds", self.folds, minimum=2 if self.folds else 0)
+        check_range("patience", self.patience, 0, 1, ends="(]")
         check_choice("optimiser", self.optimiser, ("adam", "sgd", "soap"))
         check_choice("schedule", self.schedule, ("constant", "cosine"))
         check_choice("keep", self.keep, ("nll", "error", "last"))

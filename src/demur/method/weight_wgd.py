@@ -23,6 +23,7 @@ class WeightWGD(Method):
     """
 
     name = "weight-wgd"
+    takes_masks = True
     repulsion: float | None = None
     prior_precision: float = 0.0
     bandwidth: str = "median"
@@ -44,7 +45,7 @@ class _Loss(SummedObjective):
 
     def terms(self, batch: Batch) -> dict[str, Tensor]:
         weights = self.setup.ensemble.member_weights()
-        terms = {"likelihood": self.setup.summed_nll(self.setup.ensemble(batch.x), batch.y)}
+        terms = {"likelihood": self.setup.summed_nll(self.setup.outputs(batch), batch.y)}
         if self.settings.prior_precision:
             terms["prior"] = self.settings.prior_precision / 2 * weights.square().sum()
         terms["repulsion"] = self.weight * repulsion(weights, self.settings.bandwidth)

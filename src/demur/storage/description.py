@@ -50,7 +50,8 @@ def describe_file(
 
 
 def _of_ensemble(tree: Tree) -> dict[str, Any]:
-    shown = {k: v for k, v in tree["network"].items() if k not in ("name", "edges", "axes")}
+    unsaid = "name", "edges", "axes", "columns", "scaling"
+    shown = {k: v for k, v in tree["network"].items() if k not in unsaid}
     settings = (f"{name}={value}" for name, value in shown.items())
     return {
         "method": tree["method"]["name"],

@@ -16,6 +16,7 @@ from demur.encoding.schema.numbers import column_unit, common_unit, to_numbers
 from demur.errors import InputError, warn
 from demur.likelihood import Gaussian
 from demur.likelihood.gaussian import VARIANCE_FLOOR
+from demur.method import Plan
 from demur.notes import Notes, number
 from demur.settings import check_range
 from demur.tasks import metrics
@@ -171,6 +172,10 @@ class Regression(Task):
         """The bounds, standardised."""
         low, high = (None if b is None else (b - self.centre) / self.scale for b in self.bounds)
         return -math.inf if low is None else low, math.inf if high is None else high
+
+    def adjust(self, plan: Plan) -> Plan:
+        """Hidden columns cost a precise fit more than they save a noisy one."""
+        return replace(plan, recipe=replace(plan.recipe, masking=0.0))
 
     def learnable(self, y: NDArray[Any]) -> NDArray[np.bool_]:
         return plausible(y)

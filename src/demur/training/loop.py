@@ -9,8 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from demur.encoding.space import InputSpace, index_chunks
+from demur.encoding.space import InputSpace
 from demur.ensemble import Ensemble
+from demur.ensemble.mlp import conditioning_of
+from demur.ensemble.modules import ConvolutionalBodies
 from demur.errors import DivergenceError, InputError
 from demur.likelihood import Likelihood
 from demur.method import Batch, Method, Recipe, Setup
@@ -21,6 +23,7 @@ from demur.training.batches import BatchOrder, Dataset
 from demur.training.checkpoints import Checkpoints
 from demur.training.optimisers import learning_rate, make_optimiser, shrink_inputs
 from demur.training.ranks import Ranks
+from demur.training.validation import Folds, Validation, outputs_on
 
 MAX_ROLLBACKS = 8
 ROLLBACK_RATE_FACTOR = 0.3
@@ -35,7 +38,7 @@ the error settles long before the members have learnt where to disagree."""
 
 BARELY_TRAINED = 70
 """Weights from before this step never win on their error. They predict little but the mean, which
-one odd row in a small validation set can make look best."""
+one odd row in a small validation set can make look best. Folds have more rows, and wait half as long."""
 
 PROBE_ROWS = 256
 MIN_STEPS_BETWEEN_CHECKS = 10
@@ -76,7 +79,8 @@ class Trainer:
         recipe: How to optimise.
         space: Where the inputs live.
         data: The training rows.
-        validation: The rows that choose the weights to keep. Without them the last are kept.
+        validation: The rows that choose the weights to keep. Without them, or a recipe with
+            folds, the last are kept.
         seed: Decides the batches, the negatives and dropout.
         ranks: The processes that share each batch.
         weights: How often to draw each training row, in proportion: [N].
@@ -98,6 +102,17 @@ class Trainer:
     ) -> None:
         self.ensemble, self.likelihood, self.recipe = ensemble, likelihood, recipe
         self.space, self.data, self.validation = space.to(ensemble.device), data, validation
+        self._judge = None if validation is None else Validation(validation)
+        if (recipe.folds or recipe.masking) and not method.takes_masks:
+            raise InputError(f"{method.name} takes a recipe without folds or masking.")
+        if recipe.masking and conditioning_of(ensemble.bodies) is None:
+            raise InputError("masking takes an MLP with gains.")
+        if recipe.folds:
+            if validation is not None:
+                raise InputError("A recipe with folds takes no validation rows. Train on them.")
+            self._judge = Folds.of(data, weights, recipe.folds, ensemble.n_members)
+        if isinstance(ensemble.bodies, ConvolutionalBodies):
+            ensemble.bodies.rounds_on_cpu = recipe.bfloat16
         self.ranks = ranks or Ranks()
         self.generator = seeded(derive_seed(seed, 1, self.ranks.rank), ensemble.device)
         self._dropout_seed = derive_seed(seed, 2, self.ranks.rank)
@@ -130,7 +145,7 @@ class Trainer:
             progress_bar("Training", total, verbose and self.ranks.rank == 0) as report,
         ):
             self._begin(checkpoints)
-            while self.step < total:
+            while not self._is_finished():
                 healthy = self.take_step()
                 if healthy and self._is_checked(self.step):
                     healthy = self._check()
@@ -149,11 +164,24 @@ class Trainer:
         x = self._probe.x[torch.arange(len(self._probe.y))]
         return self.objective.shortfall(x.to(self.ensemble.device))
 
+    def temperature(self) -> float:
+        """After `run`: the one that suits the kept weights on rows that they have not seen."""
+        if (judge := self._judge) is None:
+            return 1.0
+        return judge.temperature(self.likelihood, self._unseen(self.ensemble, judge))
+
+    def _is_finished(self) -> bool:
+        if not (self.history.steps and math.isfinite(self._best["loss"])):
+            return self.step >= self.recipe.max_steps
+        waited = self.history.steps[-1] - self._best["step"]
+        total = self.recipe.max_steps
+        return self.step >= total or waited >= self.recipe.patience * total
+
     def _is_checked(self, step: int) -> bool:
         return step % self._check_every == 0 or step == self.recipe.max_steps
 
     def _best_so_far(self) -> str:
-        if self.validation is None or not self.history.steps:
+        if self._judge is None or not self.history.steps:
             return ""
         step = self._best["step"]
         nll = self.history.validation_nll[self.history.steps.index(step)]
@@ -202,7 +230,13 @@ class Trainer:
         x = self.data.x[index.flatten()].to(device, non_blocking=True)
         y = self.data.y[index].to(device, non_blocking=True)
         x = self.space.augment(x, self.generator).unflatten(0, index.shape)
-        return Batch(x[0], y[0], x[1:], y[1:]) if len(index) > 1 else Batch(x[0], y[0])
+        batch = Batch(x[0], y[0], x[1:], y[1:]) if len(index) > 1 else Batch(x[0], y[0])
+        if self._judge and (learners := self._judge.learners(index[0])) is not None:
+            batch = batch._replace(learners=learners.to(device, non_blocking=True))
+        if self.recipe.masking and (conditioning := conditioning_of(self.ensemble.bodies)):
+            share = self.recipe.masking * (1 - self.step / self.recipe.max_steps)
+            batch = batch._replace(shown=conditioning.draw_shown(x.shape[1], share, self.generator))
+        return batch._replace(is_contrasted=self.step % self.recipe.contrast_every == 0)
 
     @torch.no_grad()
     def _update_average(self) -> None:
@@ -212,12 +246,11 @@ class Trainer:
         for average, weight in zip(averaged, self._weights, strict=True):
             average.lerp_(weight, 1 / window)
 
-    @torch.no_grad()
     def _outputs(self, ensemble: Ensemble, rows: Dataset) -> Tensor:
-        chunks = index_chunks(len(rows.y), max(self.recipe.batch_size, PROBE_ROWS))
-        with ensemble.evaluating():
-            outputs = [ensemble(rows.x[index].to(ensemble.device)) for index in chunks]
-        return torch.cat(outputs, 1).cpu().double()
+        return outputs_on(ensemble, rows, max(self.recipe.batch_size, PROBE_ROWS))
+
+    def _unseen(self, ensemble: Ensemble, judge: Validation) -> Tensor:
+        return judge.unseen(self._outputs(ensemble, judge.rows))
 
     def _training_nll(self) -> float:
         nll = self.likelihood.mixture_nll(self._outputs(self.ensemble, self._probe), self._probe.y)
@@ -226,9 +259,9 @@ class Trainer:
 
     def _validate(self) -> tuple[float | None, float]:
         """The validation NLL, and the loss by which the recipe ranks these weights."""
-        if self.validation is None:
+        if self._judge is None:
             return None, -self.step
-        outputs, y = self._outputs(self._judged, self.validation), self.validation.y
+        outputs, y = self._unseen(self._judged, self._judge), self._judge.rows.y
         nll = float(self.likelihood.mixture_nll(outputs, y).mean())
         if self.recipe.keep == "error" and math.isfinite(nll):
             return nll, float(self.likelihood.validation_loss(outputs, y))
@@ -254,7 +287,7 @@ class Trainer:
         tolerance = TIE if by_error else 0.0
         if loss <= self._best["loss"] + tolerance:
             weights = copy.deepcopy(dict(self._judged.state_dict()))
-            too_early = by_error and self.step < BARELY_TRAINED
+            too_early = by_error and self.step < BARELY_TRAINED // (2 if self.recipe.folds else 1)
             lowest = math.inf if too_early else min(loss, self._best["loss"])
             self._best = {"loss": lowest, "step": self.step, "weights": weights}
         if self.recipe.rollback:
@@ -320,7 +353,7 @@ class Trainer:
         self.history, self._first_nll = History(**saved["history"]), saved["first_nll"]
 
     def _checkpoint_if_due(self, checkpoints: Checkpoints) -> None:
-        due = checkpoints.is_due(self.step) or self.step == self.recipe.max_steps
+        due = checkpoints.is_due(self.step) or self._is_finished()
         if checkpoints.every is None and self.ranks.size > 1:
             # Clocks differ, and agreeing at every step would slow the run.
             due = self._is_checked(self.step) and self.ranks.gather(due)[0]

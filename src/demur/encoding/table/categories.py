@@ -16,8 +16,11 @@ from demur.encoding.table.block import Block, Positions, missing_phrase, surpris
 from demur.randomness import integers
 from demur.saved import Saved, Tree
 
-MAX_SLOTS = 128
-"""A column's most frequent categories get a coordinate each. The others share one."""
+USUAL_SLOTS = 128
+"""A column's most frequent categories get a coordinate each. Those without one share one."""
+
+MORE_SLOTS = 1000
+"""So many further categories of a table get their own, if training has them more than once."""
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,14 @@ class CategoryCoding(Saved):
     unseen_surprise: float
 
     @classmethod
-    def fit(cls, codes: Positions, n_categories: int) -> Self:
+    def fit(cls, codes: Positions, n_categories: int, n_more: int) -> Self:
         blank_share = float((codes == MISSING).mean())
         # Good-Turing: new categories are about as common as those seen just once.
-        unseen_share = float((np.bincount(codes[codes >= 0]) == 1).sum() / len(codes))
+        counts = np.bincount(codes[codes >= 0])
+        unseen_share = float((counts == 1).sum() / len(codes))
         surprises = (surprise_at(share, len(codes)) for share in (blank_share, unseen_share))
-        return cls(min(n_categories, MAX_SLOTS), n_categories > MAX_SLOTS, blank_share, *surprises)
+        n_own = min(n_categories, USUAL_SLOTS) + min(int((counts[USUAL_SLOTS:] > 1).sum()), n_more)
+        return cls(n_own, n_categories > n_own, blank_share, *surprises)
 
     @property
     def n_slots(self) -> int:
@@ -74,10 +79,25 @@ class CategoryBlock(Block):
         self._surprises = np.concatenate(list(map(CategoryCoding.surprise, codings, codes)))
 
     @classmethod
-    def fit(cls, schema: Schema, names: list[str], cells: Cells, rows: Positions) -> Self:
-        pairs = zip(cells.codes.T, schema.categorical, strict=True)
-        codings = [CategoryCoding.fit(codes[rows], len(c.categories)) for codes, c in pairs]
-        return cls(schema, codings)
+    def fit(
+        cls,
+        schema: Schema,
+        names: list[str],
+        cells: Cells,
+        rows: Positions,
+        n_more: int = MORE_SLOTS,
+    ) -> Self:
+        sizes, codings = [len(column.categories) for column in schema.categorical], {}
+        # From the smallest up, so that what a column leaves of its share goes to the larger ones.
+        for done, i in enumerate(np.argsort(sizes, kind="stable").tolist()):
+            share = n_more // (len(sizes) - done)
+            codings[i] = CategoryCoding.fit(cells.codes[rows, i], sizes[i], share)
+            n_more -= max(codings[i].own_slots - USUAL_SLOTS, 0)
+        return cls(schema, [codings[i] for i in range(len(sizes))])
+
+    def lumped_shares(self, cells: Cells, rows: Positions) -> Floats:
+        """For each column, the share of `rows` whose category has no coordinate of its own."""
+        return (cells.codes[rows] >= [coding.own_slots for coding in self.codings]).mean(0)
 
     def to_tree(self) -> Tree:
         return {"columns": [coding.to_tree() for coding in self.codings]}

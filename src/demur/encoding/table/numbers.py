@@ -144,7 +144,8 @@ class NumberBlock(Block):
             if (text := show(value)) in (low := show(least), high := show(most)):
                 return ""
             shown = "is missing" if math.isnan(value) else f"= {text}"
-            return f"{name} {shown} (similar training rows: {low if low == high else f'{low} to {high}'})"
+            usual = low if low == high else f"{low} to {high}"
+            return f"{name} {shown} (similar training rows: {usual})"
 
         values = self._values(similar, column)
         ends = (end.reduce(values, 1).tolist() for end in (np.fmin, np.fmax))

@@ -35,7 +35,8 @@ class Energy:
 
     @property
     def has_closed_gradient(self) -> bool:
-        is_mlp = isinstance(self.ensemble.bodies, BatchedMLP)
+        bodies = self.ensemble.bodies
+        is_mlp = isinstance(bodies, BatchedMLP) and bodies.conditioning is None
         return is_mlp and (self.kind, self.divergence) == ("epds", "kl")
 
     def of_outputs(self, outputs: Tensor) -> Tensor:

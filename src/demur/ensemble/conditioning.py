@@ -1,0 +1,100 @@
+"""An MLP's inputs on a common footing, with a learnt gain for each column."""
+
+import torch
+from torch import Generator, Tensor, nn
+
+from demur.ensemble.expansion import Expansion, Matrix
+from demur.randomness import uniform
+
+GAIN_RATE = 6.0
+"""A gain is exp(this × its parameter), so that it moves faster than the weights behind it."""
+
+REACH = 4.0
+"""No training value is further out. At unit variance, a column that is nearly always zero would
+shout in the other rows, and the members would be sure and wrong there."""
+
+RARITY_POWER, MAX_RARITY = 0.4, 3.0
+
+
+def find_scaling(x: Tensor, expansion: Expansion | None) -> Matrix:
+    """For each of the inputs that `expansion` makes of `x` [N, D]: the middle and the width of its
+    bend (0 for none), then its centre and its scale, and its rarity.
+
+    A number is bent by asinh, in units of its typical distance from the median. That leaves the
+    bulk of a column alone and draws in a long tail, which would otherwise squeeze the bulk to a
+    point. Marks, such as one-hot categories, are only centred.
+    """
+    x = x.cpu().float()
+    inputs = x if expansion is None else expansion(x)
+    middles, widths, rarities = torch.zeros(3, inputs.shape[1])
+    is_mark = ((x == 0) | (x == 1)).all(0)
+    numbers = (~is_mark).nonzero()[:, 0]
+    if len(numbers):
+        middles[numbers] = x[:, numbers].median(0).values
+        gaps = (x[:, numbers] - middles[numbers]).abs()
+        widths[numbers] = gaps.masked_fill(gaps == 0, torch.nan).nanmedian(0).values.nan_to_num()
+    bent = widths > 0
+    widths[bent] = widths[bent].clamp_min(1e-6)
+    inputs = inputs.clone()
+    inputs[:, bent] = _asinh((inputs[:, bent] - middles[bent]) / widths[bent])
+    spreads = inputs.std(0, correction=0)
+    reaches = (inputs - inputs.mean(0)).abs().amax(0)
+    scales = torch.where(bent, spreads.maximum(reaches / REACH).clamp_min(1e-3), 1)
+    of_marks = (2 * spreads[: x.shape[1]]).pow(-2 * RARITY_POWER).clamp_max(MAX_RARITY)
+    rarities.fill_(1)[: x.shape[1]] = torch.where(is_mark, of_marks, 1)
+    table = torch.stack([middles, widths, inputs.mean(0), scales, rarities], 1)
+    return tuple(map(tuple, table.tolist()))
+
+
+def _asinh(z: Tensor) -> Tensor:
+    # ONNX Runtime has none for float64.
+    sign = 1 - 2 * (z < 0).to(z.dtype)
+    return sign * (sign * z + (z.square() + 1).sqrt()).log()
+
+
+class Conditioning(nn.Module):
+    """[..., I] -> [..., I], by the `scaling` of `find_scaling`. `columns` [I] names each input's
+    column, whose inputs share a gain and are hidden together."""
+
+    columns: Tensor
+    bent: Tensor
+    middles: Tensor
+    widths: Tensor
+    centres: Tensor
+    scales: Tensor
+    rarities: Tensor
+    """Above 1 for a mark that few rows have, and so is easily fitted to their noise."""
+
+    def __init__(self, scaling: Matrix, columns: Tensor, n_members: int) -> None:
+        super().__init__()
+        middles, widths, centres, scales, rarities = torch.tensor(scaling).T.contiguous()
+        bent = widths.nonzero()[:, 0]
+        # The settings hold all of these, so the weights need not.
+        constants = {"columns": columns, "bent": bent, "middles": middles[bent]}
+        constants |= {"widths": widths[bent], "centres": centres, "scales": scales}
+        for name, values in (constants | {"rarities": rarities}).items():
+            self.register_buffer(name, values, persistent=False)
+        self.log_gains = nn.Parameter(torch.zeros(n_members, int(columns.max()) + 1))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if len(self.bent):
+            bent = _asinh((inputs.index_select(-1, self.bent) - self.middles) / self.widths)
+            inputs = inputs.index_copy(-1, self.bent, bent)
+        return inputs - self.centres
+
+    def factors(self) -> Tensor:
+        """What each member multiplies each input by: [M, I, 1]."""
+        gains = (GAIN_RATE * self.log_gains).exp()
+        return (gains.index_select(1, self.columns) / self.scales)[..., None]
+
+    def draw_shown(self, n_rows: int, share: float, generator: Generator) -> Tensor:
+        """Factors [M, B, I] that hide `share` of the columns, on average over the rows.
+
+        A hidden column is at its centre in every bin and category, as no real cell is. So the
+        members can tell, and what they learn of whole rows stays unbiased.
+        """
+        n_members, n_columns = self.log_gains.shape
+        # Each member takes the same draws a row further on, which saves most of them.
+        draws = uniform(generator, n_rows + n_members - 1, n_columns + 1)
+        shown = (draws[:, 1:] >= 2 * share * draws[:, :1]).to(self.centres.dtype)
+        return shown.index_select(1, self.columns).unfold(0, n_rows, 1).mT
