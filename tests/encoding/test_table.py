@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from demur.encoding.scaling import Squash, centre_and_scale
 from demur.encoding.schema import Schema
-from demur.encoding.table.categories import MAX_SLOTS
+from demur.encoding.table.categories import MORE_SLOTS, USUAL_SLOTS
 from demur.encoding.table.encoder import TableEncoder
 from demur.randomness import seeded
 from tests.samples import mixed_table
@@ -51,11 +51,21 @@ def test_decoding_returns_the_users_rows():
     pd.testing.assert_frame_equal(decoded, frame, check_dtype=False, rtol=1e-5)
 
 
-def test_rare_categories_share_a_coordinate():
-    frame = pd.DataFrame({"town": [f"t{i}" for i in range(500)] * 4, "size": np.arange(2000) % 7})
+def test_beyond_the_usual_slots_categories_seen_once_share_a_coordinate():
+    towns = [f"t{i}" for i in range(500)] * 4 + [f"hamlet {i}" for i in range(100)]
+    frame = pd.DataFrame({"town": towns, "size": np.arange(2100) % 7})
     x = tensor_of(encoder_of(frame, kinds={"town": "category"}), frame)
-    assert x.shape[1] == 1 + MAX_SLOTS + 1
+    assert x.shape[1] == 1 + 500 + 1
     assert (x[:, 1:].sum(1) == 1).all()
+    assert x[:, -1].tolist() == [0] * 2000 + [1] * 100
+
+
+def test_columns_with_many_categories_share_a_budget():
+    sizes = {"a": 1500, "b": 200, "c": 1500}
+    frame = pd.DataFrame({n: [f"{n}{i % size}" for i in range(3000)] for n, size in sizes.items()})
+    [block] = encoder_of(frame, kinds=dict.fromkeys(sizes, "category")).layout.blocks
+    a, b, c = (coding.own_slots for coding in block.codings)
+    assert (a, b, a + b + c) == (c, 200, 3 * USUAL_SLOTS + MORE_SLOTS)
 
 
 def test_scaling_ignores_an_absurd_value_but_not_a_sparse_column():
