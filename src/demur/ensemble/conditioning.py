@@ -17,8 +17,8 @@ RARITY_POWER, MAX_RARITY = 0.4, 3.0
 
 
 def find_scaling(x: Tensor, expansion: Expansion | None) -> Matrix:
-    """For each of the inputs that `expansion` makes of `x` [N, D]: the middle and the width of its
-    bend (0 for none), then its centre and its scale, and its rarity.
+    """For each of the inputs that `expansion` makes of `x` [N, D]: its range, the middle and the
+    width of its bend (0 for none), its centre and its scale, and its rarity.
 
     A number is bent by asinh, in units of its typical distance from the median. That leaves the
     bulk of a column alone and draws in a long tail, which would otherwise squeeze the bulk to a
@@ -35,14 +35,14 @@ def find_scaling(x: Tensor, expansion: Expansion | None) -> Matrix:
         widths[numbers] = gaps.masked_fill(gaps == 0, torch.nan).nanmedian(0).values.nan_to_num()
     bent = widths > 0
     widths[bent] = widths[bent].clamp_min(1e-6)
-    inputs = inputs.clone()
+    ranges, inputs = inputs.aminmax(dim=0), inputs.clone()
     inputs[:, bent] = _asinh((inputs[:, bent] - middles[bent]) / widths[bent])
     spreads = inputs.std(0, correction=0)
     reaches = (inputs - inputs.mean(0)).abs().amax(0)
     scales = torch.where(bent, spreads.maximum(reaches / REACH).clamp_min(1e-3), 1)
     of_marks = (2 * spreads[: x.shape[1]]).pow(-2 * RARITY_POWER).clamp_max(MAX_RARITY)
     rarities.fill_(1)[: x.shape[1]] = torch.where(is_mark, of_marks, 1)
-    table = torch.stack([middles, widths, inputs.mean(0), scales, rarities], 1)
+    table = torch.stack([*ranges, middles, widths, inputs.mean(0), scales, rarities], 1)
     return tuple(map(tuple, table.tolist()))
 
 
@@ -58,8 +58,7 @@ class Conditioning(nn.Module):
 
     columns: Tensor
     bent: Tensor
-    middles: Tensor
-    widths: Tensor
+    bends: Tensor
     centres: Tensor
     scales: Tensor
     rarities: Tensor
@@ -67,18 +66,22 @@ class Conditioning(nn.Module):
 
     def __init__(self, scaling: Matrix, columns: Tensor, n_members: int) -> None:
         super().__init__()
-        middles, widths, centres, scales, rarities = torch.tensor(scaling).T.contiguous()
+        low, high, middles, widths, centres, scales, rarities = torch.tensor(scaling).T.contiguous()
         bent = widths.nonzero()[:, 0]
+        bends = torch.stack([low, high, middles, widths, scales])[:, bent]
         # The settings hold all of these, so the weights need not.
-        constants = {"columns": columns, "bent": bent, "middles": middles[bent]}
-        constants |= {"widths": widths[bent], "centres": centres, "scales": scales}
-        for name, values in (constants | {"rarities": rarities}).items():
+        constants = {"columns": columns, "bent": bent, "bends": bends, "centres": centres}
+        for name, values in (constants | {"scales": scales, "rarities": rarities}).items():
             self.register_buffer(name, values, persistent=False)
         self.log_gains = nn.Parameter(torch.zeros(n_members, int(columns.max()) + 1))
 
     def forward(self, inputs: Tensor) -> Tensor:
         if len(self.bent):
-            bent = _asinh((inputs.index_select(-1, self.bent) - self.middles) / self.widths)
+            low, high, middles, widths, scales = self.bends
+            values = inputs.index_select(-1, self.bent)
+            inside = values.clamp(low, high)
+            # Beyond the training range it is straight again, so that the members drift apart.
+            bent = _asinh((inside - middles) / widths) + (values - inside) * scales
             inputs = inputs.index_copy(-1, self.bent, bent)
         return inputs - self.centres
 

@@ -23,6 +23,14 @@ def quantile_edges(x: Tensor, bins: int) -> Matrix:
     return tuple(tuple(edges) if len(edges) > 2 else () for edges in distinct)
 
 
+def balanced(x: Tensor, y: Tensor | None) -> Tensor:
+    """As many rows of `x`, with each class as often, so that bins are fine where a rare one is."""
+    if y is None or y.is_floating_point():
+        return x
+    ends = y.bincount()[y].double().reciprocal().cumsum(0).cpu()
+    return x[torch.searchsorted(ends, (torch.arange(len(x)) + 0.5).double() * ends[-1] / len(x))]
+
+
 def telling_contrasts(x: Tensor, y: Tensor) -> Matrix:
     """The principal directions of `x` [N, D] that hardly vary and yet predict `y`, whitened.
 

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from demur.ensemble.base import BatchedLinear, Bodies, Network
 from demur.ensemble.conditioning import Conditioning, find_scaling
-from demur.ensemble.expansion import Expansion, Matrix, quantile_edges, telling_contrasts
+from demur.ensemble.expansion import Expansion, Matrix, balanced, quantile_edges, telling_contrasts
 from demur.errors import InputError
 from demur.settings import check_choice, check_count
 
@@ -57,6 +57,7 @@ class MLP(Network):
         edges: The edges of each column's bins. They come from the training data unless given.
         axes: The contrasts, each a constant and then the columns' weights. Likewise.
         gains: Draw in long tails, centre every input, and learn a gain for each member and column.
+            Bins are then placed as if all classes were equally common.
         columns: For the gains, the column that each coordinate belongs to. By default, its own.
         scaling: For the gains, how each input is bent and centred. From the data unless given.
     """
@@ -84,7 +85,7 @@ class MLP(Network):
     def adapted(self, x: Tensor, y: Tensor | None = None) -> Self:
         edges, axes = self.edges, self.axes
         if self.bins and edges is None:
-            edges = quantile_edges(x.flatten(1), self.bins)
+            edges = quantile_edges((balanced(x, y) if self.gains else x).flatten(1), self.bins)
         if self.contrasts and axes is None and y is not None:
             axes = telling_contrasts(x.flatten(1), y)
         found = replace(self, edges=edges, axes=axes)

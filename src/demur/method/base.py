@@ -17,13 +17,19 @@ from demur.settings import Settings
 Value = TypeVar("Value")
 
 
-class Batch(NamedTuple):
-    """Inputs [B, ...] and targets [B], and if the method asks, one more batch for each member."""
-
+class _Rows(NamedTuple):
     x: Tensor
     y: Tensor
     member_x: Tensor | None = None
     member_y: Tensor | None = None
+
+
+class Batch(_Rows):
+    """Inputs [B, ...] and targets [B], and if the method asks, one more batch for each member.
+
+    The training loop may also set what follows. It is no part of the tuple, which callers unpack.
+    """
+
     learners: Tensor | None = None
     """Which members may learn from which rows: [M, B]. None lets all."""
     shown: Tensor | None = None

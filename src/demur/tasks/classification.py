@@ -78,7 +78,7 @@ class Classification(Task):
     )
     options = frozenset({"y", "coverage", "per_class", "max_error", "probabilities"})
     signal_weights: ClassVar = {
-        "table": {"features": 3.0, "evs": 1.5, "whitened": 0.75, "isolation": 0.75, "text": 5.0},
+        "table": {"features": 2.75, "evs": 1.0, "whitened": 1.25, "isolation": 1.0, "text": 5.0},
         "text": {"epds": 1.0, "entropy": 1.0, "whitened": 1.5, "distance": 0.5},
         "plain": {"whitened": 2.0, "isolation": 1.0, "ranks": 1.0, "features": 1.0, "text": 5.0},
         "pixels": {"epds": 2.0, "features": 3.0, "distance": 1.0, "entropy": 0.5},

@@ -38,7 +38,7 @@ the error settles long before the members have learnt where to disagree."""
 
 BARELY_TRAINED = 70
 """Weights from before this step never win on their error. They predict little but the mean, which
-one odd row in a small validation set can make look best. Folds have more rows, and wait half as long."""
+one odd row in a small validation set can make look best. Folds wait half as long."""
 
 PROBE_ROWS = 256
 MIN_STEPS_BETWEEN_CHECKS = 10
@@ -232,11 +232,12 @@ class Trainer:
         x = self.space.augment(x, self.generator).unflatten(0, index.shape)
         batch = Batch(x[0], y[0], x[1:], y[1:]) if len(index) > 1 else Batch(x[0], y[0])
         if self._judge and (learners := self._judge.learners(index[0])) is not None:
-            batch = batch._replace(learners=learners.to(device, non_blocking=True))
+            batch.learners = learners.to(device, non_blocking=True)
         if self.recipe.masking and (conditioning := conditioning_of(self.ensemble.bodies)):
             share = self.recipe.masking * (1 - self.step / self.recipe.max_steps)
-            batch = batch._replace(shown=conditioning.draw_shown(x.shape[1], share, self.generator))
-        return batch._replace(is_contrasted=self.step % self.recipe.contrast_every == 0)
+            batch.shown = conditioning.draw_shown(x.shape[1], share, self.generator)
+        batch.is_contrasted = self.step % self.recipe.contrast_every == 0
+        return batch
 
     @torch.no_grad()
     def _update_average(self) -> None:

@@ -131,7 +131,7 @@ class Assessor:
         columns = list(self.task.columns(results, request.probabilities).items())
         reasons = self.reasons(encoded, results["ood_score"], results["is_ood"])
         columns.insert([name for name, _ in columns].index("is_ood") + 1, ("reason", reasons))
-        return pd.DataFrame(dict(columns), index)
+        return pd.DataFrame(dict(columns), index, copy=False)
 
     def reasons(self, encoded: Encoded, scores: Tensor, wanted: Tensor) -> NDArray[np.object_]:
         """What is strange about each row that the mask `wanted` picks. The others get ""."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -108,7 +109,8 @@ class Schema:
             {},
         )
         labels = frame.columns.tolist()
-        for index, column in enumerate(self.numeric):
+        for index in self._read_plain_numbers(frame, position, cells.numbers):
+            column = self.numeric[index]
             source = blank_out(frame[labels[position[column.name]]], self.missing, column.unit)
             column.check_percents(source)
             cells.numbers[:, index], unreadable = column.read(source)
@@ -122,6 +124,24 @@ class Schema:
             cells.unseen.update({(row, index): text for row, text in unseen.items()})
         cells.others = {name: frame[labels[position[name]]] for name, _ in self.others}
         return cells
+
+    def _read_plain_numbers(
+        self, frame: pd.DataFrame, position: Mapping[str, int], numbers: np.ndarray
+    ) -> list[int]:
+        """Fill in at once the columns of `numbers` that need no parsing, and name the others.
+        To fetch each column from pandas would be most of the time that one row takes."""
+        dtypes, places = frame.dtypes.tolist(), {}
+        for index, column in enumerate(self.numeric):
+            dtype = dtypes[position[column.name]]
+            is_bare = isinstance(dtype, np.dtype) and dtype.kind in "fiu"
+            if is_bare and not (self.missing or column.unit or column.is_date):
+                places[index] = position[column.name]
+        if places:
+            wanted = list(places.values())
+            part = frame if wanted == list(range(len(dtypes))) else frame.take(wanted, axis=1)
+            numbers[:, list(places)] = values = part.to_numpy(np.float64)
+            places = dict(compress(places.items(), ~np.isinf(values).any(0)))
+        return [index for index in range(len(self.numeric)) if index not in places]
 
     def describe(self) -> list[tuple[str, str, str]]:
         """(column, kind, detail) for every input column."""
