@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import demur
+from demur.tasks.regression import Regression
 
 pytestmark = pytest.mark.filterwarnings("ignore:The rows look grouped")
 
@@ -51,3 +52,14 @@ def test_a_row_far_out_along_its_own_class_is_flagged():
     x = rng.normal(size=(700, 6)) + 4 * np.eye(6)[y]
     model = demur.EnsembleClassifier(max_steps=100, random_state=0).fit(x[:600], y[:600])
     assert model.assess(x[600:] + 8 * np.eye(6)[y[600:]]).is_ood.mean() > 0.95
+
+
+def test_intervals_are_shaped_by_predictions_that_never_saw_their_rows(monkeypatch):
+    rng, seen = np.random.default_rng(0), []
+    x, y = rng.normal(size=(300, 20)), rng.normal(size=300)
+    tuned = Regression.tuned
+    monkeypatch.setattr(Regression, "tuned", lambda *given: seen.append(given) or tuned(*given))
+    model = demur.EnsembleRegressor(max_steps=100, random_state=0).fit(x, y)
+    [(_, prediction, targets, _)] = seen
+    assert np.corrcoef(model.predict(x), y)[0, 1] > 0.5
+    assert abs(np.corrcoef(prediction.value, targets)[0, 1]) < 0.25

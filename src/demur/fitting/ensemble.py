@@ -15,6 +15,7 @@ from demur.fitting.stages import Job
 from demur.method import Plan
 from demur.predictors.ensemble import EnsemblePredictor
 from demur.randomness import derive_seed
+from demur.tasks import Prediction
 from demur.training import Checkpoints, Dataset, Ranks, Trainer
 
 IN_MEMORY_BYTES = 2**29
@@ -57,7 +58,14 @@ def train_ensemble(job: Job, ranks: Ranks, checkpoints: Checkpoints | None) -> E
         warn(shortfall)
     if times := len(history.rollbacks):
         warn(f"Training diverged {times} time(s), and went on from an earlier state more gently.")
-    return EnsemblePredictor(ensemble, job.task, method, plan, history, trainer.temperature())
+    predictor = EnsemblePredictor(ensemble, job.task, method, plan, history)
+    if (judged := trainer.judgement()) is not None:
+        predictor.temperature = judged.temperature
+        if judged.rows is not None:
+            y = job.task.encode(training.y[judged.rows.numpy()])
+            summary = job.task.summarise(judged.outputs, judged.temperature)
+            predictor.out_of_fold = Prediction.of_summary(summary), y
+    return predictor
 
 
 def _plan(job: Job) -> Plan:

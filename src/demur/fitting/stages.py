@@ -211,6 +211,9 @@ def _to_learn_from(split: Split, task: Task, options: Options) -> Split:
 def _tuned(job: Job, predictor: Predictor) -> Task:
     if not len(validation := job.split.validation.take(slice(VALIDATION_ROWS[1]))):
         return job.task
+    if predictor.out_of_fold is not None:
+        (prediction, y), predictor.out_of_fold = predictor.out_of_fold, None
+        return job.task.tuned(prediction, y, len(y))
     training = job.split.training.take(slice(MAX_TUNING_ROWS - len(validation)))
     prediction = predictor.predict_rows(job.encoded, torch.cat([validation.index, training.index]))
     y = job.task.encode(np.concatenate([validation.y, training.y]))

@@ -20,6 +20,9 @@ class Predictor(ABC):
     """Whether `update` may shift its predictions."""
     reads_given: ClassVar[bool] = False
     """Whether it takes the inputs as the user gave them, and not their encoding."""
+    out_of_fold: tuple[Prediction, Tensor] | None = None
+    """During a fit in which it trained on the validation rows too: predictions to stand in for
+    theirs, and the encoded targets."""
 
     @abstractmethod
     def predict(self, chunk: Chunk) -> Prediction: ...

@@ -207,7 +207,7 @@ class Regression(Task):
         # Validation rows alone are too few, and training rows flatter the fit. Each get half a say.
         weights = torch.ones_like(y)
         weights[n_validation:] = min(
-            1, max(n_validation, MIN_SHAPE_ROWS / 2) / (len(y) - n_validation)
+            1, max(n_validation, MIN_SHAPE_ROWS / 2) / max(len(y) - n_validation, 1)
         )
         return replace(tuned, shape=Shape.fit(mean, deviation, y, weights))
 

@@ -23,7 +23,7 @@ from demur.training.batches import BatchOrder, Dataset
 from demur.training.checkpoints import Checkpoints
 from demur.training.optimisers import learning_rate, make_optimiser, shrink_inputs
 from demur.training.ranks import Ranks
-from demur.training.validation import Folds, Validation, outputs_on
+from demur.training.validation import Folds, Judgement, Validation, outputs_on
 
 MAX_ROLLBACKS = 8
 ROLLBACK_RATE_FACTOR = 0.3
@@ -164,11 +164,13 @@ class Trainer:
         x = self._probe.x[torch.arange(len(self._probe.y))]
         return self.objective.shortfall(x.to(self.ensemble.device))
 
-    def temperature(self) -> float:
-        """After `run`: the one that suits the kept weights on rows that they have not seen."""
+    def judgement(self) -> Judgement | None:
+        """After `run`: how the kept weights do on rows that they have not seen."""
         if (judge := self._judge) is None:
-            return 1.0
-        return judge.temperature(self.likelihood, self._unseen(self.ensemble, judge))
+            return None
+        outputs = self._unseen(self.ensemble, judge)
+        index = judge.index if isinstance(judge, Folds) else None
+        return Judgement(outputs, judge.temperature(self.likelihood, outputs), index)
 
     def _is_finished(self) -> bool:
         if not (self.history.steps and math.isfinite(self._best["loss"])):

@@ -1,6 +1,7 @@
 """The predictions that weights are judged by: on validation rows, or on the members' folds."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,6 +23,14 @@ def outputs_on(ensemble: Ensemble, rows: Dataset, batch_size: int) -> Tensor:
     with ensemble.evaluating():
         outputs = [ensemble(rows.x[index].to(ensemble.device)) for index in chunks]
     return torch.cat(outputs, 1).cpu().double()
+
+
+class Judgement(NamedTuple):
+    outputs: Tensor
+    """[M', N, O], each from a member that never trained on that row."""
+    temperature: float
+    rows: Tensor | None
+    """Which training rows they are, if they are."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +59,8 @@ class Folds(Validation):
     has two members because one alone overfits sooner than an ensemble does, and would stop it.
     """
 
-    folds: Tensor
-    """The fold of each of `rows`."""
+    index: Tensor
+    """Where `rows` are among the training rows."""
     n_folds: int
     n_members: int
 
@@ -64,13 +73,14 @@ class Folds(Validation):
         if weights is not None and weights[index].any():
             index = index[draw_by_weight(weights[index], 0.5)]
         x = data.x[index] if isinstance(data.x, Tensor) else Subset(data.x, index)
-        return cls(Dataset(x, data.y[index]), index % n_folds, n_folds, n_members)
+        return cls(Dataset(x, data.y[index]), index, n_folds, n_members)
 
     def learners(self, index: Tensor) -> Tensor:
         return index % self.n_folds != torch.arange(self.n_members)[:, None] // 2
 
     def unseen(self, outputs: Tensor) -> Tensor:
-        return outputs[2 * self.folds + torch.arange(2)[:, None], torch.arange(len(self.folds))]
+        pairs = 2 * (self.index % self.n_folds) + torch.arange(2)[:, None]
+        return outputs[pairs, torch.arange(len(self.index))]
 
     def temperature(self, likelihood: Likelihood, unseen: Tensor) -> float:
         """The more members, the less overconfident their mixture. The logarithm of its temperature
