@@ -31,7 +31,9 @@ def _prediction(frame: pd.DataFrame) -> str:
         "development": [name for name in names if name not in held_out],
         "**held out**": held_out,
         "all": names,
-        "all but anneal": [name for name in names if name != "anneal"],
+        # On these two, the error hangs on a few rows.
+        "**held out**, but sick": [name for name in held_out if name != "sick"],
+        "all but anneal and sick": [name for name in names if name not in ("anneal", "sick")],
     }
     rows = []
     for label, group in filter(lambda item: item[1], groups.items()):

@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 
 _SPARE = 3
 _BLOCK = 256
-_GROUP = 16
+_GROUP = 8
 _CACHED = 2**19
 """So many products stay in the processor's cache until the largest are picked from them."""
 
@@ -21,7 +21,7 @@ def _largest(values: Tensor, count: int) -> Tensor:
     if n_groups < 4 * count:
         return values.topk(count, sorted=False).indices
     maxima = values[:, : _GROUP * n_groups].unflatten(1, (_GROUP, n_groups)).amax(1)
-    groups = maxima.topk(count, sorted=False).indices
+    groups = _largest(maxima, count)
     members = (groups[:, :, None] + n_groups * torch.arange(_GROUP)).flatten(1)
     left_over = torch.arange(_GROUP * n_groups, n_values).expand(values.shape[0], -1)
     places = torch.cat([members, left_over], 1)

@@ -71,3 +71,11 @@ def test_balancing_gives_each_class_as_many_rows():
 def test_columns_that_do_not_fit_are_refused(columns):
     with pytest.raises(demur.InputError, match="each of 5 coordinates"):
         nn.Ensemble(demur.MLP(gains=True, columns=columns).adapted(X), (5,), 2, 3)
+
+
+@pytest.mark.parametrize("n_rows", [1, 1000])
+def test_scoring_few_rows_or_many_gives_what_training_computes(n_rows):
+    members, x = bodies(4).double(), X[:n_rows].double()
+    torch.nn.init.normal_(members.conditioning.log_gains, std=0.1, generator=seeded(0))
+    expected = members(x.expand(3, -1, -1), per_member=True)
+    torch.testing.assert_close(members(x), expected, rtol=1e-12, atol=1e-12)

@@ -58,8 +58,9 @@ def train_ensemble(job: Job, ranks: Ranks, checkpoints: Checkpoints | None) -> E
         warn(shortfall)
     if times := len(history.rollbacks):
         warn(f"Training diverged {times} time(s), and went on from an earlier state more gently.")
+    judged = trainer.judgement()
     predictor = EnsemblePredictor(ensemble, job.task, method, plan, history)
-    if (judged := trainer.judgement()) is not None:
+    if judged is not None:
         predictor.temperature = judged.temperature
         if judged.rows is not None:
             y = job.task.encode(training.y[judged.rows.numpy()])
