@@ -31,7 +31,8 @@ PIXELS_SEEN, MIN_IMAGES_SEEN = 430_000_000, 100_000
 """Training ends after this many pixels, which take a CPU some minutes, or this many images."""
 
 LONG_RUN = 2000
-"""With this many steps, every other one is enough to teach the energy."""
+"""With this many steps, every other one is enough to teach the energy, and bfloat16 saves minutes.
+A shorter run has little to gain by rounding."""
 
 
 def is_photographic(size: tuple[float, float], colour_share: float) -> bool:
@@ -106,7 +107,7 @@ def pixel_plan(network: Network | Factory | None, shape: tuple[int, ...], n_rows
         n_checks=12,
         keep="error",
         contrast_every=2 if n_steps >= LONG_RUN else 1,
-        bfloat16=True,
+        bfloat16=n_steps >= LONG_RUN,
     )
     if not isinstance(network, ImageNetwork | None):
         recipe = replace(recipe, learning_rate=1.5e-3, optimiser="adam")
