@@ -85,11 +85,13 @@ def test_the_curves_go_on_from_where_a_shorter_call_ended(smoke, tmp_path, monke
 def test_the_readings_of_uci_stand_beside_the_published_figures(smoke, tmp_path):
     assert smoke("uci-readings")[0] == 0
     record = json.loads((tmp_path / "out/uci-readings-smoke.json").read_text(encoding="utf-8"))
-    lengths, noises = (table["rows"] for table in record["tables"])
+    lengths, noises, alphas = (table["rows"] for table in record["tables"])
     assert lengths["yacht: deep-ensemble, 10 epochs"]["NLL"]["published"] == -1.3939
     chosen = noises.pop("yacht: f-WGD, σ by validation NLL")
     assert chosen in noises.values()
     assert chosen["members' mean MSE"]["mean"] > chosen["MSE"]["mean"]
+    assert alphas.pop("yacht: ebde-original, α by validation NLL") in alphas.values()
+    assert len(alphas) == 10
 
 
 def test_a_search_chooses_the_noise_by_validation_nll(tmp_path, data):

@@ -1,6 +1,7 @@
 """Other readings of the thesis's UCI protocol, for the cells that `uci` does not reproduce."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from demur import DeepEnsemble, EBDEOriginal
@@ -10,7 +11,7 @@ from demur.reproduce.experiment import Experiment
 from demur.reproduce.lab import Lab, Run
 from demur.reproduce.methods import PLAIN, function_wgd
 from demur.reproduce.results import Cell, Results, ResultTable
-from demur.reproduce.uci import CHOSEN_NOISE, NOISES, SMOKE, UCISettings
+from demur.reproduce.uci import ALPHAS, CHOSEN_ALPHA, CHOSEN_NOISE, NOISES, SMOKE, UCISettings
 
 Errors = dict[str, float]
 Found = dict[tuple[str, str, str], list[Errors | None]]
@@ -24,29 +25,38 @@ COLUMNS = {"MSE": "mse", "members' mean MSE": "mse", "NLL": "nll"}
 class UCIReadings(UCISettings, Experiment):
     """The plain ensemble trains for `multiples` of the epochs on the `lengths_on` tables.
 
-    The other methods follow on the first of those tables, at `multiple_for_all`. f-WGD's grid of
-    noises is tried on the `noises_on` tables. On yacht, 1.4 times is an epoch counted over all 308
-    rows, and not over the training rows.
+    The other methods follow on the first of those tables, at `multiple_for_all`. The thesis's two
+    validation grids are tried too: f-WGD's noises on the `noises_on` tables, and EBDE's α on the
+    `alphas_on` ones. On yacht, 1.4 times is an epoch counted over all 308 rows, and not over the
+    training rows.
     """
 
     lengths_on: tuple[str, ...] = ("yacht", "housing")
     multiples: tuple[float, ...] = (1, 1.4, 2, 3, 5, 10)
     multiple_for_all: int = 5
     noises_on: tuple[str, ...] = tuple(CHOSEN_NOISE)
+    alphas_on: tuple[str, ...] = tuple(CHOSEN_ALPHA)
 
     def run(self, lab: Lab) -> Results:
         lengths: Found = defaultdict(list)
         noises: Found = defaultdict(list)
+        alphas: Found = defaultdict(list)
+        by_noise = {noise: function_wgd("mean", noise) for noise in NOISES}
+        by_alpha = {alpha: EBDEOriginal(alpha=alpha) for alpha in ALPHAS}
         for seed in range(self.n_splits):
             for table in self.lengths_on:
                 for (label, reading), run in self._lengths(lab, table, seed).items():
                     lengths[table, label, reading].append(_errors(lab, run))
             for table in self.noises_on:
-                for reading, run in self._noises(lab, table, seed).items():
+                for reading, run in self._grid(lab, table, seed, "σ", by_noise).items():
                     noises[table, "f-WGD", reading].append(_errors(lab, run))
+            for table in self.alphas_on:
+                for reading, run in self._grid(lab, table, seed, "α", by_alpha).items():
+                    alphas[table, "ebde-original", reading].append(_errors(lab, run))
         tables = [
             _table("Lengths of training (table 4.4)", lengths),
             _table("f-WGD over the thesis's grid of noises (table 4.4)", noises),
+            _table("EBDE over the thesis's grid of α (table 4.4)", alphas),
         ]
         return Results(tables, notes=[f"{self.n_splits} splits."])
 
@@ -74,13 +84,15 @@ class UCIReadings(UCISettings, Experiment):
                 runs[label, reading] = run
         return runs
 
-    def _noises(self, lab: Lab, table: str, seed: int) -> dict[str, Run]:
+    def _grid(
+        self, lab: Lab, table: str, seed: int, symbol: str, methods: Mapping[float, Method]
+    ) -> dict[str, Run]:
         grid = {
-            f"σ = {noise:g}": self.thesis_run(lab, table, seed, function_wgd("mean", noise))
-            for noise in NOISES
+            f"{symbol} = {value:g}": self.thesis_run(lab, table, seed, method)
+            for value, method in methods.items()
         }
         best = min(grid.values(), key=lambda run: lab.train(run).validation_nll)
-        return grid | {"σ by validation NLL": best}
+        return grid | {f"{symbol} by validation NLL": best}
 
 
 def _errors(lab: Lab, run: Run) -> Errors | None:
@@ -108,12 +120,13 @@ def _table(title: str, found: Found) -> ResultTable:
 
 SCALES = {
     "paper": UCIReadings(),
-    "laptop": UCIReadings(n_splits=2, lengths_on=("yacht",), noises_on=("wine", "yacht")),
+    "laptop": UCIReadings(n_splits=2, lengths_on=("yacht",)),
     "smoke": UCIReadings(
         **vars(replace(SMOKE, n_splits=1, epochs=5)),
         lengths_on=("yacht",),
         multiples=(1, 2),
         multiple_for_all=2,
         noises_on=("yacht",),
+        alphas_on=("yacht",),
     ),
 }

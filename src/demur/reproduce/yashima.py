@@ -333,14 +333,7 @@ SCALES = {
         ),
         n_corrupted=50,
         n_explained=300,
-        fewer_seeds={
-            "feature-wgd": 1,
-            "shared head": 1,
-            "shared head and prior": 0,
-            "curve": 1,
-            "weight-wgd": 0,
-            "function-wgd": 0,
-        },
+        fewer_seeds={"curve": 1, "weight-wgd": 2, "function-wgd": 2},
         curve=DEFAULT,
     ),
     "smoke": replace(
