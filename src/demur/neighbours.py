@@ -1,29 +1,53 @@
 """Nearest stored rows."""
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import embedding_bag, pad
 
 _SPARE = 3
-_BLOCK = 256
-_GROUP = 8
-_CACHED = 2**19
+_BLOCKS = (256, 128, 64)
+_CACHED = 640_000
 """So many products stay in the processor's cache until the largest are picked from them."""
 
+_PLACE_BITS = 2**29 - 1
+"""The bits of a float64 that a float32 leaves at zero."""
 
-def _largest(values: Tensor, count: int) -> Tensor:
-    """Where the `count` largest of each row [B, N] are.
 
-    `topk` is slow per element and `amax` fast, and the largest lie in the groups with the largest
-    maxima, or among the few left over.
+def _largest(values: NDArray[np.float32], count: int) -> NDArray[np.int64]:
+    """Where the `count` largest of each column are: [N, B], without gaps in memory -> [B, count].
+
+    Ranking is slow per element and a maximum fast, and the largest lie in the groups with the
+    largest maxima, or among the few left over.
     """
-    n_groups, n_values = values.shape[1] // _GROUP, values.shape[1]
+    n_values, n_columns = values.shape
+    # Smaller groups need more rounds, whose fixed cost only many columns repay.
+    size = 8 if n_columns > 8 else 32
+    n_groups, places = n_values // size, np.arange(n_values)[:, None]
+    if n_groups >= 4 * count:
+        n_grouped = size * n_groups
+        groups = _largest(values[:n_grouped].reshape(size, n_groups, n_columns).max(0), count)
+        members = (groups.T + places[:n_grouped:n_groups, None]).reshape(size * count, n_columns)
+        places = np.concatenate([members, places[n_grouped:].repeat(n_columns, 1)])
+        down, across = (stride // values.itemsize for stride in values.strides)
+        values = values.ravel("K").take(places * down + np.arange(n_columns) * across)
+    # Values that carry their places in their last bits sort several times faster than `argsort`.
+    keys = np.bitwise_or(values.astype(np.float64).view(np.int64), places).T.copy()
+    keys.view(np.float64).sort(1)
+    # What is not finite may lose its bits, and then any place will do.
+    return np.minimum(keys[:, -count:] & _PLACE_BITS, n_values - 1)
+
+
+def _largest_by_topk(values: Tensor, count: int) -> Tensor:
+    """`_largest` for [B, N], in one round. It is slower, but a graph can hold it."""
+    n_groups, n_values = values.shape[1] // 8, values.shape[1]
     if n_groups < 4 * count:
         return values.topk(count, sorted=False).indices
-    maxima = values[:, : _GROUP * n_groups].unflatten(1, (_GROUP, n_groups)).amax(1)
-    groups = _largest(maxima, count)
-    members = (groups[:, :, None] + n_groups * torch.arange(_GROUP)).flatten(1)
-    left_over = torch.arange(_GROUP * n_groups, n_values).expand(values.shape[0], -1)
+    maxima = values[:, : 8 * n_groups].unflatten(1, (8, n_groups)).amax(1)
+    groups = maxima.topk(count, sorted=False).indices
+    members = (groups[:, :, None] + n_groups * torch.arange(8)).flatten(1)
+    left_over = torch.arange(8 * n_groups, n_values).expand(values.shape[0], -1)
     places = torch.cat([members, left_over], 1)
     return places.gather(1, values.gather(1, places).topk(count, sorted=False).indices)
 
@@ -38,54 +62,90 @@ class Index:
     def __init__(self, rows: Tensor) -> None:
         self.rows = rows
         # With a 1 after each query q, one product gives q·r − |r|²/2, which ranks the rows r.
-        self._terms = torch.cat([rows.T, -rows.square().sum(1)[None] / 2])
-        self._block = min(max(_CACHED // max(len(rows), 1), 64), _BLOCK)
+        self._terms = torch.cat([rows, -rows.square().sum(1, keepdim=True) / 2], 1)
+        self.block = next((n for n in _BLOCKS if n * len(rows) <= _CACHED), _BLOCKS[-1])
 
-    def nearest(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        """The distances (float64) and positions [B, k] of the rows nearest to each query."""
-        # An exported graph takes any number of rows, so it cannot hold a loop over them.
-        if torch.compiler.is_exporting() or len(queries) <= self._block:
-            return self._best(self._closeness(queries), queries, k)
+    def nearest(self, queries: Tensor, k: int, to_name: bool = False) -> tuple[Tensor, Tensor]:
+        """The distances (float64) and positions [B, k] of the rows nearest to each query.
+
+        Which of several equal rows is found depends on the product's rounding. With `to_name` the
+        search is a slower one, which must stay as it is for saved models to name the same rows.
+        """
+        # An exported graph can hold neither NumPy nor a loop over any number of rows.
+        if to_name or torch.compiler.is_exporting():
+            closeness = torch.addmm(self._terms[:, -1], queries.float(), self.rows.T)
+            return self._exact(_largest_by_topk(closeness, self._count(k)), queries, k)
+        padded = _padded(queries)
+        if len(queries) <= self.block:
+            return self.best(self._terms @ padded.T, queries, k)
         # Page faults on new memory for each block would cost as much as its product.
-        scratch = self._terms.new_empty(self._block, len(self.rows))
-        parts = [
-            self._best(self._closeness(block, scratch[: len(block)]), block, k)
-            for block in queries.split(self._block)
-        ]
+        scratch, parts = self._terms.new_empty(len(self.rows) * self.block), []
+        for block, exact in zip(padded.split(self.block), queries.split(self.block), strict=True):
+            out = scratch[: len(self.rows) * len(block)].view(len(self.rows), len(block))
+            parts.append(self.best(torch.mm(self._terms, block.T, out=out), exact, k))
         return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
 
-    def nearest_without(self, queries: Tensor, groups: Tensor, ignored: Tensor, k: int) -> Tensor:
-        """The positions [B, S, k] of the nearest rows when one group of coordinates does not count.
-
-        `groups` [d] has each coordinate's group, and `ignored` [B, S] those to leave out in turn.
-        """
-        found, size = [], max(self._block // ignored.shape[1], 1)
-        for block, left_out in zip(queries.split(size), ignored.split(size), strict=True):
-            is_ignored = groups == left_out[..., None]
-            # The ignored coordinates' part is taken off the whole, in place of a new search.
-            some = is_ignored.flatten(0, 1).any(0).nonzero()[:, 0]
-            values, marks = self._terms.index_select(0, some), is_ignored[..., some].float()
-            factors = torch.cat([-marks * block[:, None, some], marks / 2], 2)
-            closeness = factors @ torch.cat([values, values.square()])
-            closeness += self._closeness(block)[:, None]
-            repeated = block.repeat_interleave(left_out.shape[1], 0)
-            found.append(self._best(closeness.flatten(0, 1), repeated, k, is_ignored.flatten(0, 1)))
-        return torch.cat([positions for _, positions in found]).unflatten(0, ignored.shape)
-
-    def _closeness(self, queries: Tensor, out: Tensor | None = None) -> Tensor:
-        padded = pad(queries.float(), (0, 1), value=1.0)
-        return padded @ self._terms if out is None else torch.mm(padded, self._terms, out=out)
-
-    def _best(
+    def best(
         self, closeness: Tensor, queries: Tensor, k: int, is_ignored: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        candidates = _largest(closeness, min(k + _SPARE, len(self.rows)))
-        rows = self.rows.index_select(0, candidates.flatten()).unflatten(0, candidates.shape)
-        gaps = rows.double() - queries.double()[:, None]
+        """`nearest`, given a rough ranking [N, B], and any coordinates [B, d] to leave out."""
+        candidates = torch.from_numpy(_largest(closeness.numpy(), self._count(k)))
+        return self._exact(candidates, queries, k, is_ignored)
+
+    def _count(self, k: int) -> int:
+        return min(k + _SPARE, self.rows.shape[0])
+
+    def _exact(
+        self, candidates: Tensor, queries: Tensor, k: int, is_ignored: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        gaps = torch.embedding(self.rows, candidates).double().sub_(queries[:, None])
         if is_ignored is not None:
             gaps.masked_fill_(is_ignored[:, None], 0)
-        best = gaps.square().sum(2).sqrt().topk(min(k, len(self.rows)), largest=False)
+        best = torch.linalg.vector_norm(gaps, dim=2).topk(min(k, gaps.shape[1]), largest=False)
         return best.values, candidates.gather(1, best.indices)
+
+
+class PartialIndex:
+    """Searches of `index` in which one group of coordinates does not count.
+
+    `groups` [d] has each coordinate's group.
+    """
+
+    def __init__(self, index: Index, groups: Tensor) -> None:
+        self.index, self.groups = index, groups
+        halves = index.rows.T.square() / 2
+        self._terms = torch.cat([index.rows.T, -halves.sum(0, keepdim=True)]).contiguous()
+        self._halves = halves.new_zeros(int(groups.max()) + 1, len(index.rows))
+        self._halves.index_add_(0, groups, halves)
+
+    def nearest(self, queries: Tensor, ignored: Tensor, k: int) -> Tensor:
+        """The positions [B, S, k] of the nearest rows, without each of the groups `ignored` [B, S]
+        in turn."""
+        size = max(self.index.block // ignored.shape[1], 1)
+        blocks = zip(queries.split(size), ignored.split(size), strict=True)
+        return torch.cat([self._nearest(*block, k) for block in blocks]).unflatten(0, ignored.shape)
+
+    def _nearest(self, queries: Tensor, ignored: Tensor, k: int) -> Tensor:
+        repeated = queries.repeat_interleave(ignored.shape[1], 0)
+        is_ignored = self.groups == ignored.reshape(-1, 1)
+        # A group's part is taken off the whole, in place of a new search. Few of a query's
+        # coordinates in it are other than zero, so their terms are summed one by one.
+        counts = is_ignored & (repeated != 0)
+        sizes = counts.sum(1)
+        closeness = embedding_bag(
+            counts.nonzero()[:, 1],
+            self._terms,
+            sizes.cumsum(0) - sizes,
+            mode="sum",
+            per_sample_weights=-repeated[counts],
+        )
+        closeness += self._halves.index_select(0, ignored.flatten())
+        closeness.unflatten(0, ignored.shape).add_((_padded(queries) @ self._terms)[:, None])
+        return self.index.best(closeness.T, repeated, k, is_ignored)[1]
+
+
+def _padded(queries: Tensor) -> Tensor:
+    return pad(queries.float(), (0, 1), value=1.0)
 
 
 def nearest(queries: Tensor, bank: Tensor, k: int) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,7 @@ import demur
 from demur import nn
 from demur.ensemble.conditioning import GAIN_RATE, MAX_RARITY, REACH
 from demur.ensemble.expansion import balanced
+from demur.ensemble.folded import FoldedMLP
 from demur.randomness import seeded
 
 RNG = np.random.default_rng(0)
@@ -79,3 +80,15 @@ def test_scoring_few_rows_or_many_gives_what_training_computes(n_rows):
     torch.nn.init.normal_(members.conditioning.log_gains, std=0.1, generator=seeded(0))
     expected = members(x.expand(3, -1, -1), per_member=True)
     torch.testing.assert_close(members(x), expected, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize("gains", [True, False])
+@pytest.mark.parametrize("n_rows", [1, 700])
+def test_folding_changes_no_feature(gains, n_rows):
+    network = demur.MLP((8, 4), "silu", bins=4, gains=gains, columns=(0, 1, 2, 2, 2)).adapted(X)
+    trained = nn.Ensemble(network, (5,), 2, 3).bodies.double().requires_grad_(False)
+    generator = torch.Generator().manual_seed(0)
+    for weights in trained.parameters():
+        weights += 0.1 * torch.randn(weights.shape, generator=generator)
+    x = X[:n_rows].double()
+    torch.testing.assert_close(FoldedMLP(trained)(x), trained(x))

@@ -67,6 +67,10 @@ def test_categorical_scores_equal_scipy():
     np.testing.assert_allclose(likelihood.evs(outputs), evs)
     np.testing.assert_allclose(likelihood.entropy(outputs), total)
     np.testing.assert_allclose(likelihood.uncertainty(outputs), [own, total - own])
+    cooled = probs.mean(0) ** 2
+    cooled /= cooled.sum(1, keepdims=True)
+    np.testing.assert_allclose(likelihood.summary(outputs, temperature=0.5)[0], cooled)
+    np.testing.assert_allclose(len(outputs) * likelihood.summary(outputs)[2], evs)
     np.testing.assert_allclose(likelihood.epds(outputs, "hellinger"), 1 - overlaps.mean(0))
     np.testing.assert_allclose(likelihood.epds(outputs, "bhattacharyya"), -np.log(overlaps).mean(0))
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import demur
-from demur.neighbours import Index, nearest
+from demur.neighbours import Index, PartialIndex, nearest
 from demur.tasks.classification import label_conformity
 from demur.trust.conformal import Scale
 from demur.trust.reference import Reference
@@ -36,15 +36,27 @@ def test_the_likeliest_label_is_always_in_the_set():
     assert label_conformity(torch.tensor([[0.25, 0.5, 0.25]])).tolist() == [[0.75, 0, 0.75]]
 
 
-def test_neighbours_equal_a_full_search():
+@pytest.mark.parametrize("n_stored", [6, 1009, 5003])
+@pytest.mark.parametrize("n_queries", [1, 5, 300])
+def test_neighbours_equal_a_full_search(n_stored, n_queries):
     rng = np.random.default_rng(0)
-    bank, queries = (torch.tensor(rng.normal(size=(n, 7))).float() for n in (1009, 300))
-    queries[:10] = bank[-10:]
+    bank, queries = (torch.tensor(rng.normal(size=(n, 7))).float() for n in (n_stored, n_queries))
+    queries[-1] = bank[-1]
     expected = (queries.double()[:, None] - bank.double()).norm(dim=2).topk(5, largest=False)
     distances, positions = nearest(queries, bank, 5)
     torch.testing.assert_close(distances, expected.values)
     assert torch.equal(positions, expected.indices)
-    assert not distances[:10, 0].any()
+    assert distances[-1, 0] == 0
+    assert torch.equal(Index(bank).nearest(queries, 5, to_name=True)[1], expected.indices)
+
+
+def test_a_query_that_is_not_finite_has_no_finite_distance_and_spoils_no_other():
+    bank = torch.tensor(np.random.default_rng(0).normal(size=(3000, 4))).float()
+    queries = bank[:20].clone()
+    queries[:3, 0] = torch.tensor([torch.nan, torch.inf, -torch.inf])
+    distances, positions = nearest(queries, bank, 3)
+    assert not distances[:3].isfinite().any()
+    assert positions[3:, 0].tolist() == list(range(3, 20))
 
 
 def test_neighbours_without_a_group_equal_a_full_search_without_it():
@@ -57,7 +69,7 @@ def test_neighbours_without_a_group_equal_a_full_search_without_it():
     )
     squares = (queries.double()[:, None] - bank.double()).square()
     expected = (squares[:, None] * (groups != ignored[..., None, None])).sum(3).argsort()[..., :5]
-    assert torch.equal(Index(bank).nearest_without(queries, groups, ignored, 5), expected)
+    assert torch.equal(PartialIndex(Index(bank), groups).nearest(queries, ignored, 5), expected)
 
 
 def test_mahalanobis_equals_the_textbook_formula():

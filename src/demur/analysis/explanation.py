@@ -6,7 +6,6 @@ import pandas as pd
 
 from demur.analysis.image_explanation import explain_images
 from demur.encoding.table.encoder import EncodedTable
-from demur.encoding.table.reasons import Reasons
 from demur.errors import warn
 from demur.estimators.base import Estimator, assessor_of
 from demur.trust.assessor import Assessor
@@ -27,7 +26,7 @@ def explain_table(model: Assessor, table: EncodedTable) -> pd.DataFrame:
     if not len((reference := model.detector.reference).bank):
         warn("This model stores no rows (max_stored_rows), so each cell is judged on its own.")
     index = table.given.index if isinstance(table.given, pd.DataFrame) else None
-    shares = Reasons(table.layout, table.cells, reference.index).shares()
+    shares = table.encoder.reasons(reference).shares(table.cells)
     return pd.DataFrame(shares, index, table.layout.names)[list(table.encoder.schema.used)]
 
 

@@ -171,7 +171,8 @@ class Encoded(ABC):
         size = max(1, min(1024 if len(shape) == 1 else 128, 2**22 // math.prod(shape)))
         faulty = np.zeros(len(self), bool)
         faulty[list(self.faults)] = True
-        for index in rows.split(size) if len(rows) else ():
+        for start in range(0, len(rows), size):
+            index = rows[start : start + size]
             x, unreadable = self[index], torch.from_numpy(faulty[index.numpy()])
             yield Chunk(
                 x, self.encoder.points(x), self.surprise(index), unreadable, index, self.given

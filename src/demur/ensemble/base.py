@@ -36,22 +36,15 @@ class BatchedLinear(nn.Module):
 
     def forward(self, x: Tensor, factors: Tensor | None = None) -> Tensor:
         """`factors` [M, I, 1] multiply each member's inputs."""
-        if x.ndim == 2 and x.dtype == torch.float64 and not torch.compiler.is_exporting():
-            return self._score(x, factors)
         weight = self.weight if factors is None else self.weight * factors
         if len(weight) == 1:
             return (x if x.ndim == 3 else x[None]) @ weight[0] + self.bias
         return torch.baddbmm(self.bias, x.expand(len(weight), -1, -1), weight)
 
-    def _score(self, x: Tensor, factors: Tensor | None) -> Tensor:
-        """The same for shared rows, in the order that is fastest for so many."""
-        n_members, _, width = self.weight.shape
-        if len(x) < 2 * width:
-            rows = x.expand(n_members, -1, -1) if factors is None else x * factors.mT
-            return torch.baddbmm(self.bias, rows, self.weight)
-        weight = self.weight if factors is None else self.weight * factors
-        joined = torch.addmm(self.bias.flatten(), x, weight.transpose(0, 1).flatten(1))
-        return joined.unflatten(1, (n_members, width)).transpose(0, 1)
+    def rows_last(self, x: Tensor) -> Tensor:
+        """The same for [M, B, I], with the rows adjacent in memory. Both the product and a softmax
+        are several times faster that way if the outputs are few."""
+        return torch.baddbmm(self.bias.mT, self.weight.mT.expand(x.shape[0], -1, -1), x.mT).mT
 
 
 class Bodies(nn.Module, ABC):

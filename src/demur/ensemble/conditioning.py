@@ -47,7 +47,9 @@ def find_scaling(x: Tensor, expansion: Expansion | None) -> Matrix:
 
 
 def _asinh(z: Tensor) -> Tensor:
-    # ONNX Runtime has none for float64.
+    if z.dtype == torch.float64 and not torch.compiler.is_exporting():
+        return z.asinh()
+    # ONNX Runtime has none for float64, and in training this is the faster.
     sign = 1 - 2 * (z < 0).to(z.dtype)
     return sign * (sign * z + (z.square() + 1).sqrt()).log()
 

@@ -138,13 +138,15 @@ class BatchedMLP(Bodies):
     def linears(self) -> list[BatchedLinear]:
         return list(self.layers)  # type: ignore[arg-type]
 
+    def inputs(self, x: Tensor) -> Tensor:
+        """What all members make of flat rows, before their gains and weights."""
+        x = x if self.expansion is None else self.expansion(x)
+        return x if self.conditioning is None else self.conditioning(x)
+
     def forward(self, x: Tensor, per_member: bool = False, shown: Tensor | None = None) -> Tensor:
         """`shown` is from `Conditioning.draw_shown`."""
-        hidden, factors = x.flatten(2 if per_member else 1), None
-        if self.expansion is not None:
-            hidden = self.expansion(hidden)
-        if self.conditioning is not None:
-            hidden, factors = self.conditioning(hidden), self.conditioning.factors()
+        hidden = self.inputs(x.flatten(2 if per_member else 1))
+        factors = None if self.conditioning is None else self.conditioning.factors()
         if shown is not None:
             hidden = hidden * shown
         for layer in self.layers:

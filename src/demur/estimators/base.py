@@ -211,5 +211,6 @@ def assessor_of(estimator: Any) -> Assessor:
             f"Expected one of demur's estimators, got {type(estimator).__name__}. "
             "Open a model file with demur.load, or wrap another model in demur.Guard."
         )
-    check_is_fitted(estimator, "model_")
+    if not hasattr(estimator, "model_"):
+        check_is_fitted(estimator, "model_")
     return estimator.model_

@@ -67,8 +67,17 @@ class Categorical(Likelihood):
 
     def uncertainty(self, outputs: Tensor, temperature: float = 1.0) -> tuple[Tensor, Tensor]:
         """The members' mean entropy and the mutual information, before temperature scaling."""
-        information = (self.evs(outputs) / len(outputs)).clamp_min(0)
-        return _entropy(outputs.log_softmax(-1)).mean(0), information
+        return self.summary(outputs)[1:]
+
+    def summary(self, outputs: Tensor, temperature: float = 1.0) -> tuple[Tensor, Tensor, Tensor]:
+        """The mixture's probabilities [B, K], and both parts of `uncertainty`, from one softmax."""
+        n_members = outputs.shape[0]
+        # With the rows last, a few classes fill the processor's vectors as well as many.
+        log_probs = outputs.mT.log_softmax(1)
+        probs, log_mean = log_probs.exp(), log_probs.logsumexp(0) - math.log(n_members)
+        entropy = (probs * log_probs).sum((0, 1)) / -n_members
+        information = (probs * (log_probs - log_mean)).sum((0, 1)) / n_members
+        return (log_mean / temperature).softmax(0).T, entropy, information.clamp_min(0)
 
     def function_values(self, outputs: Tensor, space: str) -> Tensor:
         check_choice("For classification, space", space, ("auto", "logit", "softmax"))

@@ -1,5 +1,6 @@
 """A trained ensemble as a predictor."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from demur.encoding.encoder import Chunk, Encoder
 from demur.ensemble import Ensemble, Factory
+from demur.ensemble.folded import FoldedMLP
 from demur.ensemble.mlp import BatchedMLP
 from demur.ensemble.names import NETWORKS, network_to_json
 from demur.errors import InputError
@@ -45,8 +47,10 @@ class EnsemblePredictor(Predictor):
         self.ensemble.eval().requires_grad_(False)
         # Float64 is cheap for an MLP, and makes a row's result the same in any batch.
         self._is_exact = isinstance(self.ensemble.bodies, BatchedMLP)
-        if self._is_exact:
-            self.ensemble.double()
+        self._features: Callable[[Tensor], Tensor] = self.ensemble.bodies
+        if isinstance(self.ensemble.bodies, BatchedMLP):
+            self._features = FoldedMLP(self.ensemble.bodies.double())
+            self.ensemble.head.double()
 
     def place(self, x: Tensor) -> Tensor:
         """`x` with the network's type and device."""
@@ -54,15 +58,15 @@ class EnsemblePredictor(Predictor):
 
     @torch.no_grad()
     def predict(self, chunk: Chunk) -> Prediction:
-        features = self.ensemble.features(self.place(chunk.x))
-        members = self.ensemble.head(features).cpu().double()
+        features = self._features(self.place(chunk.x))
+        members = self.ensemble.head.rows_last(features).cpu().double()
         summary = self.task.summarise(members.nan_to_num(0, 0, 0), self.temperature)
-        failed = ~members.isfinite().all(2).all(0)
+        failed = ~members.sum((0, 2)).isfinite()
         return Prediction(*summary, failed, members, features.cpu(), self.temperature)
 
     @torch.no_grad()
     def features(self, chunk: Chunk) -> Tensor:
-        return self.ensemble.features(self.place(chunk.x)).cpu()
+        return self._features(self.place(chunk.x)).cpu()
 
     def own_score(self, chunk: Chunk, kind: str) -> Tensor:
         return score(self.ensemble, self.task.likelihood, chunk.x, kind)

@@ -183,7 +183,7 @@ class Classification(Task):
         return self.likelihood.log_probabilities(members, temperature).exp()
 
     def summarise(self, members: Tensor, temperature: float) -> tuple[Tensor, Tensor, Tensor]:
-        return self._probabilities(members, temperature), *self.likelihood.uncertainty(members)
+        return self.likelihood.summary(members, temperature)
 
     def condense(self, members: Tensor) -> Tensor:
         return self.likelihood.log_probabilities(members)[None]

@@ -181,8 +181,7 @@ class Regression(Task):
         return plausible(y)
 
     def summarise(self, members: Tensor, temperature: float) -> tuple[Tensor, Tensor, Tensor]:
-        mean = self.likelihood.moments(members)[0].mean(0)
-        return mean, *self.likelihood.uncertainty(members, temperature)
+        return members[..., 0].mean(0), *self.likelihood.uncertainty(members, temperature)
 
     @staticmethod
     def deviation(prediction: Prediction) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -20,6 +20,9 @@ from demur.tasks import Prediction, Task
 from demur.trust.calibration import Calibration
 from demur.trust.detector import UNREADABLE, Detector
 from demur.trust.request import Request, make_request, quantile_positions
+
+_header = lru_cache(maxsize=16)(pd.Index)
+"""To build it for each call would be a twentieth of the time that one row takes."""
 
 
 @dataclass
@@ -131,11 +134,17 @@ class Assessor:
         columns = list(self.task.columns(results, request.probabilities).items())
         reasons = self.reasons(encoded, results["ood_score"], results["is_ood"])
         columns.insert([name for name, _ in columns].index("is_ood") + 1, ("reason", reasons))
-        return pd.DataFrame(dict(columns), index, copy=False)
+        names, values = zip(*columns, strict=True)
+        frame = pd.DataFrame(dict(enumerate(values)), index, copy=False)
+        frame.columns = _header(names).copy()
+        return frame
 
     def reasons(self, encoded: Encoded, scores: Tensor, wanted: Tensor) -> NDArray[np.object_]:
         """What is strange about each row that the mask `wanted` picks. The others get ""."""
-        reasons, broken = np.full(len(encoded), "", object), scores >= UNREADABLE
+        reasons = np.full(len(encoded), "", object)
+        if not wanted.any():
+            return reasons
+        broken = scores >= UNREADABLE
         if len(rows := (wanted & ~broken).nonzero()[:, 0]):
             findings = partial(self._findings, encoded)
             reasons[rows.numpy()] = encoded.reasons(rows, self.detector.reference, findings)
@@ -159,5 +168,6 @@ class Assessor:
         if not len(reference.bank):
             return torch.empty(len(chunk.x), 0, dtype=torch.long)
         if self.encoder.similar_by_features and prediction.members is not None:
-            return reference.nearest_by_features(cast(Tensor, prediction.features), count)[1]
-        return reference.index.nearest(chunk.points, count)[1]
+            features = cast(Tensor, prediction.features)
+            return reference.nearest_by_features(features, count, to_name=True)[1]
+        return reference.index.nearest(chunk.points, count, to_name=True)[1]

@@ -6,6 +6,7 @@ guarantees then hold for a row of a new group (Lee, Barber and Willett 2023).
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -40,7 +41,7 @@ class Scale:
             edges, ((1 + above) / (1 + (n_groups or len(scores)))).clamp_max(1), tolerance, n_groups
         )
 
-    @property
+    @cached_property
     def smallest(self) -> float:
         return float(self.levels[-1])
 
@@ -52,10 +53,10 @@ class Scale:
 
     def bound(self, share: float) -> float:
         """What a new score stays within with probability `share`. With too few rows, infinity."""
-        n_too_low = int((self.levels[1:] > 1 - share + 1e-12).sum())
+        n_too_low = np.count_nonzero(self.levels.numpy()[1:] > 1 - share + 1e-12)
         if n_too_low == len(self.edges):
             return math.inf
-        return float(self.edges[n_too_low]) + self.tolerance
+        return float(self.edges.numpy()[n_too_low]) + self.tolerance
 
     def checked_rate(self, false_alarm_rate: float) -> float:
         """The p-value up to which rows are flagged."""

@@ -135,12 +135,15 @@ class Reference(Saved):
 
     def whiten(self, points: Tensor) -> Tensor:
         """`points` [B, d] stretched so that rows of one stratum vary alike in every direction."""
-        axes, gains = self.whitening_axes, self.whitening_variances.rsqrt()
-        points = _without(points, self.apart)
-        along = points.double() @ axes
+        axes, points = self.whitening_axes, _without(points, self.apart).double()
         if axes.shape[0] == axes.shape[1]:
-            return along * gains[:-1]
-        return points.double() * gains[-1] + (along * (gains[:-1] - gains[-1])) @ axes.T
+            return points @ self._stretched_axes
+        gains = self.whitening_variances.rsqrt()
+        return points * gains[-1] + (points @ axes * (gains[:-1] - gains[-1])) @ axes.T
+
+    @cached_property
+    def _stretched_axes(self) -> Tensor:
+        return self.whitening_axes * self.whitening_variances[:-1].rsqrt()
 
     @cached_property
     def whitened_index(self) -> Index:
@@ -189,13 +192,16 @@ class Reference(Saved):
         axes = self.feature_axes.double()
         return axes, self.feature_centre.double() @ axes, Index(self.feature_bank)
 
-    def nearest_by_features(self, features: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """`nearest` for features [M, B, H]."""
+    def nearest_by_features(
+        self, features: Tensor, count: int, to_name: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """`Index.nearest` for features [M, B, H]."""
         # The same as projecting `_joined(features)`, without making that large copy.
         (axes, centre, index), features = self._feature_space, features.double()
-        lengths = torch.linalg.vector_norm(features, dim=2, keepdim=True).clamp_min(1e-12)
-        parts = features @ axes.unflatten(0, (features.shape[0], -1)) / lengths
-        return index.nearest(parts.sum(0) - centre, count)
+        lengths = torch.linalg.vector_norm(features, dim=2).clamp_min(1e-12)
+        parts = axes.unflatten(0, (features.shape[0], -1)).mT @ features.mT
+        projected = parts.div_(lengths[:, None]).sum(0).T.contiguous() - centre
+        return index.nearest(projected, count, to_name)
 
     def mahalanobis(self, points: Tensor) -> Tensor:
         centred = _without(points, self.apart).double() - self.centre

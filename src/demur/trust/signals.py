@@ -3,7 +3,7 @@
 from torch import Tensor, stack
 
 from demur.encoding.encoder import Chunk
-from demur.likelihood import Likelihood
+from demur.likelihood import Categorical, Likelihood
 from demur.tasks import Prediction
 from demur.trust.reference import Reference
 
@@ -31,6 +31,9 @@ def measure(
 
     def signal(name: str) -> Tensor:
         match name:
+            case "evs" if isinstance(likelihood, Categorical) and prediction.members is not None:
+                # The mutual information is the members' mean divergence, and EVS their sum.
+                return prediction.members.shape[0] * prediction.epistemic
             case "epds" | "evs" | "entropy":
                 return getattr(likelihood, name)(prediction.members).clamp_min(0)
             case "distance":

@@ -51,6 +51,11 @@ class NumberColumn:
             unreadable[rows] = np.isnan(values[rows])
         return values, unreadable
 
+    def takes_as_is(self, dtype: object) -> bool:
+        """Whether `read` would only cast finite values of this type to float64."""
+        is_bare = isinstance(dtype, np.dtype) and dtype.kind in "fiu"
+        return is_bare and not (self.unit or self.is_date)
+
     @property
     def holds_fractions(self) -> bool:
         """Whether the training values had no unit, and spread over less than 1."""
@@ -151,8 +156,10 @@ class CategoryColumn:
         """Each cell's code, and the text of the unseen cells by row."""
         positions, values = distinct(column)
         texts = [cell_text(value) for value in values]
-        codes = np.array([*map(self._code, texts), MISSING], dtype=np.int64)[positions]
-        return codes, {int(row): texts[positions[row]] for row in np.flatnonzero(codes == UNSEEN)}
+        found = [*map(self._code, texts), MISSING]
+        codes = np.array(found, dtype=np.int64)[positions]
+        unseen = np.flatnonzero(codes == UNSEEN).tolist() if UNSEEN in found else []
+        return codes, {row: texts[positions[row]] for row in unseen}
 
     def restore(self, codes: np.ndarray) -> pd.Series:
         """Codes as the user's labels; negative codes become missing."""

@@ -29,6 +29,11 @@ def as_frame(X: Any) -> pd.DataFrame:
     Columns without names become x0, x1, ... An index named "line" is taken for the rows' lines
     in a file, which messages then quote.
     """
+    return labelled_frame(X)[0]
+
+
+def labelled_frame(X: Any) -> tuple[pd.DataFrame, list[str], list[Any]]:
+    """`as_frame`, with its columns' names and the types that they came in."""
     frame = X.copy(deep=False) if isinstance(X, pd.DataFrame) else _convert(X)
     if frame.shape[1] == 0:
         raise InputError(
@@ -57,7 +62,7 @@ def as_frame(X: Any) -> pd.DataFrame:
             frame[name] = frame[name].astype(np.float64)
         elif isinstance(dtype, pd.ArrowDtype) and _pandas_lacks(str(dtype)):
             frame[name] = pd.Series(frame[name].array.__arrow_array__().to_pylist(), dtype=object)
-    return frame
+    return frame, labels, dtypes
 
 
 def _pandas_lacks(arrow_type: str) -> bool:

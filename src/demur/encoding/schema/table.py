@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -12,12 +13,14 @@ from demur.encoding.schema.clock import CLOCK
 from demur.encoding.schema.columns import CategoryColumn, NumberColumn
 from demur.encoding.schema.conventions import Conventions, blank_out
 from demur.encoding.schema.dates import check_order
-from demur.encoding.schema.frames import as_frame, is_unnamed, offered_names
+from demur.encoding.schema.frames import as_frame, is_unnamed, labelled_frame, offered_names
 from demur.encoding.schema.learning import ColumnLearner, left_out_notices
 from demur.encoding.schema.text import listed, match_names, quoted
 from demur.errors import InputError
 
 KINDS = ("number", "category", "date", "text", "ignore")
+_FEW_COLUMNS = 12
+"""So many are fetched from a frame sooner one by one than together."""
 
 
 @dataclass
@@ -47,7 +50,7 @@ class Schema:
     # Each guess of `infer` that loses information, for the user to hear. They are not saved.
     notices: tuple[str, ...] = field(default=(), compare=False)
 
-    @property
+    @cached_property
     def used(self) -> tuple[str, ...]:
         """The columns that the model needs, in the user's order."""
         unused = dict(self.left_out)
@@ -100,7 +103,7 @@ class Schema:
 
     def read(self, X: Any) -> Cells:
         """The cells of the needed columns. Each row is read on its own."""
-        frame = as_frame(X)
+        frame, labels, dtypes = labelled_frame(X)
         position = dict(zip(self.used, self.positions(frame), strict=True))
         cells = Cells(
             np.empty((len(frame), len(self.numeric))),
@@ -108,9 +111,17 @@ class Schema:
             {},
             {},
         )
-        labels = frame.columns.tolist()
-        for index in self._read_plain_numbers(frame, position, cells.numbers):
-            column = self.numeric[index]
+        plain = {
+            index: position[column.name]
+            for index, column in enumerate(self.numeric)
+            if not self.missing and column.takes_as_is(dtypes[position[column.name]])
+        }
+        if plain:
+            cells.numbers[:, list(plain)] = values = _floats(frame, labels, list(plain.values()))
+            plain = dict(compress(plain.items(), ~np.isinf(values).any(0)))
+        for index, column in enumerate(self.numeric):
+            if index in plain:
+                continue
             source = blank_out(frame[labels[position[column.name]]], self.missing, column.unit)
             column.check_percents(source)
             cells.numbers[:, index], unreadable = column.read(source)
@@ -124,24 +135,6 @@ class Schema:
             cells.unseen.update({(row, index): text for row, text in unseen.items()})
         cells.others = {name: frame[labels[position[name]]] for name, _ in self.others}
         return cells
-
-    def _read_plain_numbers(
-        self, frame: pd.DataFrame, position: Mapping[str, int], numbers: np.ndarray
-    ) -> list[int]:
-        """Fill in at once the columns of `numbers` that need no parsing, and name the others.
-        To fetch each column from pandas would be most of the time that one row takes."""
-        dtypes, places = frame.dtypes.tolist(), {}
-        for index, column in enumerate(self.numeric):
-            dtype = dtypes[position[column.name]]
-            is_bare = isinstance(dtype, np.dtype) and dtype.kind in "fiu"
-            if is_bare and not (self.missing or column.unit or column.is_date):
-                places[index] = position[column.name]
-        if places:
-            wanted = list(places.values())
-            part = frame if wanted == list(range(len(dtypes))) else frame.take(wanted, axis=1)
-            numbers[:, list(places)] = values = part.to_numpy(np.float64)
-            places = dict(compress(places.items(), ~np.isinf(values).any(0)))
-        return [index for index in range(len(self.numeric)) if index not in places]
 
     def describe(self) -> list[tuple[str, str, str]]:
         """(column, kind, detail) for every input column."""
@@ -217,6 +210,15 @@ class Schema:
                 "features as input. Without names, columns are matched by position."
             )
         return match_names(self.used, self.names)
+
+
+def _floats(frame: pd.DataFrame, labels: list[str], places: list[int]) -> np.ndarray:
+    """Numeric columns by position. Fetching them is most of the time that one row takes to read."""
+    if places == list(range(len(labels))):
+        return frame.to_numpy(np.float64)
+    if len(places) > _FEW_COLUMNS:
+        return frame.take(places, axis=1).to_numpy(np.float64)
+    return np.array([frame[labels[place]].values for place in places], np.float64).T
 
 
 def resolve_kinds(

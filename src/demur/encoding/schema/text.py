@@ -146,6 +146,9 @@ def listed(texts: Sequence[object], limit: int = 5) -> str:
 
 def distinct(column: pd.Series) -> tuple[np.ndarray, list]:
     """Each cell's index among the column's distinct values (-1 for nulls), and those values."""
+    if len(column) == 1 and type(cell := column.array[0]) is str:
+        # Hashing would be much of the time that it takes to score one row.
+        return np.zeros(1, np.intp), [cell]
     try:
         codes, values = column.array.factorize()
     except (TypeError, UnicodeError):  # lists or dicts as cells, or half a surrogate pair

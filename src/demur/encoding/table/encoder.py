@@ -34,6 +34,7 @@ class TableEncoder(Encoder):
     noun = "rows"
     schema: Schema
     space: TableSpace
+    _reasons: Reasons | None = None
 
     def __init__(self, schema: Schema, blocks: list[Block]) -> None:
         self.schema, self.layout = schema, Layout(blocks)
@@ -103,6 +104,12 @@ class TableEncoder(Encoder):
     def points(self, x: Tensor) -> Tensor:
         return x * self.layout.weights
 
+    def reasons(self, training: TrainingRows) -> Reasons:
+        """Kept, since one flagged row should not wait for what it works out from `training`."""
+        if self._reasons is None or self._reasons.index is not training.index:
+            self._reasons = Reasons(self.layout, training.index)
+        return self._reasons
+
     def decode(self, x: Tensor, training: TrainingRows | None = None) -> pd.DataFrame:
         columns = {n: v for block, part in self.layout for n, v in block.decode(x[:, part]).items()}
         return pd.DataFrame({name: columns[name] for name in self.schema.used})
@@ -156,8 +163,8 @@ class EncodedTable(Encoded):
         return torch.from_numpy(self.layout.surprise(self.cells, index.numpy()).sum(1))
 
     def reasons(self, rows: Tensor, training: TrainingRows, findings: Findings) -> list[str]:
-        reasons = Reasons(self.layout, self.cells, training.index)
-        return [reason for part in rows.split(4096) for reason in reasons.of(part)]
+        reasons = self.encoder.reasons(training)
+        return [reason for part in rows.split(4096) for reason in reasons.of(self.cells, part)]
 
     def aspects(
         self, rows: Tensor, points: Features, n_old: int, ignored: set[str]
