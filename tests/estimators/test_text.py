@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 import demur
 from demur import DemurWarning, EnsembleClassifier, EnsembleRegressor, InputError, Pretrained
 from demur.cli import main
-from demur.encoding.pretrained.sentences import SentenceEncoder, load_encoder
+from demur.encoding.pretrained.sentences import SentenceEncoder, TextEmbedder, load_encoder
 from demur.trust.metrics import auroc
 from tests.samples import mixed_table
 from tests.sentences import texts, write_encoder
@@ -178,3 +178,21 @@ def test_the_command_line_trains_the_same_model_and_resumes(mixed, quick, tmp_pa
     settings = {"network": source, "max_steps": 20, "random_state": 0}
     expected = EnsembleRegressor(columns={"review": "text"}, **settings).fit(X, y).predict(X)
     np.testing.assert_allclose(pd.read_csv("out.csv").prediction, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("is_alone", [True, False])
+def test_repeated_texts_score_the_same_whatever_the_encoders_rounding(is_alone, quick, monkeypatch):
+    X, y = mixed_table(400)
+    X = X.assign(note=np.resize(texts(3)[0], len(X)))
+    X = X[["note"]] if is_alone else X
+    model = EnsembleRegressor(columns={"note": "text"}, **quick).fit(X, y)
+    expected, embed = model.assess(X), TextEmbedder.embed
+
+    def as_on_another_processor(*args):
+        vectors = embed(*args)
+        errors = np.random.default_rng(0).normal(0, 1e-6, vectors.shape)
+        return (vectors * (1 + errors)).astype(np.float32)
+
+    monkeypatch.setattr(TextEmbedder, "embed", as_on_another_processor)
+    pd.testing.assert_frame_equal(model.assess(X), expected, check_exact=True)
+    assert model.assess(X[:5].assign(note=SEA[:5]), false_alarm_rate=0.05).is_ood.all()

@@ -1,6 +1,7 @@
 """Columns of free text, as a sentence encoder's embeddings and then a mark for a blank."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from demur.encoding.schema.text import MISSING_TEXT, cell_text, distinct, quoted
 from demur.encoding.space import InputSpace
 from demur.encoding.table.block import Block, Positions, missing_phrase, surprise_at
 from demur.errors import InputError
-from demur.neighbours import nearest
+from demur.neighbours import Index, nearest
 from demur.saved import Saved, Tree
 
 STORED_CHARS = 100
@@ -25,7 +26,9 @@ UNIT_BESIDE_OTHERS = 0.05
 """The size of an embedding's coordinates beside other columns. At full size, a network learns the
 texts by heart before it has learnt the numbers."""
 
-MAX_FITTED_ROWS, N_PROBES = 20_000, 500
+MAX_FITTED_ROWS, N_PROBES, MAX_REPEATED = 20_000, 500, 1000
+ROUNDING = 1e-4
+"""Embeddings that differ by less than this share of their length are of the same text."""
 
 
 def as_text_column(X: Any, name: str, is_expected: bool = False) -> Any:
@@ -78,9 +81,14 @@ class TextSetup(NamedTuple):
 class TextCoding(Saved):
     """Embeddings less their training mean, over one scale, which keeps the encoder's own notion of
     distance. A training text is about `usual_gap` from its nearest, give or take `gap_spread`.
-    `stored` has the start of each stored row's text."""
+    `stored` has the start of each stored row's text.
 
-    keys = "name centre scale blank_share blank_surprise usual_gap gap_spread stored"
+    An embedding's last digits depend on its batch and on the processor. Where texts repeat, the
+    usual distance is zero and scores tie, so those digits would raise alarms. The commonest texts
+    therefore always get the very embeddings that they had in the fit, which are in `repeated`.
+    """
+
+    keys = "name centre scale blank_share blank_surprise usual_gap gap_spread stored repeated"
     name: str
     centre: Tensor
     scale: float
@@ -89,6 +97,7 @@ class TextCoding(Saved):
     usual_gap: float
     gap_spread: float
     stored: list[str]
+    repeated: Tensor
 
     @classmethod
     def fit(
@@ -106,13 +115,29 @@ class TextCoding(Saved):
         spread = max((high - usual) / 1.2816, 0.05 * unit * len(centre) ** 0.5)
         stored = ["" if c < 0 else column.texts[c][: STORED_CHARS + 1] for c in codes[:max_stored]]
         surprise = surprise_at(blank_share, len(rows))
-        return cls(name, centre, scale, blank_share, surprise, usual, spread, stored)
+        counts = np.bincount(column.codes[column.codes >= 0])
+        commonest = np.argsort(-counts, kind="stable")[: min(MAX_REPEATED, max_stored)]
+        repeated = torch.from_numpy(column.vectors[commonest[counts[commonest] > 1]])
+        return cls(name, centre, scale, blank_share, surprise, usual, spread, stored, repeated)
+
+    @cached_property
+    def _repeated_index(self) -> Index:
+        return Index(self.repeated - self.centre)
+
+    def _centred(self, vectors: Tensor) -> Tensor:
+        centred, index = vectors - self.centre, self._repeated_index
+        if not len(index.rows):
+            return centred
+        gaps, closest = index.nearest(centred, 1)
+        is_same = gaps <= ROUNDING * vectors.norm(dim=1, keepdim=True)
+        return torch.where(is_same, index.rows[closest[:, 0]], centred)
 
     def encode(self, column: Embedded, rows: Positions) -> Features:
         codes = column.codes[rows]
         x = np.zeros((len(rows), len(self.centre) + 1), np.float32)
         if (present := codes >= 0).any():
-            x[present, :-1] = (column.vectors[codes[present]] - self.centre.numpy()) / self.scale
+            vectors = torch.from_numpy(column.vectors[codes[present]])
+            x[present, :-1] = self._centred(vectors).numpy() / self.scale
         x[:, -1] = ~present
         return x
 
