@@ -29,6 +29,14 @@ def integers(generator: Generator, high: int, *shape: int) -> Tensor:
     return torch.randint(high, shape, generator=generator, device=generator.device)
 
 
+def draw_by_weight(weights: Tensor, offset: float) -> Tensor:
+    """Systematic resampling: as many rows, each within one of its share, and with an `offset` that
+    is uniform in [0, 1), exactly its share on average."""
+    ends = (weights / weights.max()).double().cumsum(0)
+    picks = (torch.arange(len(ends)).double() + offset) * (ends[-1] / len(ends))
+    return torch.searchsorted(ends, picks, right=True).clamp_max(len(ends) - 1)
+
+
 def global_generator(device: torch.device) -> Generator:
     """The generator that dropout and `nn.Module` initialisers draw from on `device`."""
     if device.type == "cuda":

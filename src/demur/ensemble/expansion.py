@@ -7,6 +7,8 @@ import torch
 from scipy.stats import chi2
 from torch import Tensor, nn
 
+from demur.randomness import draw_by_weight
+
 Matrix = tuple[tuple[float, ...], ...]
 
 RAMP_REACH, CONTRAST_REACH = 0.5, 8.0
@@ -27,8 +29,7 @@ def balanced(x: Tensor, y: Tensor | None) -> Tensor:
     """As many rows of `x`, with each class as often, so that bins are fine where a rare one is."""
     if y is None or y.is_floating_point():
         return x
-    ends = y.bincount()[y].double().reciprocal().cumsum(0).cpu()
-    return x[torch.searchsorted(ends, (torch.arange(len(x)) + 0.5).double() * ends[-1] / len(x))]
+    return x[draw_by_weight(y.bincount()[y].double().reciprocal().cpu(), 0.5)]
 
 
 def telling_contrasts(x: Tensor, y: Tensor) -> Matrix:

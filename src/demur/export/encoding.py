@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from demur.encoding.schema import MISSING, UNSEEN
 from demur.encoding.schema.text import quoted
 from demur.encoding.table.calendar import CalendarBlock
 from demur.encoding.table.categories import CategoryBlock
@@ -39,25 +38,16 @@ class _Numbers(nn.Module):
 
 
 class _Categories(nn.Module):
-    """One table for all columns: each possible code's coordinate, and its surprise."""
-
     def __init__(self, block: CategoryBlock) -> None:
         super().__init__()
-        coordinates: list[int] = []
-        surprises: list[float] = []
-        zeros = []
-        for column, coding, start in zip(block.columns, block.codings, block.starts, strict=True):
-            codes = np.arange(min(UNSEEN, MISSING), len(column.categories))
-            zeros.append(len(coordinates) - codes[0])
-            coordinates.extend(np.where((slots := coding.slots(codes)) < 0, -1, slots + start))
-            surprises.extend(coding.surprise(codes))
-        self.zeros, self.coordinates = torch.tensor(zeros), torch.tensor(coordinates)
-        self.surprises = torch.tensor(surprises, dtype=torch.float64)
-        self.owners, self.slots = torch.tensor(block.owners), torch.arange(len(block.owners))
+        self.offsets, self.slots = torch.tensor(block.offsets), torch.tensor(block.slots)
+        self.surprises = torch.tensor(block.surprises, dtype=torch.float64)
+        self.owners = torch.tensor(block.owners)
+        self.own_slot = torch.tensor(np.arange(len(block.owners)) - block.starts[block.owners])
 
     def forward(self, cells: Tensor) -> tuple[Tensor, Tensor]:
-        entries = cells.long() + self.zeros
-        lit = self.coordinates[entries].index_select(1, self.owners) == self.slots
+        entries = cells.long() + self.offsets
+        lit = self.slots[entries].index_select(1, self.owners) == self.own_slot
         return lit.double(), self.surprises[entries]
 
 

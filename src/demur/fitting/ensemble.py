@@ -73,7 +73,8 @@ def _plan(job: Job) -> Plan:
     """The defaults for this data, then the method's, then the user's own choices."""
     options, encoder, training = job.kind.options, job.encoded.encoder, job.split.training
     x = Subset(job.encoded, training.index)
-    plan = options.method.adjust(job.task.adjust(job.kind.plan(encoder, x)), encoder.space, len(x))
+    plan = job.task.adjust(job.kind.plan(encoder, x, job.task.has_targets()))
+    plan = options.method.adjust(plan, encoder.space, len(x))
     chosen = {name: getattr(options, name) for name in ("max_steps", "batch_size", "learning_rate")}
     recipe = replace(plan.recipe, **{k: v for k, v in chosen.items() if v is not None})
     network = options.network or plan.network

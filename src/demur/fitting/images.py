@@ -95,7 +95,7 @@ class ImageKind(InputKind):
             EmbeddingEncoder.fit(embedder, x, strata, context.has_targets, gallery), embedded
         )
 
-    def plan(self, encoder: Any, x: Rows) -> Plan:
+    def plan(self, encoder: Any, x: Rows, has_targets: bool) -> Plan:
         if isinstance(encoder, EmbeddingEncoder):
             return defaults.embedding_plan(self.options.network or Pretrained(), len(x))
         return defaults.pixel_plan(self.options.network, encoder.space.shape, len(x))

@@ -72,5 +72,5 @@ class InputKind(ABC):
         """
 
     @abstractmethod
-    def plan(self, encoder: Any, x: Rows) -> Plan:
+    def plan(self, encoder: Any, x: Rows, has_targets: bool) -> Plan:
         """The defaults for the training rows `x`, with `options.network` if there is one."""

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from demur.training.batches import draw_by_weight
+from demur.randomness import draw_by_weight
 
 
 @dataclass(frozen=True)

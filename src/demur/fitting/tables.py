@@ -100,7 +100,7 @@ class TableKind(InputKind):
     def encode(
         self, context: Context, training: NDArray[np.int64], strata: Tensor | None
     ) -> EncodedTable:
-        options, self._has_targets = self.options, context.has_targets
+        options = self.options
         if isinstance(options.network, ImageNetwork):
             raise InputError(f"The {options.network.name} network takes images, not a table.")
         asked = resolve_kinds(self.columns, tuple(self.inputs), _askable_kinds())
@@ -198,11 +198,11 @@ class TableKind(InputKind):
                     "categories, or add columns that describe them."
                 )
 
-    def plan(self, encoder: TableEncoder, x: Rows) -> Plan:
+    def plan(self, encoder: TableEncoder, x: Rows, has_targets: bool) -> Plan:
         if encoder.layout.is_embedded.all():
             return text_plan(self.options, len(x))
         network, space = self.options.network, encoder.space
-        if network is None and self._has_targets and not encoder.layout.is_embedded.any():
+        if network is None and has_targets and not encoder.layout.is_embedded.any():
             return table_plan(space, x)
         own = plain_network(len(x), space.n_numbers)
         if encoder.layout.is_embedded.any():

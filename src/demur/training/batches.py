@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from demur.encoding.space import Rows
-from demur.randomness import derive_seed, seeded, uniform
+from demur.randomness import derive_seed, draw_by_weight, seeded, uniform
 
 
 class Dataset(NamedTuple):
@@ -14,14 +14,6 @@ class Dataset(NamedTuple):
 
     x: Rows
     y: Tensor
-
-
-def draw_by_weight(weights: Tensor, offset: float) -> Tensor:
-    """Systematic resampling: as many rows, each within one of its share, and with an `offset` that
-    is uniform in [0, 1), exactly its share on average."""
-    ends = (weights / weights.max()).double().cumsum(0)
-    picks = (torch.arange(len(ends)).double() + offset) * (ends[-1] / len(ends))
-    return torch.searchsorted(ends, picks, right=True).clamp_max(len(ends) - 1)
 
 
 class BatchOrder:

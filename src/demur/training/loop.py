@@ -168,9 +168,7 @@ class Trainer:
         """After `run`: how the kept weights do on rows that they have not seen."""
         if (judge := self._judge) is None:
             return None
-        outputs = self._unseen(self.ensemble, judge)
-        index = judge.index if isinstance(judge, Folds) else None
-        return Judgement(outputs, judge.temperature(self.likelihood, outputs), index)
+        return judge.judgement(self.likelihood, self._unseen(self.ensemble, judge))
 
     def _is_finished(self) -> bool:
         if not (self.history.steps and math.isfinite(self._best["loss"])):

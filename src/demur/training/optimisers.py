@@ -1,7 +1,6 @@
 """From a recipe to an optimiser and its learning rate."""
 
 import math
-from typing import Any
 
 import torch
 
@@ -42,7 +41,7 @@ def learning_rate(recipe: Recipe, step: int) -> float:
 
 
 @torch.no_grad()
-def shrink_inputs(ensemble: Ensemble, amount: Any) -> None:
+def shrink_inputs(ensemble: Ensemble, amount: float) -> None:
     """A proximal step of a concave group lasso, with a group for each input of an MLP.
 
     A group spans the members, whose luck with a useless input differs and so averages out.
@@ -50,6 +49,6 @@ def shrink_inputs(ensemble: Ensemble, amount: Any) -> None:
     if amount and isinstance(ensemble.bodies, BatchedMLP):
         weight = ensemble.bodies.linears[0].weight
         size = weight.square().mean((0, 2), keepdim=True).sqrt().clamp_min(1e-12)
-        if (conditioning := ensemble.bodies.conditioning) is not None:
-            amount = amount * conditioning.rarities[:, None]
-        weight.mul_((1 - amount / (1 + size / STRONG_WEIGHT) / size).clamp_min(0))
+        conditioning = ensemble.bodies.conditioning
+        amounts = amount if conditioning is None else amount * conditioning.rarities[:, None]
+        weight.mul_((1 - amounts / (1 + size / STRONG_WEIGHT) / size).clamp_min(0))

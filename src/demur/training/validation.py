@@ -10,7 +10,8 @@ from demur.encoding.space import Subset, index_chunks
 from demur.ensemble import Ensemble
 from demur.errors import InputError
 from demur.likelihood import Likelihood
-from demur.training.batches import Dataset, draw_by_weight
+from demur.randomness import draw_by_weight
+from demur.training.batches import Dataset
 
 MAX_FOLD_ROWS = 2000
 """Over all pairs. More would make a check cost more than the steps before it."""
@@ -50,6 +51,9 @@ class Validation:
     def temperature(self, likelihood: Likelihood, unseen: Tensor) -> float:
         return likelihood.fit_temperature(unseen, self.rows.y)
 
+    def judgement(self, likelihood: Likelihood, unseen: Tensor) -> Judgement:
+        return Judgement(unseen, self.temperature(likelihood, unseen), None)
+
 
 @dataclass(frozen=True)
 class Folds(Validation):
@@ -88,3 +92,6 @@ class Folds(Validation):
         of_pair = likelihood.fit_temperature(unseen, self.rows.y)
         first, second = (likelihood.fit_temperature(one, self.rows.y) for one in unseen.split(1))
         return of_pair * (of_pair / (first * second) ** 0.5) ** (1 - 2 / self.n_members)
+
+    def judgement(self, likelihood: Likelihood, unseen: Tensor) -> Judgement:
+        return Judgement(unseen, self.temperature(likelihood, unseen), self.index)

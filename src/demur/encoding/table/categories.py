@@ -74,9 +74,9 @@ class CategoryBlock(Block):
         self.owners = np.repeat(np.arange(len(self.names)), widths)
         # What each code of each column stands for, so that all columns are looked up at once.
         codes = [np.arange(UNSEEN, max(len(c.categories), 1)) for c in self.columns]
-        self._offsets = np.cumsum([0, *map(len, codes[:-1])]) - UNSEEN
-        self._slots = np.concatenate(list(map(CategoryCoding.slots, codings, codes)))
-        self._surprises = np.concatenate(list(map(CategoryCoding.surprise, codings, codes)))
+        self.offsets = np.cumsum([0, *map(len, codes[:-1])]) - UNSEEN
+        self.slots = np.concatenate(list(map(CategoryCoding.slots, codings, codes)))
+        self.surprises = np.concatenate(list(map(CategoryCoding.surprise, codings, codes)))
 
     @classmethod
     def fit(
@@ -108,7 +108,7 @@ class CategoryBlock(Block):
 
     def _encode(self, codes: Positions) -> Features:
         x = np.zeros((len(codes), len(self.owners)), np.float32)
-        slots = self._slots[codes + self._offsets]
+        slots = self.slots[codes + self.offsets]
         rows, columns = np.nonzero(slots >= 0)
         x[rows, self.starts[columns] + slots[rows, columns]] = 1
         return x
@@ -131,7 +131,7 @@ class CategoryBlock(Block):
         return {c.name: c.restore(self._codes(x.numpy(), i)) for i, c in enumerate(self.columns)}
 
     def surprise(self, cells: Cells, rows: Positions) -> Floats:
-        return self._surprises[cells.codes[rows] + self._offsets]
+        return self.surprises[cells.codes[rows] + self.offsets]
 
     def oddity(self, cells: Cells, row: int, column: int) -> str:
         if cells.codes[row, column] == MISSING:
