@@ -1,6 +1,6 @@
 """Write docs/results-tables.md from the files in benchmarks/results/.
 
-    python benchmarks/results_tables.py [results/uci-paper.json ...]
+    python benchmarks/results_tables.py [--processor "AMD EPYC" results/uci-paper.json ...]
 
 Files that are named, as `demur reproduce` wrote them, first replace those of the same name.
 """
@@ -17,14 +17,14 @@ FOLDER, PAGE = ROOT / "benchmarks" / "results", ROOT / "docs" / "results-tables.
 INTRODUCTION = """# Tables of results
 
 [Results](results.md) says what these show. A cell reads *our mean ± standard error (published
-figure)*. Accuracy and AUROC are in per cent. Everything ran on one thread of an AMD EPYC.
+figure)*. Accuracy and AUROC are in per cent. Everything ran on one thread.
 
 `python benchmarks/results_tables.py` writes this page from `benchmarks/results/`."""
 
 
-def add(path: Path) -> None:
+def add(path: Path, processor: str) -> None:
     """Each run's own settings are left out: they are long, and follow from the experiment's."""
-    record = json.loads(path.read_text(encoding="utf-8"))
+    record = json.loads(path.read_text(encoding="utf-8")) | {"processor": processor}
     record.pop("runs", None)
     (FOLDER / path.name).write_text(json.dumps(record, ensure_ascii=False) + "\n", encoding="utf-8")
 
@@ -42,7 +42,9 @@ def section(record: dict) -> str:
     command = record.get("command") or f"demur reproduce {name} --scale {record['scale']}"
     if name in EXPERIMENTS and name not in ("energies", "regression-1d", "classification-2d"):
         command += " --data DIR"
-    cost = f"`{command}` trains for {record['training_cpu_seconds'] / 60:.0f} CPU minutes."
+    seconds = record["training_cpu_seconds"]
+    time = f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:.0f} minutes"
+    cost = f"`{command}` trains for {time} on an {record['processor']}."
     summary = " ".join([cost, *record["notes"]])
     return "\n\n".join([f"## {name}", summary, *map(markdown, record["tables"])])
 
@@ -55,8 +57,12 @@ def page() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", type=Path)
-    for path in parser.parse_args().files:
-        add(path)
+    parser.add_argument("--processor", help="what the named files were run on")
+    arguments = parser.parse_args()
+    if arguments.files and not arguments.processor:
+        parser.error("say which --processor the files were run on")
+    for path in arguments.files:
+        add(path, arguments.processor)
     PAGE.write_text(page(), encoding="utf-8")
 
 
