@@ -9,7 +9,10 @@ from torch.nn.functional import embedding_bag, pad
 _SPARE = 3
 _BLOCKS = (256, 128, 64)
 _CACHED = 640_000
-"""So many products stay in the processor's cache until the largest are picked from them."""
+"""So many products stay in one core's cache until the largest are picked from them."""
+
+_MAX_THREADS = 4
+"""Blocks grow with the threads that share their product, up to so many: one thread picks."""
 
 _PLACE_BITS = 2**29 - 1
 """The bits of a float64 that a float32 leaves at zero."""
@@ -63,7 +66,12 @@ class Index:
         self.rows = rows
         # With a 1 after each query q, one product gives q·r − |r|²/2, which ranks the rows r.
         self._terms = torch.cat([rows, -rows.square().sum(1, keepdim=True) / 2], 1)
-        self.block = next((n for n in _BLOCKS if n * len(rows) <= _CACHED), _BLOCKS[-1])
+
+    @property
+    def block(self) -> int:
+        """How many queries are searched at a time."""
+        each = next((n for n in _BLOCKS if n * len(self.rows) <= _CACHED), _BLOCKS[-1])
+        return each * min(torch.get_num_threads(), _MAX_THREADS)
 
     def nearest(self, queries: Tensor, k: int, to_name: bool = False) -> tuple[Tensor, Tensor]:
         """The distances (float64) and positions [B, k] of the rows nearest to each query.

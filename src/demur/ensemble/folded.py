@@ -6,7 +6,7 @@ from torch import Tensor
 from demur.ensemble.mlp import ACTIVATIONS, BatchedMLP
 
 _BLOCK = 256
-"""So many rows' activations stay in the processor's cache."""
+"""So many rows' activations stay in one core's cache."""
 
 
 class FoldedMLP:
@@ -26,10 +26,10 @@ class FoldedMLP:
 
     def __call__(self, x: Tensor) -> Tensor:
         # An exported graph takes any number of rows, so it cannot hold a loop over them.
-        if torch.compiler.is_exporting() or len(x) <= _BLOCK:
+        if torch.compiler.is_exporting() or len(x) <= (size := _BLOCK * torch.get_num_threads()):
             return self._features(x)
         features = x.new_empty(self.n_members, len(x), self.width)
-        for rows, part in zip(x.split(_BLOCK), features.split(_BLOCK, 1), strict=True):
+        for rows, part in zip(x.split(size), features.split(size, 1), strict=True):
             part.copy_(self._features(rows))
         return features
 
