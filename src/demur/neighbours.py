@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
+from demur.precision import without_autocast
+
 _SPARE = 3
 _BLOCKS = (256, 128, 64)
 _CACHED = 640_000
@@ -73,6 +75,7 @@ class Index:
         each = next((n for n in _BLOCKS if n * len(self.rows) <= _CACHED), _BLOCKS[-1])
         return each * min(torch.get_num_threads(), _MAX_THREADS)
 
+    @without_autocast()
     def nearest(self, queries: Tensor, k: int, to_name: bool = False) -> tuple[Tensor, Tensor]:
         """The distances (float64) and positions [B, k] of the rows nearest to each query.
 
@@ -126,6 +129,7 @@ class PartialIndex:
         self._halves = halves.new_zeros(int(groups.max()) + 1, len(index.rows))
         self._halves.index_add_(0, groups, halves)
 
+    @without_autocast()
     def nearest(self, queries: Tensor, ignored: Tensor, k: int) -> Tensor:
         """The positions [B, S, k] of the nearest rows, without each of the groups `ignored` [B, S]
         in turn."""

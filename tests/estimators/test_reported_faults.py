@@ -1,5 +1,6 @@
 """Faults that users of similar tools have reported, from Python."""
 
+import copy
 import threading
 import warnings
 
@@ -72,6 +73,30 @@ def test_unusual_containers_and_modes(model):
     EnsembleRegressor(**QUICK).fit(X.assign(text=broken_text), Y)
     row = X.iloc[0].to_dict()
     assert model.assess(row).prediction[0] == pytest.approx(model.predict(X)[0])
+
+
+@pytest.mark.parametrize("kind", ["table", "image"])
+def test_reasons_and_analyses_ignore_a_callers_autocast(kind):
+    if kind == "table":
+        (x, y), (new, new_y), options = (X, Y.mean() < Y), mixed_table(100, seed=1), QUICK
+        new_y = new_y > Y.mean()
+    else:
+        (x, y), (new, new_y), options = shapes(200), shapes(100, seed=1), {"max_steps": 3}
+    fitted = EnsembleClassifier(**options | {"random_state": 0}).fit(x, y)
+
+    def results(own):
+        explained = demur.explain(own, new[:5])
+        return [
+            own.assess(new, false_alarm_rate=0.5).to_dict(),
+            np.asarray(explained if kind == "table" else explained.maps).tolist(),
+            str(demur.evaluate(own, new, new_y)),
+            str(demur.drift(own, new)),
+            own.calibrate(new, new_y).assess(new).to_dict(),
+        ]
+
+    with torch.autocast("cpu"):
+        found = results(copy.deepcopy(fitted))
+    assert found == results(fitted)
 
 
 def test_labels_in_another_type():

@@ -14,6 +14,7 @@ from torch import Tensor
 from demur.encoding.encoder import Chunk, Encoded, Encoder, warn_of_empty_columns
 from demur.encoding.structure import Structure
 from demur.errors import InputError
+from demur.precision import without_autocast
 from demur.predictors.base import Predictor
 from demur.saved import Saved
 from demur.tasks import Prediction, Task
@@ -139,6 +140,7 @@ class Assessor:
         frame.columns = _header(names).copy()
         return frame
 
+    @without_autocast()
     def reasons(self, encoded: Encoded, scores: Tensor, wanted: Tensor) -> NDArray[np.object_]:
         """What is strange about each row that the mask `wanted` picks. The others get ""."""
         reasons = np.full(len(encoded), "", object)
