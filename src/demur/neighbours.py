@@ -86,12 +86,12 @@ class Index:
         if to_name or torch.compiler.is_exporting():
             closeness = torch.addmm(self._terms[:, -1], queries.float(), self.rows.T)
             return self._exact(_largest_by_topk(closeness, self._count(k)), queries, k)
-        padded = _padded(queries)
-        if len(queries) <= self.block:
+        padded, size = _padded(queries), self.block
+        if len(queries) <= size:
             return self.best(self._terms @ padded.T, queries, k)
         # Page faults on new memory for each block would cost as much as its product.
-        scratch, parts = self._terms.new_empty(len(self.rows) * self.block), []
-        for block, exact in zip(padded.split(self.block), queries.split(self.block), strict=True):
+        scratch, parts = self._terms.new_empty(len(self.rows) * size), []
+        for block, exact in zip(padded.split(size), queries.split(size), strict=True):
             out = scratch[: len(self.rows) * len(block)].view(len(self.rows), len(block))
             parts.append(self.best(torch.mm(self._terms, block.T, out=out), exact, k))
         return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
