@@ -21,16 +21,21 @@ from demur.tensorfile import FORMAT_VERSION
 DATA = Path(__file__).parents[1] / "data"
 FORMATS = DATA / "formats"
 ENCODER, SENTENCES = FORMATS / "encoder", FORMATS / "sentences"
-SINCE = dict.fromkeys(("novelty", "guard", "guard-columns", "text"), 2)
-"""The first format version of the cases that version 1 lacks."""
 
 TINY = {"n_members": 2, "max_steps": 30, "max_stored_rows": 30, "random_state": 0}
+TINY_MLP = {"network": demur.MLP((6,)), **TINY}
 TABLE = {"network": demur.MLP((6,), bins=3, axes=((0.5, 1.0, -2.0),)), **TINY}
 UNFINISHED = {
     "regressor": "run",
     "dates": "run-dates",
     "images": "run-images",
     "shared-head": "run-shared-head",
+    "pretrained": "run-pretrained",
+    "novelty": "run-novelty",
+    "text": "run-text",
+    "groups": "run-groups",
+    "time": "run-time",
+    "weights": "run-weights",
 }
 """The folder of the checkpoint that each of these fits left halfway."""
 
@@ -40,6 +45,10 @@ class Case(NamedTuple):
     X: Any
     y: Any
     new: Any
+    facts: dict = {}  # noqa: RUF012
+    """More arguments of `fit`."""
+    outcomes: tuple = ()
+    """The arguments of an `update` after the fit."""
 
 
 def weigh(rows):
@@ -86,7 +95,35 @@ def cases(encoder=ENCODER, sentences=SENTENCES):
     guard = {"max_stored_rows": 30, "random_state": 0}
     reader = demur.Pretrained(str(sentences), hidden=(4,), cache=False)
     text = regressor(network=reader, columns={"note": "text"}, **TINY)
+    only_text = demur.NoveltyDetector(network=reader, **TINY)
+    notes = [f"the {a} and {b}" for a in ("rain", "sun", "wind") for b in ("loan", "fee")] * 12
+
+    def as_written(rows):
+        lengths = rows.flipper_length_mm
+        return rows.assign(
+            price=lengths.map("${:.2f}".format),
+            share=(lengths / 3).map("{:.1f}%".format),
+            seen=(lengths % 24).map("{:.0f}:30".format),
+        )
+
+    nests = {"groups": np.arange(len(penguins)) // 2}
+    weights = {"sample_weight": 1 + np.arange(len(penguins)) % 3}
+    days, later = dated(mass[0], "2008"), dated(new, "2009")
+    outcomes = (dated(mass[0][:40], "2008-06"), mass[1][:40] + 100)
+    by_time = {"time": "weighed"}
+    known_inputs = {"reference": mass[0].assign(bill_length_mm=mass[0].bill_length_mm + 0.5)}
+    balanced = classifier(class_weight="balanced", **TABLE)
     return found | {
+        "amounts": Case(regressor(**TINY_MLP), as_written(mass[0]), mass[1], as_written(new)),
+        "groups": Case(classifier(**TABLE), *species, new, nests),
+        "time": Case(regressor(**TABLE), days, mass[1], later, by_time),
+        "updated": Case(regressor(**TABLE), days, mass[1], later, by_time, outcomes),
+        "weights": Case(balanced, *species, new, weights),
+        "guard-reference": Case(demur.Guard(weigh, prefit=True, **guard), *mass, new, known_inputs),
+        "novelty-images": Case(
+            demur.NoveltyDetector(network=cnn, **TINY), images[0], None, images[2]
+        ),
+        "novelty-text": Case(only_text, notes, None, ["the rain and fee", "my loan"]),
         "novelty": Case(demur.NoveltyDetector(**TABLE), penguins, None, new),
         "guard": Case(demur.Guard(weigh, prefit=True, **guard), *mass, new),
         "guard-columns": Case(
@@ -97,6 +134,11 @@ def cases(encoder=ENCODER, sentences=SENTENCES):
         ),
         "text": Case(text, with_note(mass[0]), mass[1], with_note(new)),
     }
+
+
+def fitted(case):
+    model = case.estimator.fit(case.X, case.y, **case.facts)
+    return model.update(*case.outcomes) if case.outcomes else model
 
 
 def results(model, new):
@@ -114,20 +156,21 @@ def _leave_unfinished(case, folder):
 
     with mock.patch.object(Trainer, "take_step", until_halfway):
         try:
-            case.estimator.fit(case.X, case.y, checkpoint=folder, checkpoint_every=15)
+            case.estimator.fit(case.X, case.y, checkpoint=folder, checkpoint_every=15, **case.facts)
         except InterruptedError:
             return
 
 
+def copied_encoders():
+    """A file records where its encoder was, which should not be a path of the writer's own."""
+    folder = Path(tempfile.gettempdir())
+    return [shutil.copytree(e, folder / e.name, dirs_exist_ok=True) for e in (ENCODER, SENTENCES)]
+
+
 def write_missing(folder):
-    # A model records where its encoder was, which should not be a path of the writer's own.
-    copies = (
-        shutil.copytree(e, Path(tempfile.gettempdir(), e.name), dirs_exist_ok=True)
-        for e in (ENCODER, SENTENCES)
-    )
-    for name, case in cases(*copies).items():
+    for name, case in cases(*copied_encoders()).items():
         if not (folder / f"{name}.demur").exists():
-            case.estimator.fit(case.X, case.y).save(folder / f"{name}.demur")
+            fitted(case).save(folder / f"{name}.demur")
             found = results(case.estimator, case.new)
             found.to_json(folder / f"{name}.json", orient="records", double_precision=15)
         if name in UNFINISHED and not (folder / UNFINISHED[name]).exists():

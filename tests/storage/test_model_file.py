@@ -23,10 +23,11 @@ from tests.storage.fixtures import (
     ENCODER,
     FORMATS,
     SENTENCES,
-    SINCE,
     TABLE,
     UNFINISHED,
     cases,
+    copied_encoders,
+    fitted,
     results,
     weigh,
 )
@@ -45,15 +46,14 @@ def assert_recorded(model, folder, name, tolerance):
 
 @pytest.mark.parametrize(
     ("folder", "name"),
-    [(f, name) for f in VERSIONS for name in cases() if int(f.name) >= SINCE.get(name, 1)],
+    [(f, name) for f in VERSIONS for name in cases() if (f / f"{name}.demur").exists()],
     ids=lambda value: getattr(value, "name", value),
 )
 def test_a_released_model_gives_its_results_and_keeps_them_when_saved_again(folder, name, tmp_path):
-    network = {"pretrained": demur.Pretrained(ENCODER), "text": demur.Pretrained(SENTENCES)}.get(
-        name
-    )
-    code = {"model": weigh} if name == "guard" else {}
-    tolerance = 1e-3 if name in ("images", "pretrained", "text") else 1e-6
+    encoders = {"pretrained": ENCODER, "text": SENTENCES, "novelty-text": SENTENCES}
+    network = demur.Pretrained(encoders[name]) if name in encoders else None
+    code = {"model": weigh} if name in ("guard", "guard-reference") else {}
+    tolerance = 1e-3 if name in (*encoders, "images", "novelty-images") else 1e-6
     model = demur.load(folder / f"{name}.demur", network, **code)
     assert_recorded(model, folder, name, tolerance)
     model.save(tmp_path / "again")
@@ -61,18 +61,25 @@ def test_a_released_model_gives_its_results_and_keeps_them_when_saved_again(fold
     assert describe_file(folder / f"{name}.demur")[0]["format_version"] == int(folder.name)
 
 
-@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
-@pytest.mark.parametrize("name", UNFINISHED)
+@pytest.mark.parametrize(
+    ("folder", "name"),
+    [(f, name) for f in VERSIONS for name, run in UNFINISHED.items() if (f / run).exists()],
+    ids=lambda value: getattr(value, "name", value),
+)
 def test_a_released_checkpoint_resumes(folder, name, tmp_path):
-    model, X, y, new = cases()[name]
+    model, X, y, new, facts, _ = cases(*copied_encoders())[name]
     shutil.copytree(folder / UNFINISHED[name], tmp_path / "run")
     expected = pd.read_json(folder / f"{name}.json")
     # The second time it is the checkpoint as today's code has rewritten it.
     for _ in range(2):
-        model.fit(X, y, checkpoint=tmp_path / "run", resume=True)
+        model.fit(X, y, checkpoint=tmp_path / "run", resume=True, **facts)
         found = results(model, new)
-        np.testing.assert_allclose(found.prediction, expected.prediction, rtol=1e-3)
-        np.testing.assert_allclose(found.aleatoric, expected.aleatoric, rtol=1e-2)
+        for column, tolerance in {"prediction": 1e-3, "aleatoric": 1e-2, "ood_score": 1e-2}.items():
+            # The signals and their weights are those of today, and version 1 had others.
+            if column in expected and (column != "ood_score" or folder.name != "1"):
+                pd.testing.assert_series_equal(
+                    found[column], expected[column], check_dtype=False, rtol=tolerance
+                )
 
 
 def layout(tree):
@@ -83,10 +90,9 @@ def layout(tree):
     return None
 
 
-@pytest.mark.parametrize("name", ["dates", "classifier", "images", *SINCE])
+@pytest.mark.parametrize("name", cases())
 def test_the_layout_changes_only_with_the_format_version(name, tmp_path):
-    model, X, y, _ = cases()[name]
-    model.fit(X, y).save(tmp_path / "m")
+    fitted(cases()[name]).save(tmp_path / "m")
     files = tmp_path / "m", VERSIONS[-1] / f"{name}.demur"
     assert layout(read_tree(files[0], "model")) == layout(read_tree(files[1], "model"))
 
