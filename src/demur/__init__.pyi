@@ -5,6 +5,7 @@ from .analysis.corrupted import evaluate_corrupted as evaluate_corrupted
 from .analysis.drift import drift as drift
 from .analysis.evaluation import evaluate as evaluate
 from .analysis.explanation import explain as explain
+from .data.tables import read_table as read_table
 from .ensemble import CNN as CNN
 from .ensemble import MLP as MLP
 from .ensemble import Pretrained as Pretrained
@@ -20,13 +21,14 @@ from .estimators.novelty import NoveltyDetector as NoveltyDetector
 from .estimators.regressor import EnsembleRegressor as EnsembleRegressor
 from .export.graph import export_onnx as export_onnx
 from .io.images import read_images as read_images
-from .io.tables import read_table as read_table
 from .method import EBDE as EBDE
 from .method import DeepEnsemble as DeepEnsemble
 from .method import EBDEOriginal as EBDEOriginal
 from .method import FeatureWGD as FeatureWGD
 from .method import FunctionWGD as FunctionWGD
 from .method import WeightWGD as WeightWGD
+from .notices import Notice as Notice
+from .notices import collect_notices as collect_notices
 from .report.page import write_report as write_report
 
 __version__: str

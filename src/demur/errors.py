@@ -1,9 +1,6 @@
 """What demur raises and warns with."""
 
 import importlib
-import sys
-import warnings
-from pathlib import Path
 from types import ModuleType
 
 
@@ -21,14 +18,6 @@ class DivergenceError(DemurError, RuntimeError):
 
 class DemurWarning(UserWarning):
     """The result stands, but it may not be what the user expects."""
-
-
-def warn(message: str) -> None:
-    """Issue a `DemurWarning` that points at the first caller outside this package."""
-    package, frame, level = str(Path(__file__).parent), sys._getframe(), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, DemurWarning, stacklevel=level)
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

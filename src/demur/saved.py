@@ -16,7 +16,7 @@ class Saved:
 
     def to_tree(self) -> Tree:
         values = (getattr(self, field.name) for field in fields(self))  # type: ignore[arg-type]
-        trees = (value.to_tree() if isinstance(value, Saved) else value for value in values)
+        trees = (value.to_tree() if hasattr(value, "to_tree") else value for value in values)
         return dict(zip(self.keys.split(), trees, strict=True))
 
     @classmethod

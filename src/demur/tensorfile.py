@@ -18,7 +18,7 @@ from demur.atomic import replacing
 from demur.errors import DemurError, InputError
 from demur.limits import MAX_HEADER_BYTES
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MARK = "$tensor"
 
 

@@ -13,22 +13,27 @@ from sklearn.base import clone
 from sklearn.utils import _safe_indexing
 
 from demur.analysis.evaluation import Evaluation, evaluate, named_sets
-from demur.encoding.schema.text import quoted
+from demur.columns.learning import learn_schema
+from demur.data.building import Arguments, build_dataset
+from demur.data.inputs import Inputs, TableInputs
 from demur.errors import DemurError, InputError
 from demur.estimators.base import assessor_of
 from demur.estimators.ensemble import EnsembleEstimator
 from demur.fitting.options import Options
-from demur.fitting.stages import labelled, read_inputs
+from demur.fitting.stages import KINDS
 from demur.method import METHODS, Method, resolve_method
-from demur.notes import Notes
+from demur.notices import silenced
 from demur.randomness import derive_seed
 from demur.settings import check_range
+from demur.tasks.target import CLASSIFICATION, NOVELTY
+from demur.wording import quoted
 
 SHOWN = (
     *("accuracy", "rmse", "nll", "ece", "coverage", "set_size", "width"),
     *("false_alarm_rate", "detected", "auroc", "epds_auroc"),
 )
 
+MIN_WITHHELD_ROWS = 20
 Positions = NDArray[np.int64]
 
 
@@ -73,23 +78,29 @@ def compare(
     """
     if not isinstance(estimator, EnsembleEstimator):
         raise InputError("compare takes an estimator first, such as demur.EnsembleRegressor().")
-    if not estimator.task_type.has_targets():
-        raise InputError(f"compare does not apply to {estimator.task_type.name}: it needs targets.")
+    if estimator.task == NOVELTY:
+        raise InputError(f"compare does not apply to {NOVELTY}: it needs targets.")
     shares = {"test_fraction": test_fraction, "false_alarm_rate": false_alarm_rate}
     for name, share in (shares | {"coverage": coverage}).items():
         check_range(name, share, 0, 1, ends="()")
     chosen, strange = _named_methods(methods), named_sets(outliers)
-    kind = read_inputs(X, Options.of(estimator.get_params(deep=False)), Notes())
-    kind.check_like(strange.values())
-    X, seed, sample = kind.inputs, kind.options.seed, labelled(y, len(kind.inputs))
-    target = pd.Series(sample.y, sample.rows, name=getattr(y, "name", None))
+    options = Options.of(estimator.get_params(deep=False))
+    seed = options.seed
+    data = build_dataset(Arguments(X, y), estimator.task, options.reading)
+    _check_outliers(data.inputs, strange.values())
+    X = data.inputs.rows
+    target = pd.Series(data.targets, data.rows, name=getattr(y, "name", None))
 
     notes: list[str] = []
     if methods is None and estimator.max_steps is None:
-        for name, why in kind.too_slow.items():
+        for name, why in KINDS[data.inputs.kind].too_slow.items():
             del chosen[name]
             notes.append(f"{name} {why}, so it runs only when asked for by name.")
-    if not strange and (rare := estimator.task_type.to_withhold(target)) is not None:
+    if (
+        not strange
+        and estimator.task == CLASSIFICATION
+        and (rare := _class_to_withhold(target)) is not None
+    ):
         withheld, target = target[target == rare], target[target != rare]
         strange = {f"class {rare}": _safe_indexing(X, withheld.index)}
         notes.append(
@@ -105,7 +116,9 @@ def compare(
     evaluations: dict[str, Evaluation] = {}
     seconds, errors = {}, {}
     for name, method in chosen.items():
-        model = clone(estimator).set_params(method=method, random_state=seed, columns=kind.columns)
+        model = clone(estimator).set_params(
+            method=method, random_state=seed, columns=data.inputs.columns or None
+        )
         started = time.perf_counter()
         try:
             model.fit(X_fit, target[training])
@@ -130,6 +143,22 @@ def compare(
     table = pd.DataFrame([dict(e) for e in evaluations.values()], list(evaluations))
     table = table.filter(SHOWN).assign(seconds=pd.Series(seconds)).reindex(list(chosen))
     return Comparison(table.rename_axis("method"), notes, evaluations)
+
+
+def _check_outliers(inputs: Inputs, sets: Iterable[Any]) -> None:
+    """Refuse, before any training, outliers that no model of these inputs could read."""
+    if isinstance(inputs, TableInputs):
+        with silenced():
+            schema = learn_schema(inputs.table, np.arange(len(inputs.rows)))
+            for outliers in sets:
+                schema.read(outliers)
+
+
+def _class_to_withhold(y: pd.Series) -> Any:
+    """The rarest class with enough rows to measure by, if two such classes would be left."""
+    counts = y.value_counts(sort=False).sort_values(kind="stable")
+    enough = counts[counts >= MIN_WITHHELD_ROWS]
+    return enough.index[0] if len(enough) >= 3 else None
 
 
 def _named_methods(methods: Iterable[str | Method] | None) -> dict[str, Method]:

@@ -17,7 +17,8 @@ from demur.encoding.images.resized import as_bytes
 from demur.errors import InputError
 from demur.estimators.base import Estimator, assessor_of
 from demur.randomness import seeded
-from demur.tasks.targets import read_targets
+from demur.tasks.target import labels_of
+from demur.tasks.target_values import read_targets
 
 MAX_IMAGES = {"pixels": 1000, "embeddings": 100}
 """Each image is scored 65 times, and embedding is slow."""
@@ -88,7 +89,7 @@ def _generated(encoder: ImageEncoder, images: Any, y: Any, count: int) -> Iterat
 
 def _official(model: Estimator, folder: Path, limit: int | None) -> Iterator[CorruptedSet]:
     """CIFAR numbers its classes in alphabetical order, so named classes go by position."""
-    if (classes := assessor_of(model).task.labels) is None or len(classes) not in (10, 100):
+    if (classes := labels_of(assessor_of(model).target)) is None or len(classes) not in (10, 100):
         raise InputError("CIFAR-C needs a classifier of CIFAR's 10 or 100 classes.")
     if all(str(label).isdecimal() for label in classes):
         classes = classes[np.argsort(classes.astype(int))]

@@ -12,19 +12,23 @@ from sklearn.utils import _safe_indexing
 from torch import Tensor
 
 from demur.analysis.outcome_tests import Check, outcome_checks
+from demur.analysis.outcomes import outcomes
 from demur.analysis.permutation import LABELLINGS, permutation_test
-from demur.encoding.aspects import Aspect, distribution
+from demur.columns.names import match_names
+from demur.encoding.drift_features import DriftFeature, distribution
 from demur.encoding.encoder import Encoded
-from demur.encoding.schema.text import match_names
-from demur.errors import InputError, warn
+from demur.errors import InputError
 from demur.estimators.base import Estimator, assessor_of
 from demur.limits import MAX_DRIFT_CELLS, MAX_DRIFT_ROWS
+from demur.notices import warn
 from demur.settings import check_count, check_range
-from demur.tasks.targets import has_targets, read_targets
+from demur.tasks.prediction import Prediction
+from demur.tasks.target import check_applies
+from demur.tasks.target_values import has_targets, read_targets
 from demur.trust import metrics
 from demur.trust.assessor import Assessor
+from demur.trust.overlap import warn_of_training_rows
 from demur.trust.request import USUAL_COVERAGE
-from demur.trust.training_rows import warn_of_training_rows
 
 MIN_STORED_ROWS = 30
 SCORE = "(ood score)"
@@ -58,22 +62,23 @@ class Drift:
     coverage: float | None = None
 
 
-class _Batch(NamedTuple):
+class _NewRows(NamedTuple):
     """A random sample of the user's rows, oldest first if they have times."""
 
     encoded: Encoded
     rows: Tensor
-    units: Tensor | None
+    codes: Tensor | None
+    """Each one's group, or the rank of its time."""
     places: Any
     """Where each of `rows` is among all `n_given`."""
     n_given: int
 
 
-class _Reference(NamedTuple):
+class _OldRows(NamedTuple):
     points: Tensor | None
     scores: Tensor | None
     """Only if they are those of rows that the model has not learnt from."""
-    units: Tensor | None
+    codes: Tensor | None
     share: float
     """Of all the rows of their period, or of their groups."""
 
@@ -107,47 +112,43 @@ def drift(
     fitted = assessor_of(model)
     check_range("level", level, 0.001, 1)
     check_range("coverage", coverage, 0, 1, ends="()")
-    fitted.task.require(y=has_targets(y), coverage=coverage != USUAL_COVERAGE)
+    check_applies(fitted.target, y=has_targets(y), coverage=coverage != USUAL_COVERAGE)
     check_count("random_state", random_state, minimum=0)
-    calibration, rng = fitted.calibrated(), np.random.default_rng(random_state)
-    ignored, new = _ignored(fitted, ignore), _batch(fitted, X, rng, groups, time)
-    old = (
-        _own_reference(fitted, rng)
-        if reference is None
-        else _given_reference(fitted, reference, rng)
-    )
+    calibration = fitted.calibrated()
+    rng = np.random.default_rng(random_state)
+    ignored = _ignored(fitted, ignore)
+    new = _sample(fitted, X, rng, groups, time)
+    old = _own_reference(fitted) if reference is None else _given_reference(fitted, reference, rng)
     prediction, scores = fitted.score_rows(new.encoded, new.rows)
     auroc = metrics.auroc(calibration.alarms.scores, scores)
 
     old, chosen = _of_equal_density(old, new, rng)
     n_old = len(old.points if old.scores is None else old.scores)  # type: ignore[arg-type]
-    aspects = []
+    features = []
     is_trained_on = old.scores is not None and warn_of_training_rows(
-        fitted.detector.reference.bank, new.encoded, new.rows, LESS_STRANGE
+        fitted.training_rows, new.encoded, new.rows, LESS_STRANGE
     )
     if old.scores is not None and not ignored and not is_trained_on:
         change = f"a new row is stranger than an old one in {auroc:.0%} of pairs"
-        aspects.append(
+        features.append(
             distribution(SCORE, torch.cat([old.scores, scores[chosen]]).numpy(), n_old, change)
         )
     if old.points is not None:
         (points,) = new.encoded.collect(lambda chunk: (chunk.points.float(),), new.rows[chosen])
-        aspects += new.encoded.aspects(
+        features += new.encoded.drift_features(
             new.rows[chosen], torch.cat([old.points, points]).numpy(), n_old, ignored
         )
-    if not aspects:
+    if not features:
         raise InputError("Nothing is left to compare. Ignore fewer columns, or give a reference.")
-    units = None
-    if old.units is not None and new.units is not None:
-        units = torch.cat([old.units, old.units.max() + 1 + new.units[chosen]]).numpy()
-    labellings = LABELLINGS[calibration.structure](n_old, len(chosen), units, level, rng)
-    test = permutation_test((aspect.features() for aspect in aspects), labellings)
+    codes = None
+    if old.codes is not None and new.codes is not None:
+        codes = torch.cat([old.codes, old.codes.max() + 1 + new.codes[chosen]]).numpy()
+    labellings = LABELLINGS[fitted.structure.kind](n_old, len(chosen), codes, level, rng)
+    test = permutation_test((feature.values() for feature in features), labellings)
 
-    checks, p_value, reached = (
-        _responsible(aspects, test.p_values, test.strengths, level),
-        test.p_value,
-        None,
-    )
+    checks = _responsible(features, test.p_values, test.strengths, level)
+    p_value = test.p_value
+    reached = None
     if has_targets(y):
         reached, of_outcomes = _check_outcomes(fitted, new, prediction, y, coverage)
         # Bonferroni: half of the level goes to the inputs, and half to the outcomes.
@@ -179,62 +180,68 @@ def _ignored(model: Assessor, ignore: Iterable[str]) -> set[str]:
     return {names[position] for position in match_names(asked, names)}
 
 
-def _batch(model: Assessor, X: Any, rng: np.random.Generator, groups: Any, time: Any) -> _Batch:
-    n_given = len(inputs := model.encoder.as_rows(X))
-    units, places = model.structure.ordered_units(X, n_given, groups, time), np.arange(n_given)
+def _sample(model: Assessor, X: Any, rng: np.random.Generator, groups: Any, time: Any) -> _NewRows:
+    inputs = model.encoder.as_rows(X)
+    n_given = len(inputs)
+    codes = model.structure.dependence(X, n_given, groups, time).codes
+    places = np.arange(n_given)
     if n_given > MAX_DRIFT_ROWS:
         # Encoding may be slow, so the sample is drawn before it.
-        inputs = _safe_indexing(
-            inputs, places := np.sort(rng.permutation(n_given)[:MAX_DRIFT_ROWS])
-        )
-    if units is None:
-        return _Batch(model.encode(inputs), torch.arange(len(places)), None, places, n_given)
-    own, order = torch.from_numpy(units[places]).sort(stable=True)
-    return _Batch(model.encode(inputs), order, own, places[order.numpy()], n_given)
+        places = np.sort(rng.permutation(n_given)[:MAX_DRIFT_ROWS])
+        inputs = _safe_indexing(inputs, places)
+    if codes is None:
+        return _NewRows(model.encode(inputs), torch.arange(len(places)), None, places, n_given)
+    own, order = codes[places].sort(stable=True)
+    return _NewRows(model.encode(inputs), order, own, places[order.numpy()], n_given)
 
 
-def _given_reference(model: Assessor, X: Any, rng: np.random.Generator) -> _Reference:
+def _given_reference(model: Assessor, X: Any, rng: np.random.Generator) -> _OldRows:
     """Without scores, because these may be the very rows that trained the model."""
-    if model.structure.kind == "groups" and model.structure.column is None:
+    if model.structure.groups is not None and model.structure.column is None:
         raise InputError("reference needs its groups, so fit with groups as the name of a column.")
-    old = _batch(model, X, rng, None, None)
+    old = _sample(model, X, rng, None, None)
     (points,) = old.encoded.collect(lambda chunk: (chunk.points.float(),), old.rows)
-    return _Reference(points, None, old.units, len(points) / old.n_given)
+    return _OldRows(points, None, old.codes, len(points) / old.n_given)
 
 
-def _own_reference(model: Assessor, rng: np.random.Generator) -> _Reference:
-    alarms, stored_units = model.calibrated().alarms, model.structure.stored_units
-    n_stored, n_calibration = len(alarms.points), len(alarms.scores)
-    if n_stored < min(MIN_STORED_ROWS, n_calibration):
+def _own_reference(model: Assessor) -> _OldRows:
+    alarms = model.calibrated().alarms
+    codes = alarms.dependence.codes
+    n_calibration = len(alarms.scores)
+    if model.stored is None or len(model.stored.calibration) < min(MIN_STORED_ROWS, n_calibration):
         warn("This model stores too few rows (max_stored_rows), so only the score is compared.")
-        return _Reference(None, alarms.scores, alarms.units, 1.0)
-    if alarms.units is None:
-        return _Reference(alarms.points, alarms.scores[:n_stored], None, 1.0)
-    if stored_units is None:
-        scores, units = alarms.scores[:n_stored], alarms.units[:n_stored]
-        return _Reference(alarms.points, scores, units, n_stored / n_calibration)
+        return _OldRows(None, alarms.scores, codes, 1.0)
+    points = model.stored.calibration
+    n_stored = len(points)
+    if codes is None:
+        return _OldRows(points, alarms.scores[:n_stored], None, 1.0)
+    training = model.stored.training
+    if (training_codes := training.dependence.codes) is None:
+        return _OldRows(
+            points, alarms.scores[:n_stored], codes[:n_stored], n_stored / n_calibration
+        )
     # The calibration rows span too short a time, or too few groups, to show what is ordinary.
-    bank, n_training = model.detector.reference.bank, model.record.row_counts["training"]
-    if model.task.stores_validation_rows:
+    n_training = model.record.row_counts["training"]
+    if model.target is None:
         n_training += model.record.row_counts["validation"]
-    share = min(len(bank) / n_training, n_stored / n_calibration)
-    first, second = slice(math.ceil(share * n_training)), slice(math.ceil(share * n_calibration))
-    units = torch.cat(
-        [stored_units[first], stored_units.max() + 1 + alarms.units[:n_stored][second]]
-    )
-    return _Reference(torch.cat([bank[first], alarms.points[second]]), None, units, share)
+    share = min(len(training.points) / n_training, n_stored / n_calibration)
+    first = slice(math.ceil(share * n_training))
+    second = slice(math.ceil(share * n_calibration))
+    later_codes = training_codes.max() + 1 + codes[:n_stored][second]
+    all_points = torch.cat([training.points[first], points[second]])
+    return _OldRows(all_points, None, torch.cat([training_codes[first], later_codes]), share)
 
 
 def _of_equal_density(
-    old: _Reference, new: _Batch, rng: np.random.Generator
-) -> tuple[_Reference, Tensor]:
+    old: _OldRows, new: _NewRows, rng: np.random.Generator
+) -> tuple[_OldRows, Tensor]:
     """The old rows to compare, in order, and which of the batch's. With times or groups both are
     thinned alike, so that as many rows stand for as long a time, or for as large a group."""
     n_old, n_new = len(old.scores if old.points is None else old.points), len(new.rows)  # type: ignore[arg-type]
     width = 1 if old.points is None else old.points.shape[1]
     limit = min(MAX_DRIFT_ROWS, max(500, MAX_DRIFT_CELLS // width))
     counts = min(n_old, limit), min(n_new, limit)
-    if old.units is not None:
+    if old.codes is not None:
         totals = n_old / old.share, new.n_given
         share = min(count / total for count, total in zip(counts, totals, strict=True))
         counts = (
@@ -245,39 +252,40 @@ def _of_equal_density(
         torch.from_numpy(np.sort(rng.permutation(n)[:count]))
         for n, count in zip((n_old, n_new), counts, strict=True)
     )
-    if old.units is not None:
-        kept = kept[old.units[kept].argsort(stable=True)]
-    points, scores, units = (None if part is None else part[kept] for part in old[:3])
-    return _Reference(points, scores, units, old.share), chosen
+    if old.codes is not None:
+        kept = kept[old.codes[kept].argsort(stable=True)]
+    points, scores, codes = (None if part is None else part[kept] for part in old[:3])
+    return _OldRows(points, scores, codes, old.share), chosen
 
 
 def _check_outcomes(
-    model: Assessor, new: _Batch, prediction: Any, y: Any, coverage: float
+    model: Assessor, new: _NewRows, prediction: Prediction, y: Any, coverage: float
 ) -> tuple[float, list[Check]]:
     values, present = read_targets(y, new.n_given)
-    if not (labelled := torch.from_numpy(present[new.places])).any():
+    labelled = torch.from_numpy(present[new.places])
+    if not labelled.any():
         raise InputError("None of the rows that were tested has a target.")
-    prediction, values = (
-        prediction.take(labelled),
-        values[(present.cumsum() - 1)[new.places[labelled.numpy()]]],
-    )
-    units = None if new.units is None else new.units[labelled]
+    prediction = prediction.take(labelled)
+    values = values[(present.cumsum() - 1)[new.places[labelled.numpy()]]]
+    groups = new.codes[labelled] if model.structure.groups and new.codes is not None else None
     return outcome_checks(
-        model, prediction, model.task.outcomes(prediction, values)[1], units, coverage
+        model, prediction, outcomes(model, prediction, values).y, groups, coverage
     )
 
 
-def _responsible(aspects: list[Aspect], p_values: Any, strengths: Any, level: float) -> list[Check]:
-    """Each column by its strongest aspect."""
+def _responsible(
+    features: list[DriftFeature], p_values: Any, strengths: Any, level: float
+) -> list[Check]:
+    """Each column by its strongest feature."""
     order = np.lexsort((-strengths, p_values)).tolist()
     # One column's move upsets the residuals of all that depend on it, and its own the most.
-    indirect = [i for i in order if aspects[i].indirect]
-    direct = (i for i in order if not aspects[i].indirect and aspects[i].column != SCORE)
+    indirect = [i for i in order if features[i].indirect]
+    direct = (i for i in order if not features[i].indirect and features[i].column != SCORE)
     moved = any(p_values[i] <= level for i in direct)
     worst = max(indirect, key=lambda i: strengths[i]) if indirect and not moved else None
     found: dict[str, Check] = {}
     for i in order:
-        aspect = aspects[i]
-        if aspect.column not in found and (not aspect.indirect or i == worst):
-            found[aspect.column] = Check(aspect.column, float(p_values[i]), *aspect.describe())
+        feature = features[i]
+        if feature.column not in found and (not feature.indirect or i == worst):
+            found[feature.column] = Check(feature.column, float(p_values[i]), *feature.describe())
     return list(found.values())

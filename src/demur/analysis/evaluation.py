@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,26 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from demur.analysis.importance import Importance
+from demur.analysis.outcomes import condensed, mean_size, outcomes
 from demur.analysis.slices import COLUMNS, coverage_by, periods
+from demur.columns.notation import Notation
+from demur.data.structure import (
+    Coded,
+    Grouping,
+    Timeline,
+    has_column,
+    named_frame,
+    read_fact,
+)
 from demur.encoding.encoder import Chunk, Encoded
-from demur.encoding.structure import Structure, Units, has_column
-from demur.errors import InputError, warn
+from demur.errors import InputError
 from demur.estimators.base import Estimator, assessor_of
-from demur.tasks import Prediction, Task
-from demur.tasks.targets import read_targets
+from demur.likelihood.base import Likelihood
+from demur.notices import warn
+from demur.tasks.conformity import Conformity
+from demur.tasks.prediction import Prediction
+from demur.tasks.target import check_applies, labels_of
+from demur.tasks.target_values import read_targets
 from demur.trust import metrics
 from demur.trust.assessor import Assessor
 from demur.trust.calibration import SCORE
@@ -52,7 +65,7 @@ class Evaluation(Mapping[str, float]):
 
     figures: dict[str, float]
     facts: dict[str, Any]
-    task: Task
+    task: str
     history: dict[str, Any] | None
     inliers: Scored
     outliers: dict[str, Scored]
@@ -110,8 +123,9 @@ def evaluate(
         groups, time: An array or a column of X, by which to break the coverage down. By default
             they are the fit's, or for `time` a column of dates.
     """
-    fitted, request = assessor_of(model), None
-    fitted.task.require(y=y is not None)
+    fitted = assessor_of(model)
+    check_applies(fitted.target, y=y is not None)
+    request = None
     if fitted.calibration is None:
         warn("This model has no calibration rows, so coverage and alarms are not measured.")
     else:
@@ -121,59 +135,58 @@ def evaluate(
     encoded = fitted.encode(X)
     targets = None if y is None else read_targets(y, len(encoded))
     inliers, prediction = _score(fitted, encoded, request)
-
     breakdowns = _breakdowns(fitted, X, len(encoded), groups=groups, time=time)
     own = breakdowns.get(fitted.structure.kind)
     facts = {"structure": fitted.structure.kind, "per_class": per_class, **fitted.predictor.facts}
-
     figures: dict[str, float] = {"rows": len(encoded)}
     details: dict[str, Any] = {}
+
     if targets is not None:
         y, present = targets
         if not present.all():
             warn(f"{(~present).sum():,} row(s) have no target, and count only for the alarms.")
         labelled = torch.from_numpy(np.flatnonzero(present))
         prediction = prediction.take(labelled)
-        outcomes, codes = fitted.task.outcomes(prediction, y)
-        figures |= {"labelled_rows": len(y), **outcomes.figures}
+        found = outcomes(fitted, prediction, y)
+        figures |= {"labelled_rows": len(y), **found.figures}
         figures["temperature"] = prediction.temperature
-        rows = outcomes.rows.assign(ood_score=inliers.scores[present])
-        details = {
-            "rows": rows,
-            "reliability": outcomes.reliability,
-            "confusion": outcomes.confusion,
-        }
-        details["_importance"] = Importance.of(fitted, encoded, labelled, codes)
+        details["rows"] = found.rows.assign(ood_score=inliers.scores[present])
+        details["reliability"] = found.reliability
+        details["confusion"] = found.confusion
+        details["_importance"] = Importance.of(fitted, encoded, labelled, found.y)
         if request is not None:
-            covered = fitted.task.covered(prediction, codes, request.threshold)
+            covered = cast(Conformity, fitted.conformity).covers(
+                prediction, found.y, request.threshold
+            )
             results = fitted.results(prediction, torch.from_numpy(inliers.scores[present]), request)
             figures |= {"asked_coverage": coverage, "coverage": _share(covered)}
-            figures |= fitted.task.size(results)
-            details["slices"] = _slices(fitted, y, codes, breakdowns, present, covered, coverage)
+            figures |= mean_size(results)
+            details["slices"] = _slices(fitted, y, found.y, breakdowns, present, covered, coverage)
             for by, part in details["slices"].groupby("by", sort=False):
                 figures[f"worst_{by}_coverage"] = float(part["coverage"].min())
             if max_error is not None:
-                figures |= _decisions(results["decided"].numpy(), rows["loss"], max_error)
-            details["coverage_curve"] = _coverage_curve(fitted, prediction, codes, per_class)
+                figures |= _decisions(results["decided"].numpy(), found.rows["loss"], max_error)
+            details["coverage_curve"] = _coverage_curve(fitted, prediction, found.y, per_class)
             facts["effective_labelled_rows"] = _effective_sizes(
                 fitted, ~covered, own, present, coverage
             )
+
     if inliers.flagged is not None:
         figures["asked_false_alarm_rate"] = false_alarm_rate
         figures["false_alarm_rate"] = float(inliers.flagged.mean())
-        flagged, every = torch.from_numpy(inliers.flagged), slice(None)
+        flagged = torch.from_numpy(inliers.flagged)
         facts["effective_rows"] = _effective_sizes(
-            fitted, flagged, own, every, 1 - false_alarm_rate, SCORE
+            fitted, flagged, own, slice(None), 1 - false_alarm_rate, SCORE
         )
 
     sets = named_sets(outliers)
     strange = {name: _score(fitted, fitted.encode(sets[name]), request)[0] for name in sets}
     figures |= _all_detection(inliers, strange)
-    encoder, task, history = fitted.encoder, fitted.task, facts.pop("history", None)
-    facts |= {"input": encoder.kind, "noun": encoder.noun, "task": task.name}
+    history = facts.pop("history", None)
+    facts |= {"input": fitted.encoder.kind, "noun": fitted.encoder.noun, "task": fitted.task}
     facts |= {f"{part}_rows": count for part, count in fitted.record.row_counts.items()}
     facts["target"] = model.target_name_
-    return Evaluation(figures, facts, task, history, inliers, strange, **details)
+    return Evaluation(figures, facts, fitted.task, history, inliers, strange, **details)
 
 
 def named_sets(outliers: Any) -> dict[str, Any]:
@@ -192,10 +205,12 @@ def _score(model: Assessor, encoded: Encoded, request: Request | None) -> tuple[
         parts, temperature = (scores, *prediction.summary), prediction.temperature
         if (members := prediction.members) is None:
             return parts
-        condensed = model.task.condense(members.nan_to_num(0, 0, 0)).transpose(0, 1)
-        return *parts, model.task.likelihood.epds(members), condensed
+        likelihood = cast(Likelihood, model.predictor.likelihood)
+        outputs = condensed(likelihood, members.nan_to_num(0, 0, 0))
+        return *parts, likelihood.epds(members), outputs.transpose(0, 1)
 
-    (scores, *summary), epds, members = encoded.collect(measure), None, None
+    scores, *summary = encoded.collect(measure)
+    epds = members = None
     if "members" in model.predictor.offers:
         members, epds = summary.pop().transpose(0, 1), summary.pop().numpy()
     prediction = Prediction.of_summary(summary, members=members, temperature=temperature)
@@ -213,37 +228,45 @@ def _share(mask: Tensor) -> float:
     return float(mask.double().mean())
 
 
-def _breakdowns(model: Assessor, X: Any, n_rows: int, **asked: Any) -> dict[str, Units]:
+def _breakdowns(model: Assessor, X: Any, n_rows: int, groups: Any, time: Any) -> dict[str, Coded]:
     """The rows' groups and times, where they are known."""
-    found, dates = {}, [name for name, kind, _ in model.encoder.describe() if kind == "date"]
-    for kind, given in asked.items():
-        alone, is_own = dict.fromkeys(asked) | {kind: given}, kind == model.structure.kind
-        if given is None and not is_own:
-            if kind != "time" or not dates or not has_column(X, dates[0]):
-                continue
-            alone[kind] = dates[0]
+    dates = model.encoder.schema.dates if model.encoder.schema else []
+    found = {}
+    for kind, given in {"groups": groups, "time": time}.items():
+        is_own = kind == model.structure.kind
         try:
-            structure = model.structure if is_own else Structure.of(X, n_rows, **alone)
-            found[kind] = structure.units(X, n_rows, **alone)
+            if is_own:
+                found[kind] = model.structure.find(X, n_rows, **{kind: given})
+            elif given is not None:
+                found[kind] = _coded(X, n_rows, kind, given)
+            elif kind == "time" and dates and has_column(X, dates[0]):
+                found[kind] = _coded(X, n_rows, kind, dates[0])
         except InputError as error:
             if given is not None:
                 raise
             if is_own:
                 warn(f"The coverage is not broken down by {kind}. {error}")
-    return {kind: units for kind, units in found.items() if units is not None}
+    return {kind: coded for kind, coded in found.items() if coded is not None}
+
+
+def _coded(X: Any, n_rows: int, kind: str, given: Any) -> Coded:
+    fact = read_fact(named_frame(X), given, kind, n_rows)
+    if kind == "groups":
+        return Grouping(fact.column).read(fact)
+    return Timeline.fit(fact, Notation()).read(fact)
 
 
 def _slices(
     model: Assessor,
     y: Any,
     codes: Tensor,
-    breakdowns: dict[str, Units],
+    breakdowns: dict[str, Coded],
     present: Any,
     covered: Tensor,
     asked: float,
 ) -> pd.DataFrame:
     names: dict[str, Any] = {}
-    if (labels := model.task.labels) is not None:
+    if (labels := labels_of(model.target)) is not None:
         names["class"] = np.where(codes >= 0, labels[codes.numpy()].astype(str), y.astype(str))
     if groups := breakdowns.get("groups"):
         names["group"] = np.array([groups.name(code) for code in groups.codes[present]])
@@ -259,29 +282,30 @@ def _decisions(decided: NDArray[np.bool_], wrong: pd.Series, max_error: float) -
 
 
 def _effective_sizes(
-    model: Assessor, failed: Tensor, units: Units | None, rows: Any, *quantile: Any
+    model: Assessor, failed: Tensor, own: Coded | None, rows: Any, *quantile: Any
 ) -> tuple[float, float]:
-    if units is None:
+    """`own` are the groups or the times that the model was fitted with."""
+    if own is None:
         return model.calibrated().effective_sizes(failed, None, *quantile)
-    codes, order = torch.from_numpy(units.codes[rows]).sort(stable=True)
-    return model.calibrated().effective_sizes(failed[order], codes, *quantile)
+    codes, order = torch.from_numpy(own.codes[rows]).sort(stable=True)
+    groups = codes if model.structure.groups else None
+    return model.calibrated().effective_sizes(failed[order], groups, *quantile)
 
 
 def _coverage_curve(
     model: Assessor, prediction: Prediction, y: Tensor, per_class: bool
 ) -> dict[float, float]:
-    calibration, labels = model.calibrated(), model.task.labels
-    scale, curve = calibration.conformity, {}
-    by_class = (
-        [calibration.class_conformity(c) for c in range(len(labels))]
-        if per_class and labels is not None
-        else []
-    )
+    calibration = model.calibrated()
+    scale = calibration.conformity
+    by_class = []
+    if per_class and (labels := labels_of(model.target)) is not None:
+        by_class = [calibration.class_conformity(code) for code in range(len(labels))]
+    curve = {}
     for level in (n / 100 for n in range(50, 100) if n / 100 <= 1 - scale.smallest):
-        threshold = (
-            torch.tensor([s.bound(level) for s in by_class]) if by_class else scale.bound(level)
-        )
-        curve[level] = _share(model.task.covered(prediction, y, threshold))
+        threshold: Any = scale.bound(level)
+        if by_class:
+            threshold = torch.tensor([own.bound(level) for own in by_class])
+        curve[level] = _share(cast(Conformity, model.conformity).covers(prediction, y, threshold))
     return curve
 
 

@@ -6,8 +6,9 @@ import pandas as pd
 
 from demur.analysis.image_explanation import explain_images
 from demur.encoding.table.encoder import EncodedTable
-from demur.errors import warn
+from demur.encoding.table.reasons import shares
 from demur.estimators.base import Estimator, assessor_of
+from demur.notices import warn
 from demur.trust.assessor import Assessor
 
 
@@ -23,11 +24,11 @@ def explain(model: Estimator, X: Any) -> Any:
 
 
 def explain_table(model: Assessor, table: EncodedTable) -> pd.DataFrame:
-    if not len((reference := model.detector.reference).bank):
+    if model.stored is None:
         warn("This model stores no rows (max_stored_rows), so each cell is judged on its own.")
     index = table.given.index if isinstance(table.given, pd.DataFrame) else None
-    shares = table.encoder.reasons(reference).shares(table.cells)
-    return pd.DataFrame(shares, index, table.layout.names)[list(table.encoder.schema.used)]
+    found = shares(table.encoder.reasons(model.training_rows), table.cells)
+    return pd.DataFrame(found, index, table.layout.names)[list(table.encoder.schema.used)]
 
 
 EXPLAINERS: dict[str, Any] = {"table": explain_table, "image": explain_images}

@@ -14,8 +14,11 @@ from demur.encoding.encoder import Chunk
 from demur.encoding.images.embeddings import EmbeddingEncoder
 from demur.encoding.images.encoder import EncodedImages
 from demur.encoding.images.resized import as_bytes
-from demur.errors import warn
+from demur.notices import warn
 from demur.predictors.ensemble import EnsemblePredictor, as_ensemble
+from demur.tasks.classes import Classes
+from demur.tasks.quantity import Quantity
+from demur.tasks.target import Target
 from demur.trust.assessor import Assessor
 
 N_NEAREST = 3
@@ -50,9 +53,12 @@ class ImageExplanation:
 
 
 def explain_images(model: Assessor, encoded: EncodedImages) -> ImageExplanation:
-    gallery, predictor = encoded.encoder.gallery, as_ensemble(model.predictor, "Grad-CAM")
-    caption = partial(model.task.caption, temperature=predictor.temperature)
-    if not gallery.names:
+    predictor = as_ensemble(model.predictor, "Grad-CAM")
+    caption = partial(_caption, model.target, predictor)
+    originals: Any = {"thumbnails": torch.empty(0, dtype=torch.uint8), "names": []}
+    if model.training_rows is not None:
+        originals = model.training_rows.originals
+    else:
         warn("This model stores no training images (max_stored_rows), so none can be shown.")
     for fault in list(encoded.faults.values())[:3]:
         warn(f"{fault}, so it is shown as plain grey.")
@@ -60,7 +66,10 @@ def explain_images(model: Assessor, encoded: EncodedImages) -> ImageExplanation:
     def measure(chunk: Chunk) -> tuple[Tensor, ...]:
         prediction: Any = predictor.predict(chunk)
         x = encoded.resized.pictures(chunk.rows.tolist())
-        chosen = model.task.explained_outputs(prediction.members)
+        # A number's first output is its mean.
+        chosen = torch.zeros(prediction.members.shape[:2], dtype=torch.long)
+        if isinstance(model.target, Classes):
+            chosen = prediction.members.argmax(2)
         pairs = zip(x.split(BLOCK), chosen.split(BLOCK, 1), strict=True)
         parts = [_maps(predictor, encoded.encoder, *pair) for pair in pairs]
         return (
@@ -79,17 +88,25 @@ def explain_images(model: Assessor, encoded: EncodedImages) -> ImageExplanation:
         votes=[[caption(own[None]) for own in members] for members in outputs],
         maps=maps.numpy(),
         disagreement=disagreement.numpy(),
-        epds=model.task.likelihood.epds(outputs.transpose(0, 1)).numpy(),
-        neighbours=gallery.thumbnails[near].numpy(),
-        neighbour_names=[[gallery.names[i] for i in row] for row in near.tolist()],
+        epds=predictor.likelihood.epds(outputs.transpose(0, 1)).numpy(),
+        neighbours=originals["thumbnails"][near].numpy(),
+        neighbour_names=[[originals["names"][i] for i in row] for row in near.tolist()],
     )
+
+
+def _caption(target: Target | None, predictor: EnsemblePredictor, members: Tensor) -> str:
+    """The prediction from the outputs [M, O], as text."""
+    value = predictor.likelihood.summary(members[:, None], predictor.temperature)[0][0]
+    if isinstance(target, Classes):
+        return f"{target.classes[value.argmax()]} ({value.max():.0%})"
+    return f"{target.in_units(value):.4g}" if isinstance(target, Quantity) else ""
 
 
 def _maps(predictor: EnsemblePredictor, encoder: Any, x: Tensor, chosen: Tensor) -> Maps:
     def through_backbone(x: Tensor) -> tuple[Tensor, list[Tensor]]:
-        embeddings, activations = encoder.embedder.backbone.trace(x)
+        embeddings, activations = encoder.embedder.encoder.trace(x)
         outputs = predictor.ensemble(predictor.place(encoder.standardise(embeddings)))
         return outputs, [activations] * len(outputs)
 
     trace = through_backbone if isinstance(encoder, EmbeddingEncoder) else None
-    return grad_cam(predictor.ensemble, predictor.task.likelihood, x, chosen, trace)
+    return grad_cam(predictor.ensemble, predictor.likelihood, x, chosen, trace)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from demur.encoding.encoder import Encoded
 from demur.randomness import seeded
+from demur.tasks.target import Target
 from demur.trust.assessor import Assessor
 
 MAX_ROWS, MAX_COLUMNS, N_REPEATS = 1000, 300, 3
@@ -62,7 +63,7 @@ class Importance:
             chunk = model.encoder.made_up(self.x.gather(0, torch.tensor(donors)[:, owners]))
             chunk = chunk._replace(rows=torch.arange(n_rows), given=self._shuffled(names, donors))
             prediction = model.corrected(model.predictor.predict(chunk))
-            return -float(model.task.loss(prediction, self.y[:n_rows]).mean())
+            return -float(cast(Target, model.target).loss(prediction, self.y[:n_rows]).mean())
 
         # What is shuffled is the row that each cell comes from, so no cell is parsed again.
         donors = np.tile(np.arange(n_rows)[:, None], len(names))

@@ -1,16 +1,18 @@
 """Have a batch's targets been covered and predicted as well as the calibration rows' were?"""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from scipy.stats import t as student
 from torch import Tensor
 
-from demur.notes import number
-from demur.tasks import Prediction
+from demur.tasks.conformity import Conformity
+from demur.tasks.prediction import Prediction
+from demur.tasks.target import Target
 from demur.trust.assessor import Assessor
 from demur.trust.dependence import design_effect
 from demur.trust.metrics import chance_of_failures
+from demur.wording import number
 
 
 class Check(NamedTuple):
@@ -21,15 +23,16 @@ class Check(NamedTuple):
 
 
 def outcome_checks(
-    model: Assessor, prediction: Prediction, y: Tensor, units: Tensor | None, coverage: float
+    model: Assessor, prediction: Prediction, y: Tensor, groups: Tensor | None, coverage: float
 ) -> tuple[float, list[Check]]:
     """The coverage reached, and one-sided tests. Rows in time come oldest first."""
-    calibration, task = model.calibrated(), model.task
+    calibration = model.calibrated()
+    target = cast(Target, model.target)
     scale = calibration.conformity
     coverage = min(coverage, 1 - scale.smallest)
-    missed = ~task.covered(prediction, y, scale.threshold(coverage))
+    missed = ~cast(Conformity, model.conformity).covers(prediction, y, scale.threshold(coverage))
     share, reached = float(missed.double().mean()), 1 - float(missed.double().mean())
-    n_new, n_old = calibration.effective_sizes(missed, units, coverage)
+    n_new, n_old = calibration.effective_sizes(missed, groups, coverage)
     change = f"{reached:.0%} of the targets are covered, where {coverage:.0%} is promised"
     p_value = chance_of_failures(share, 1 - coverage, n_new, n_old)
     checks = [Check("(coverage)", p_value, max(coverage - reached, 0), change)]
@@ -37,16 +40,18 @@ def outcome_checks(
         return reached, checks
 
     # Mann and Whitney's test, which one wild error cannot sway.
-    old, new = calibration.rows["loss"], task.loss(prediction, y)
+    old, new = calibration.rows["loss"], target.loss(prediction, y)
     ranked = old.sort().values
     old_ranks, new_ranks = (_ranks(losses, ranked) for losses in (old, new))
     effect = calibration.design_effect(old_ranks)
     n_old = len(old) / effect
-    n_new = max(len(new) / max(effect, design_effect(new_ranks, calibration.structure, units)), 1)
+    n_new = max(
+        len(new) / max(effect, design_effect(new_ranks, groups, calibration.in_time_order)), 1
+    )
     excess = float(new_ranks.mean()) - 0.5
     p_value = student.sf(excess / ((1 / n_old + 1 / n_new) / 12) ** 0.5, max(n_old - 1, 1))
     change = (
-        f"the {task.wording.loss} is {number(float(new.mean()))}, was {number(float(old.mean()))}"
+        f"the {target.loss_name} is {number(float(new.mean()))}, was {number(float(old.mean()))}"
     )
     return reached, [*checks, Check("(error)", float(p_value), max(2 * excess, 0), change)]
 

@@ -1,10 +1,10 @@
-"""Has a batch moved as a whole? A two-sample permutation test over many aspects at once.
+"""Has a batch moved as a whole? A two-sample permutation test over many features at once.
 
-Each aspect is a few features of the pooled rows. Under a labelling of the rows as "new" or
-"reference", its statistic is the mean z² of the features' sums over the new rows: for thresholds
+Each feature is a few columns for the pooled rows. Under a labelling of the rows as "new" or
+"reference", its statistic is the mean z² of those columns' sums over the new rows: for thresholds
 at a column's quantiles that is Anderson and Darling's, and for one-hot categories Pearson's.
 A gamma tail, fitted over all labellings, turns the statistic into evidence that compares across
-aspects. The test's statistic is the largest evidence, that of the aspects' sum included.
+features. The test's statistic is the largest evidence, that of the features' sum included.
 
 Nothing here treats the true labelling differently from the permuted ones, so the level holds
 exactly, however poor the gamma fit and however the columns depend on one another. For stretches of
@@ -21,9 +21,9 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.special import gammaincc
 
-from demur.encoding.aspects import Features
+from demur.encoding.drift_features import Features
 from demur.encoding.scaling import Floats
-from demur.errors import warn
+from demur.notices import warn
 
 MIN_LABELLINGS = 2000
 LONG_BATCH, N_PIECES = 0.2, 25
@@ -33,12 +33,12 @@ _BLOCK_LABELLINGS = 500
 
 @dataclass(frozen=True)
 class Significance:
-    """`p_values` are the aspects', adjusted for their number (Westfall and Young's max-T)."""
+    """`p_values` are the features', adjusted for their number (Westfall and Young's max-T)."""
 
     p_value: float
     p_values: Floats
     strengths: Floats
-    """Each aspect's mean z², which is about 1 where nothing has moved."""
+    """Each feature's mean z², which is about 1 where nothing has moved."""
 
 
 Labellings = NDArray[np.bool_]
@@ -49,7 +49,7 @@ def _count(level: float) -> int:
     return max(MIN_LABELLINGS, math.ceil(10 / level))
 
 
-def of_rows(n_old: int, n_new: int, units: Any, level: float, rng: Generator) -> Labellings:
+def of_rows(n_old: int, n_new: int, codes: Any, level: float, rng: Generator) -> Labellings:
     if math.comb(n_old + n_new, n_old) < 1 / level:
         warn(f"With so few rows, or groups, no p-value can be as small as {level:g}.")
     labellings = np.tile(np.arange(n_old + n_new) >= n_old, (_count(level), 1))
@@ -57,14 +57,14 @@ def of_rows(n_old: int, n_new: int, units: Any, level: float, rng: Generator) ->
     return labellings
 
 
-def of_groups(n_old: int, n_new: int, units: Any, level: float, rng: Generator) -> Labellings:
+def of_groups(n_old: int, n_new: int, codes: Any, level: float, rng: Generator) -> Labellings:
     """Whole groups change sides."""
-    names, codes = np.unique(units, return_inverse=True)
+    names, codes = np.unique(codes, return_inverse=True)
     n_old_groups = codes[:n_old].max() + 1
     return of_rows(n_old_groups, len(names) - n_old_groups, None, level, rng)[:, codes]
 
 
-def of_stretches(n_old: int, n_new: int, units: Any, level: float, rng: Generator) -> Labellings:
+def of_stretches(n_old: int, n_new: int, codes: Any, level: float, rng: Generator) -> Labellings:
     """Every stretch of as many consecutive rows, with the two ends of time joined.
 
     A long batch has few such rivals, and overlaps them all. Then short pieces of time change sides.
@@ -80,11 +80,11 @@ def of_stretches(n_old: int, n_new: int, units: Any, level: float, rng: Generato
 LABELLINGS = {"": of_rows, "groups": of_groups, "time": of_stretches}
 
 
-def permutation_test(aspects: Iterable[Features], labellings: Labellings) -> Significance:
-    """Each of `aspects` is [N, d]."""
+def permutation_test(features: Iterable[Features], labellings: Labellings) -> Significance:
+    """Each of `features` is [N, d]."""
     largest, total = np.zeros(len(labellings)), np.zeros(len(labellings))
     observed, strengths = [], []
-    for block in _blocks(aspects):
+    for block in _blocks(features):
         statistics = _statistics(block, labellings)
         evidence = _evidence(statistics)
         largest, total = np.maximum(largest, evidence.max(1)), total + evidence.sum(1)
@@ -98,11 +98,11 @@ def permutation_test(aspects: Iterable[Features], labellings: Labellings) -> Sig
     return Significance(float(p_values[0]), p_values[1:], np.concatenate(strengths))
 
 
-def _blocks(aspects: Iterable[Features]) -> Iterator[list[Features]]:
-    """A few aspects at a time, so that memory does not grow with the number of columns."""
+def _blocks(features: Iterable[Features]) -> Iterator[list[Features]]:
+    """A few features at a time, so that memory does not grow with the number of columns."""
     block: list[Features] = []
-    for features in aspects:
-        block.append(features)
+    for values in features:
+        block.append(values)
         if sum(part.shape[1] for part in block) >= _BLOCK_FEATURES:
             yield block
             block = []
@@ -111,7 +111,7 @@ def _blocks(aspects: Iterable[Features]) -> Iterator[list[Features]]:
 
 
 def _statistics(block: list[Features], labellings: NDArray[np.bool_]) -> Floats:
-    """[labellings, aspects]."""
+    """[labellings, features]."""
     features, n_rows, n_new = np.hstack(block), labellings.shape[1], labellings.sum(1)[:, None]
     parts = np.array_split(labellings, math.ceil(len(labellings) / _BLOCK_LABELLINGS))
     sums = np.vstack([part.astype(np.float32) @ features for part in parts])
@@ -125,7 +125,7 @@ def _statistics(block: list[Features], labellings: NDArray[np.bool_]) -> Floats:
 
 
 def _evidence(statistics: Floats) -> Floats:
-    """Minus the logarithm of an approximate p-value, for each labelling and aspect."""
+    """Minus the logarithm of an approximate p-value, for each labelling and feature."""
     mean, variance = statistics.mean(0) + 1e-12, statistics.var(0) + 1e-12
     tails = gammaincc(mean**2 / variance, statistics * mean / variance)
     return np.where(variance > 1e-9, -np.log(tails.clip(1e-300)), 0)

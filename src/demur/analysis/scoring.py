@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from demur.data.files import DataSource
 from demur.encoding.encoder import warn_of_empty_columns
-from demur.errors import warn
-from demur.io.datasets import DataSource
-from demur.io.tables import keeps_types, table_writer
+from demur.io.tables.writing import keeps_types, table_writer
+from demur.notices import warn
 from demur.progress import progress_bar
 from demur.trust.assessor import Assessor
 from demur.trust.detector import UNREADABLE

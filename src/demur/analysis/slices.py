@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import binom
 
-from demur.encoding.structure import Units
+from demur.data.structure import Coded
 
 N_PERIODS, MIN_PERIOD_ROWS = 10, 30
 COLUMNS = ["by", "name", "rows", "coverage", "far_off"]
@@ -29,7 +29,7 @@ def coverage_by(by: str, names: Any, covered: NDArray[np.bool_], asked: float) -
     )
 
 
-def periods(times: Units) -> pd.Categorical:
+def periods(times: Coded) -> pd.Categorical:
     """Stretches with about as many rows each, named by when they begin."""
     count = int(np.clip(len(times.codes) // MIN_PERIOD_ROWS, 1, N_PERIODS))
     starts = np.unique(np.quantile(times.codes, np.arange(count) / count, method="lower"))

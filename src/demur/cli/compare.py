@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from demur.cli import arguments, console
 from demur.cli.arguments import option
 from demur.cli.table_options import protect, reads_tables
+from demur.notices import showing
 
 
 @reads_tables
@@ -39,18 +40,18 @@ def compare(
     Without --outliers, a class is withheld or test rows are corrupted.
     """
     import demur
+    from demur.data.files import open_data
     from demur.estimators.loading import ESTIMATORS
-    from demur.io.datasets import open_data
 
     protect(report, data, *outliers or ())
     kinds = arguments.column_kinds(
         ignore=ignore, number=number, category=category, date=date, text=text
     )
     say = console.say if not quiet else lambda message: None
-    X, y, chosen, notices = open_data(data, reading).for_fitting(target, task and task.value, kinds)
-    say("\n".join(notices))
+    with showing(not quiet):
+        X, y, chosen = open_data(data, reading).for_fitting(target, task and task.value, kinds)
     paths = arguments.by_short_name(outliers)
-    strange = {name: open_data(paths[name], reading).inputs(None) for name in paths}
+    strange = {name: open_data(paths[name], reading).inputs() for name in paths}
     estimator = ESTIMATORS["ensemble", chosen](
         network=network,
         n_members=members,

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from demur.notes import aligned as aligned
-from demur.notes import printable as printable
+from demur.wording import aligned as aligned
+from demur.wording import printable as printable
 
 
 def is_first_rank() -> bool:

@@ -36,7 +36,7 @@ def demo(
     import pandas as pd
 
     import demur
-    from demur.io.tables import write_table
+    from demur.io.tables.writing import write_table
     from demur.report.verdict import verdict
 
     # The table lists some wines twice, and a copy in training would flatter its held-out twin.

@@ -37,7 +37,7 @@ def drift(
     If the file has the target, its coverage and error are tested too, unless you --ignore it.
     """
     import demur
-    from demur.io.datasets import open_data
+    from demur.data.files import open_data
 
     estimator = demur.load(model, device=device)
     fitted, name = estimator.model_, target or estimator.target_name_
@@ -48,7 +48,7 @@ def drift(
 
     def read(path: Path, target: str | None, usual: str | None) -> tuple[Any, Any]:
         source = open_data(path, reading, fitted.context_columns)
-        return source.labelled(fitted.encoder, fitted.task, target, usual, limit)
+        return source.labelled(fitted.encoder, fitted.target, target, usual, limit)
 
     X, y = read(data, None, None) if name in (ignore or ()) else read(data, target, name)
     old = None if reference is None else read(reference, None, None)[0]

@@ -38,18 +38,22 @@ def evaluate(
     """
     import demur
     from demur.analysis.corrupted import mean_figures
-    from demur.io.datasets import open_data
+    from demur.data.files import open_data
     from demur.report.verdict import verdict
 
     protect(report, model, data, *outliers or ())
     estimator = demur.load(model, device=device)
-    encoder, task = estimator.model_.encoder, estimator.model_.task
-    also = [*estimator.model_.context_columns, *filter(None, (group, time))]
-    X, y = open_data(data, reading, also).labelled(encoder, task, target, estimator.target_name_)
-    if y is None and task.has_targets():
+    fitted = estimator.model_
+    extra = [*fitted.context_columns, *filter(None, (group, time))]
+    X, y = open_data(data, reading, extra).labelled(
+        fitted.encoder, fitted.target, target, estimator.target_name_
+    )
+    if y is None and fitted.target is not None:
         console.say(arguments.no_target(estimator.target_name_, "only the alarms are measured"))
     paths = arguments.by_short_name(outliers)
-    strange = {name: open_data(paths[name], reading, also).inputs(encoder) for name in paths}
+    strange = {
+        name: open_data(paths[name], reading, extra).inputs(fitted.encoder) for name in paths
+    }
     result = demur.evaluate(
         estimator,
         X,

@@ -26,7 +26,7 @@ def explain(
 ) -> None:
     """Show what makes inputs strange: each column's share, or contact sheets of images."""
     import demur
-    from demur.io.datasets import open_data
+    from demur.data.files import open_data
     from demur.report.writers import WRITERS
 
     if output.exists() and not output.is_dir():

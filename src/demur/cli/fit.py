@@ -10,6 +10,7 @@ from demur.cli import arguments, console
 from demur.cli.arguments import flag, option, written
 from demur.cli.table_options import protect, reads_tables
 from demur.errors import InputError
+from demur.notices import showing
 
 METHODS = (
     "ebde (the default), ebde-original, deep-ensemble, weight-wgd, function-wgd or feature-wgd."
@@ -96,19 +97,22 @@ def fit(
     )
     limits = None if bounds is None else _parse_bounds(bounds)
 
+    from demur.data.files import open_data
     from demur.estimators.loading import ESTIMATORS
-    from demur.io.datasets import open_data
 
     say = console.say if not quiet else lambda message: None
     if len(predictions) > 1:
         task = task or arguments.TaskName.classification
-    X, y, chosen, notices = open_data(data, reading).for_fitting(target, task and task.value, kinds)
-    say("\n".join(notices))
+    with showing(not quiet and console.is_first_rank()):
+        X, y, chosen = open_data(data, reading).for_fitting(target, task and task.value, kinds)
     settings = {
         "network": network,
         "calibration_fraction": calibration_fraction,
         "columns": kinds or None,
         "date_order": reading.date_order,
+        "missing": tuple(reading.missing),
+        "not_missing": tuple(reading.not_missing),
+        "last_year": reading.last_year,
         "drop_duplicates": drop_duplicates,
         "device": device,
         "random_state": seed,
@@ -117,7 +121,7 @@ def fit(
     run: dict[str, Any] = {"groups": group, "time": time, "sample_weight": weight}
     if predictions:
         model = ESTIMATORS["wrapped", chosen](predictions=predictions, task=chosen, **settings)
-        run["reference"] = reference and open_data(reference, reading).inputs(None)
+        run["reference"] = reference and open_data(reference, reading).inputs()
     else:
         model = ESTIMATORS["ensemble", chosen](**settings)
         run |= {"checkpoint": checkpoint, "checkpoint_every": checkpoint_every, "resume": resume}

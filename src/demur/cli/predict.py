@@ -36,7 +36,7 @@ def predict(
     """
     import demur
     from demur.analysis.scoring import score_file
-    from demur.io.datasets import open_data
+    from demur.data.files import open_data
 
     protect(output, data, model)
     assessor = demur.load(model, device=device).model_

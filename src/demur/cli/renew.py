@@ -52,13 +52,13 @@ def _load(
     model: Path, data: Path, output: Path | None, target: str | None, device: str, reading: Any
 ) -> tuple[Any, Any, Any]:
     import demur
-    from demur.io.datasets import open_data
+    from demur.data.files import open_data
 
     protect(output, data)
     estimator = demur.load(model, device=device)
     fitted = estimator.model_
     source = open_data(data, reading, fitted.context_columns)
-    X, y = source.labelled(fitted.encoder, fitted.task, target, estimator.target_name_)
-    if y is None and fitted.task.has_targets():
+    X, y = source.labelled(fitted.encoder, fitted.target, target, estimator.target_name_)
+    if y is None and fitted.target is not None:
         console.say(arguments.no_target(estimator.target_name_, "only the alarm changes"))
     return estimator, X, y

@@ -42,7 +42,7 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        from demur.io.tables import ReadOptions
+        from demur.io.tables.options import ReadOptions
 
         fields = {name: arguments.pop(name, None) for name in _READ_OPTIONS}
         reading = ReadOptions(

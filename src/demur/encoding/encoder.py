@@ -10,11 +10,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
-from demur.encoding.aspects import Aspect
-from demur.encoding.schema import Schema
+from demur.columns.schema import Schema
+from demur.encoding.drift_features import DriftFeature
+from demur.encoding.gaussian import GaussianFit
 from demur.encoding.space import InputSpace
-from demur.errors import warn
 from demur.neighbours import Index
+from demur.notices import warn
 from demur.precision import without_autocast
 from demur.saved import Tree
 
@@ -34,19 +35,20 @@ class Chunk(NamedTuple):
     given: Any = None
 
 
-class TrainingRows(Protocol):
-    """What a model remembers of its training rows."""
+class StoredInputs(Protocol):
+    """The training inputs that a model stores."""
 
     @property
-    def bank(self) -> Tensor:
-        """The stored ones, as points [n, d]."""
+    def points(self) -> Tensor:
+        """[n, d]."""
 
     @property
     def index(self) -> Index:
-        """Of `bank`."""
+        """Of `points`."""
 
-    def draw(self, count: int, generator: Generator) -> Tensor:
-        """Points [count, d] from a Gaussian fitted to them."""
+    @property
+    def originals(self) -> Tree:
+        """What `Encoded.originals` gave for them."""
 
 
 Findings = Callable[[Tensor], Iterator[tuple[str, list[int]]]]
@@ -72,14 +74,13 @@ class Encoder(ABC):
     schema: Schema | None = None
     label_column: str | None = None
     """The column by which people know a row, such as its ID."""
-    apart: Tensor | None = None
+    text_ids: Tensor | None = None
     """Where text stands beside other columns: which text each coordinate of `points` belongs to,
-    counting from 1, or else 0. Whitened together, so many coordinates would swamp the rest, so each
-    text has a signal of its own."""
+    counting from 1, or else 0."""
 
     @property
-    def signals(self) -> str:
-        """Which of a task's `signal_weights` apply."""
+    def profile(self) -> str:
+        """What the inputs are to the alarm: "table", "text", "pixels" or "embeddings"."""
         return self.name
 
     @abstractmethod
@@ -90,11 +91,13 @@ class Encoder(ABC):
     def encode(self, inputs: Any) -> "Encoded": ...
 
     @abstractmethod
-    def decode(self, x: Tensor, training: TrainingRows) -> Any:
+    def decode(self, x: Tensor, stored: StoredInputs | None) -> Any:
         """Encoded inputs [B, ...] in the user's form and units."""
 
     @abstractmethod
-    def chain_starts(self, count: int, generator: Generator, training: TrainingRows) -> Tensor:
+    def chain_starts(
+        self, count: int, generator: Generator, stored: StoredInputs | None, gaussian: GaussianFit
+    ) -> Tensor:
         """Where `sample` starts its chains: [count, ...]. None is a training row."""
 
     @abstractmethod
@@ -108,6 +111,14 @@ class Encoder(ABC):
     @abstractmethod
     def from_tree(cls, tree: Tree, device: torch.device) -> Self:
         """Any heavy work of encoding is done on `device`."""
+
+    def repeated_inputs(self) -> dict[str, Tensor]:
+        """Training inputs that it recognises, to encode them alike every time. They are stored
+        rows, so `to_tree` leaves them out."""
+        return {}
+
+    def recognise(self, repeated: Mapping[str, Tensor]) -> None:  # noqa: B027
+        """Take back what `repeated_inputs` gave."""
 
     def describe(self) -> list[tuple[str, str, str]]:
         """(column, kind, detail) for each column of a table."""
@@ -144,18 +155,22 @@ class Encoded(ABC):
     def surprise(self, index: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def reasons(self, rows: Tensor, training: TrainingRows, findings: Findings) -> list[str]:
+    def reasons(self, rows: Tensor, stored: StoredInputs | None, findings: Findings) -> list[str]:
         """What is strange about each of the readable `rows`."""
 
     @abstractmethod
-    def aspects(
+    def drift_features(
         self, rows: Tensor, points: NDArray[np.float32], n_old: int, ignored: set[str]
-    ) -> list[Aspect]:
+    ) -> list[DriftFeature]:
         """What the drift test compares. `points` are `n_old` old ones, then those of `rows`."""
 
     @abstractmethod
     def identify(self, row: int) -> tuple[str, NDArray[np.uint8] | None]:
         """What the user calls an input, and its picture if it has one."""
+
+    @abstractmethod
+    def originals(self, rows: Tensor) -> Tree:
+        """What is shown of stored `rows` that their points cannot give, such as thumbnails."""
 
     def fingerprint(self, index: Tensor) -> bytes:
         """What tells the rows at `index` from any others, alike on every machine."""
@@ -167,13 +182,16 @@ class Encoded(ABC):
 
     def chunks(self, rows: Tensor | None = None) -> Iterator[Chunk]:
         """`rows`, or all, in chunks that keep memory flat."""
-        rows, shape = torch.arange(len(self)) if rows is None else rows, self.encoder.space.shape
+        if rows is None:
+            rows = torch.arange(len(self))
+        shape = self.encoder.space.shape
         size = max(1, min(1024 if len(shape) == 1 else 128, 2**22 // math.prod(shape)))
         faulty = np.zeros(len(self), bool)
         faulty[list(self.faults)] = True
         for start in range(0, len(rows), size):
             index = rows[start : start + size]
-            x, unreadable = self[index], torch.from_numpy(faulty[index.numpy()])
+            x = self[index]
+            unreadable = torch.from_numpy(faulty[index.numpy()])
             yield Chunk(
                 x, self.encoder.points(x), self.surprise(index), unreadable, index, self.given
             )
@@ -182,7 +200,8 @@ class Encoded(ABC):
         self, measure: Callable[[Chunk], tuple[Tensor, ...]], rows: Tensor | None = None
     ) -> list[Tensor]:
         """The tensors [B, ...] that `measure` gives for each chunk, joined over the chunks."""
-        n_rows, done = len(self if rows is None else rows), 0
+        n_rows = len(self if rows is None else rows)
+        done = 0
         results: list[Tensor] = []
         for chunk in self.chunks(rows):
             with without_autocast():
@@ -200,8 +219,8 @@ class Encoded(ABC):
         if self.faults:
             row = min(self.faults)
             warn(
-                f"{len(self.faults):,} row(s) cannot be read in full, and {consequence}. "
-                f"The first is row {row}: {self.faults[row]}."
+                f"{len(self.faults):,} row(s) cannot be read in full, and {consequence}.",
+                example=f"The first is row {row}: {self.faults[row]}.",
             )
 
 

@@ -7,7 +7,8 @@ import torch
 from torch import Generator, Tensor, nn
 
 from demur.ensemble.base import Bodies, Factory
-from demur.errors import InputError, warn
+from demur.errors import InputError
+from demur.notices import warn
 from demur.precision import has_bfloat16
 from demur.randomness import borrowed_global_state, integers
 

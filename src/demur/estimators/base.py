@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Callable
-from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,49 +12,49 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from demur.columns.schema import Schema
+from demur.data.building import Arguments
 from demur.encoding.encoder import Chunk, Encoded
-from demur.encoding.schema import Schema
-from demur.encoding.schema.text import quoted
-from demur.errors import InputError, warn
+from demur.errors import InputError
+from demur.fitting.job import Job, Trained
 from demur.fitting.options import Options
-from demur.fitting.stages import Job, RowFacts, fit_assessor
+from demur.fitting.stages import fit_assessor
+from demur.notices import warn
 from demur.precision import without_autocast
-from demur.predictors.base import Predictor
 from demur.predictors.scores import ENSEMBLE_SCORES
 from demur.settings import check_choice
 from demur.storage.model_file import assessor_to_tree, params_to_json
-from demur.tasks import Prediction, Task
-from demur.tasks.targets import has_targets, read_targets
+from demur.storage.runs import SavedRun
+from demur.tasks.prediction import Prediction
+from demur.tasks.target import Target, check_applies
+from demur.tasks.target_values import has_targets, read_targets
 from demur.tensorfile import write_tree
 from demur.trust.assessor import Assessor
+from demur.trust.overlap import NO_GUARANTEE, warn_of_training_rows
 from demur.trust.renewal import HeldOut, calibrated, updated
-from demur.trust.training_rows import NO_GUARANTEE, warn_of_training_rows
+from demur.trust.signals.distance import Distance
 from demur.version import __version__
+from demur.wording import quoted
 
 
 class Estimator(BaseEstimator):
-    task_type: ClassVar[type[Task]]
     model_: Assessor
     target_name_: str | None
 
     def _fit(
         self,
-        X: Any,
-        y: Any,
-        train: Callable[[Job], Predictor],
-        facts: RowFacts | None = None,
+        arguments: Arguments,
+        task: str,
+        train: Callable[[Job], Trained],
         options: Options | None = None,
-        task_type: type[Task] | None = None,
+        resumed: SavedRun | None = None,
     ) -> Self:
         options = options or Options.of(self.get_params(deep=False))
         with torch.inference_mode(False), without_autocast():
-            self.model_ = fit_assessor(
-                task_type or self.task_type, X, y, facts or RowFacts(), options, train
-            )
+            self.model_ = fit_assessor(arguments, task, options, train, resumed)
         self._remember_params()
-        name = getattr(y, "name", None)
-        is_named = name is not None and name != "" and self.model_.task.has_targets()
-        self.target_name_ = str(name) if is_named else None
+        name = getattr(arguments.y, "name", None)
+        self.target_name_ = None if name is None or name == "" else str(name)
         return self
 
     def _remember_params(self) -> None:
@@ -98,15 +97,18 @@ class Estimator(BaseEstimator):
         """
         check_choice("kind", kind, ("auto", "distance", *ENSEMBLE_SCORES))
         model = assessor_of(self)
-        reference, top = model.detector.reference, float(np.finfo(np.float32).max)
-        if kind == "distance" and not len(reference.bank):
+        stored = model.training_rows
+        top = float(np.finfo(np.float32).max)
+        if kind == "distance" and stored is None:
             raise InputError('The "distance" score needs stored rows, and max_stored_rows was 0.')
 
         def measure(chunk: Chunk) -> tuple[Tensor]:
             if kind == "auto":
                 return (model.score(chunk)[1],)
-            own = partial(model.predictor.own_score, kind=kind)
-            scores = reference.distance(chunk.points) if kind == "distance" else own(chunk)
+            if kind == "distance" and stored is not None:
+                scores = Distance(stored).of_points(chunk.points)
+            else:
+                scores = model.predictor.own_score(chunk, kind)
             # These have no upper bound, so only the largest float32 is sure to outrank them.
             return (scores.nan_to_num(top, top).masked_fill(chunk.unreadable, top),)
 
@@ -131,9 +133,7 @@ class Estimator(BaseEstimator):
         """
         model = assessor_of(self)
         # Long-run rates count rows, whichever groups they are in.
-        groups = (
-            np.zeros(len(model.encoder.as_rows(X))) if model.structure.kind == "groups" else None
-        )
+        groups = model.structure.groups and np.zeros(len(model.encoder.as_rows(X)))
         self.model_ = updated(model, *self._held_out(X, y, groups, time, skips_unknown=True))
         return self
 
@@ -141,25 +141,20 @@ class Estimator(BaseEstimator):
         self, X: Any, y: Any, groups: Any, time: Any, skips_unknown: bool = False
     ) -> tuple[Encoded, HeldOut]:
         model = assessor_of(self)
-        n_rows = len(encoded := model.encode(X))
-        warn_of_training_rows(
-            model.detector.reference.bank, encoded, torch.arange(n_rows), NO_GUARANTEE
-        )
-        has_target, targets = torch.zeros(n_rows, dtype=torch.bool), torch.empty(0)
-        model.task.require(y=has_targets(y))
-        if has_targets(y):
-            values, present = read_targets(y, n_rows)
-            if skips_unknown and not (known := model.task.knows(values)).all():
-                warn(
-                    f"Ignored {(~known).sum():,} target(s) that training never saw, such as "
-                    f"{quoted(values[~known][0])}. No label set can hold them: fit again."
-                )
-                present[present], values = known, values[known]
-            has_target, targets = torch.from_numpy(present), model.task.encode(values)
-            if not present.all():
-                warn(f"{(~present).sum():,} row(s) have no target, and count only for the alarms.")
-        units = model.structure.ordered_units(X, n_rows, groups, time)
-        return encoded, HeldOut(torch.arange(n_rows), targets, has_target, units)
+        encoded = model.encode(X)
+        rows = torch.arange(len(encoded))
+        warn_of_training_rows(model.training_rows, encoded, rows, NO_GUARANTEE)
+        check_applies(model.target, y=has_targets(y))
+        if model.target is None:
+            labelled = torch.ones(len(rows), dtype=torch.bool)
+            targets = torch.zeros(len(rows))
+        elif has_targets(y):
+            labelled, targets = _encoded_targets(model.target, y, len(rows), skips_unknown)
+        else:
+            labelled = torch.zeros(len(rows), dtype=torch.bool)
+            targets = torch.empty(0)
+        dependence = model.structure.dependence(X, len(rows), groups, time)
+        return encoded, HeldOut(rows, targets, labelled, dependence)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `demur.load` opens. A failure leaves any old one."""
@@ -195,7 +190,8 @@ class Estimator(BaseEstimator):
         return np.array(self.schema_.names, object)
 
     def _predict(self, X: Any) -> Prediction:
-        encoded = (model := assessor_of(self)).encode(X)
+        model = assessor_of(self)
+        encoded = model.encode(X)
         encoded.warn_of_faults("were predicted from what is left of them; `assess` flags them")
         return model.corrected(model.predictor.predict_rows(encoded))
 
@@ -214,3 +210,21 @@ def assessor_of(estimator: Any) -> Assessor:
     if not hasattr(estimator, "model_"):
         check_is_fitted(estimator, "model_")
     return estimator.model_
+
+
+def _encoded_targets(
+    target: Target, y: Any, n_rows: int, skips_unknown: bool
+) -> tuple[Tensor, Tensor]:
+    """Which rows have a target, and those targets."""
+    values, is_present = read_targets(y, n_rows)
+    if skips_unknown and not (is_known := target.knows(values)).all():
+        warn(
+            f"Ignored {(~is_known).sum():,} target(s) that training never saw, such as "
+            f"{quoted(values[~is_known][0])}. No label set can hold them: fit again."
+        )
+        is_present[is_present] = is_known
+        values = values[is_known]
+    encoded = target.encode(values)
+    if not is_present.all():
+        warn(f"{(~is_present).sum():,} row(s) have no target, and count only for the alarms.")
+    return torch.from_numpy(is_present), encoded

@@ -10,7 +10,8 @@ from sklearn.base import ClassifierMixin
 
 from demur.estimators.base import assessor_of
 from demur.estimators.ensemble import EnsembleEstimator
-from demur.tasks import Classification
+from demur.tasks.classes import Classes
+from demur.tasks.target import CLASSIFICATION
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -19,13 +20,13 @@ class EnsembleClassifier(ClassifierMixin, EnsembleEstimator):
     class_weight: "balanced", or a weight for each label. Training then draws rows by it, so the
             probabilities are those of a world with that mix of classes.
     """
-    task_type = Classification
+    task = CLASSIFICATION
     class_weight: str | Mapping[Any, float] | None = None
 
     @property
     def classes_(self) -> NDArray[Any]:
         """The labels as they were given, in the order of `predict_proba`'s columns."""
-        return cast(Classification, assessor_of(self).task).labels
+        return cast(Classes, assessor_of(self).target).labels
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """The members' mean probabilities, temperature-scaled: [n_inputs, n_classes]."""

@@ -1,23 +1,23 @@
 """What the ensemble's classifier and regressor share."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from demur.data.building import Arguments
 from demur.ensemble import Factory, Network
 from demur.errors import InputError
 from demur.estimators.base import Estimator, assessor_of
-from demur.fitting.editions import edition_of
 from demur.fitting.ensemble import train_ensemble
 from demur.fitting.options import Options, as_seed
-from demur.fitting.stages import RowFacts
+from demur.fitting.run import open_or_begin
 from demur.method import Method
 from demur.settings import check_count
-from demur.training import Checkpoints, Ranks
+from demur.training import Checkpoints
 from demur.trust.sampling import sample_inputs
 
 
@@ -36,6 +36,7 @@ class EnsembleEstimator(Estimator):
         columns: Overrides the guess for a column: "number", "category", "date", "text" or
             "ignore".
         date_order: "day-first", "month-first" or "year-first", where the dates do not settle it.
+        missing, not_missing, last_year: As for `read_table`. A frame from there brings its own.
         drop_duplicates: Drop rows that repeat an earlier one in the target and the columns in use.
         max_stored_rows: The model keeps up to this many training rows, and as many calibration
             rows, for neighbours, reasons and drift. 0 keeps none.
@@ -44,6 +45,7 @@ class EnsembleEstimator(Estimator):
         verbose: Show notes and a progress bar on standard error.
     """
 
+    task: ClassVar[str]
     method: str | Method = "ebde"
     _: KW_ONLY
     network: str | Network | Factory = "auto"
@@ -54,6 +56,9 @@ class EnsembleEstimator(Estimator):
     calibration_fraction: float | None = None
     columns: Mapping[str, str] | None = None
     date_order: str | None = None
+    missing: Sequence[str] = ()
+    not_missing: Sequence[str] = ()
+    last_year: int | None = None
     drop_duplicates: bool = False
     max_stored_rows: int = 5000
     device: str = "auto"
@@ -89,18 +94,11 @@ class EnsembleEstimator(Estimator):
         if checkpoint is None and (resume or checkpoint_every is not None):
             raise InputError("resume and checkpoint_every need a checkpoint folder.")
         store = None if checkpoint is None else Checkpoints(checkpoint, checkpoint_every, resume)
-        if self.random_state is None and store is not None and store.saved is not None:
-            options = replace(options, seed=store.saved["identity"]["seed"])
-        if store is not None and store.saved is not None:
-            method = options.method.resuming(store.saved["identity"]["method"])
-            options = replace(options, method=method)
-        ranks = Ranks.join(options.device)
-        seed, verbose = ranks.gather(options.seed)[0], self.verbose and ranks.rank == 0
-        options = replace(
-            options, seed=seed, verbose=verbose, edition=edition_of(store.saved if store else None)
+        run, options = open_or_begin(options, store, has_own_seed=self.random_state is not None)
+        arguments = Arguments(X, y, groups, time, sample_weight)
+        return self._fit(
+            arguments, self.task, partial(train_ensemble, run=run), options, run.resumed
         )
-        train = partial(train_ensemble, ranks=ranks, checkpoints=store)
-        return self._fit(X, y, train, RowFacts(groups, time, sample_weight), options)
 
     def sample(self, n_samples: int = 16, y: Any = None, random_state: int | None = None) -> Any:
         """Inputs on which the members agree: a frame in the user's units, or an array of images.
@@ -108,6 +106,7 @@ class EnsembleEstimator(Estimator):
         They show what the model takes for ordinary, and are no faithful synthetic data.
         `y` asks for a class, or for a value of a numeric target.
         """
-        model, seed = assessor_of(self), as_seed(random_state)
+        model = assessor_of(self)
+        seed = as_seed(random_state)
         check_count("n_samples", n_samples)
         return sample_inputs(model, n_samples, y, model.record.seed if seed is None else seed)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +12,13 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
-from demur.encoding.schema.frames import as_frame
-from demur.encoding.schema.table import resolve_kinds
+from demur.columns.frames import as_frame
+from demur.columns.names import resolve_kinds
+from demur.data.building import Arguments
 from demur.ensemble import Pretrained
-from demur.errors import InputError, warn
+from demur.errors import InputError
 from demur.estimators.base import Estimator, assessor_of
 from demur.fitting.options import Options
-from demur.fitting.stages import RowFacts
 from demur.fitting.wrapped import (
     PREFIT_SHARES,
     SHARES_BESIDE_A_REFERENCE,
@@ -26,16 +26,24 @@ from demur.fitting.wrapped import (
     wrap_columns,
     wrap_model,
 )
+from demur.notices import warn
+from demur.predictors.adapters import ADAPTERS, task_of_model
 from demur.predictors.wrapped import name_of
 from demur.settings import check_choice
-from demur.tasks import TASKS, Classification, Regression
-from demur.tasks.adapters import ADAPTERS, task_of_model
-from demur.tasks.target_column import MANY_CLASSES, task_of
-from demur.tasks.targets import read_targets
+from demur.tasks.target import (
+    CLASSIFICATION,
+    REGRESSION,
+    Target,
+    TargetSettings,
+    check_applies,
+    labels_of,
+)
+from demur.tasks.target_column import MANY_CLASSES, task_of_targets
+from demur.tasks.target_values import read_targets
 
 
 def _may_classify(guard: "Guard") -> bool:
-    return guard._known_task() != Regression.name
+    return guard._known_task() != REGRESSION
 
 
 @dataclass(eq=False, repr=False)
@@ -53,9 +61,9 @@ class Guard(Estimator):
         bounds: For regression, (lowest, highest) that an interval may reach, either of them None.
             By default (0, None) if no target is negative.
         network: The pretrained encoder by which the alarms read text or photographs.
-        calibration_fraction, columns, date_order, drop_duplicates, max_stored_rows, device,
-        random_state, verbose: As for `EnsembleClassifier`. `columns` says how the alarms read a
-            column, and hides none from the model.
+        columns: How the alarms read a column. It hides none from the model.
+
+    The other arguments are those of `EnsembleClassifier`.
     """
 
     estimator: Any = None
@@ -68,6 +76,9 @@ class Guard(Estimator):
     calibration_fraction: float | None = None
     columns: Mapping[str, str] | None = None
     date_order: str | None = None
+    missing: Sequence[str] = ()
+    not_missing: Sequence[str] = ()
+    last_year: int | None = None
     drop_duplicates: bool = False
     max_stored_rows: int = 5000
     device: str = "auto"
@@ -97,23 +108,23 @@ class Guard(Estimator):
         options = Options.of(self.get_params(deep=False))
         if not isinstance(options.network, Pretrained | None):
             raise InputError("A Guard trains no network, so network can only name an encoder.")
-        task_type = TASKS[self.task or task_of_model(self.estimator) or _guess_task(y, names)]
-        task_type.require(bounds=self.bounds is not None)
+        task = self.task or task_of_model(self.estimator) or _guess_task(y, names)
+        check_applies(task, bounds=self.bounds is not None)
         labels = getattr(self.estimator, "classes_", None) if self.prefit else None
-        options = replace(options, params={**options.params, "verbatim": True, "labels": labels})
+        options = replace(options, target=TargetSettings(self.bounds, labels, is_guarded=True))
         if is_trained:
             shares = PREFIT_SHARES if reference is None else SHARES_BESIDE_A_REFERENCE
             options = replace(options, held_out_shares=shares)
         if names:
-            options = replace(
-                options, columns={**(self.columns or {}), **dict.fromkeys(names, "ignore")}
-            )
+            columns = {**(self.columns or {}), **dict.fromkeys(names, "ignore")}
+            options = replace(options, reading=options.reading._replace(columns=columns))
             train = partial(wrap_columns, names=names)
         else:
             withheld = [name for name in (groups, time, sample_weight) if isinstance(name, str)]
             train = partial(wrap_model, model=self.estimator, prefit=self.prefit, withheld=withheld)
-        facts = RowFacts(groups, time, sample_weight, reference)
-        return self._fit(X, y, train, facts, options, task_type)
+        return self._fit(
+            Arguments(X, y, groups, time, sample_weight, reference), task, train, options
+        )
 
     def _check(self, names: list[str], is_trained: bool, weights: Any, reference: Any) -> None:
         if (self.estimator is None) != bool(names):
@@ -134,7 +145,7 @@ class Guard(Estimator):
 
     def _known_task(self) -> str | None:
         if hasattr(self, "model_"):
-            return self.model_.task.name
+            return self.model_.task
         return self.task or task_of_model(self.estimator)
 
     @property
@@ -144,14 +155,13 @@ class Guard(Estimator):
 
     @property
     def classes_(self) -> NDArray[Any]:
-        if (labels := assessor_of(self).task.labels) is None:
+        if (labels := labels_of(assessor_of(self).target)) is None:
             raise AttributeError("Only a Guard around a classifier has classes.")
         return labels
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The model's own predictions."""
-        task = assessor_of(self).task
-        return task.columns(task.results(self._predict(X), 0.0))["prediction"]
+        return cast(Target, assessor_of(self).target).decode(self._predict(X))
 
     @available_if(_may_classify)
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
@@ -175,11 +185,12 @@ class Guard(Estimator):
         return type(self)(model, **clone(params, safe=False))
 
     def __sklearn_tags__(self) -> Any:
-        tags, task = super().__sklearn_tags__(), self._known_task()
+        tags = super().__sklearn_tags__()
+        task = self._known_task()
         tags.target_tags.required = True
-        if task == Classification.name:
+        if task == CLASSIFICATION:
             tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
-        if task == Regression.name:
+        if task == REGRESSION:
             tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
         return tags
 
@@ -193,10 +204,10 @@ def _column_names(predictions: Any, X: Any) -> list[str]:
 
 def _guess_task(y: Any, prediction_columns: list[str]) -> str:
     if len(prediction_columns) > 1:
-        return Classification.name
+        return CLASSIFICATION
     values = read_targets(y, len(y) if hasattr(y, "__len__") else 0)[0]
-    task = task_of(values, getattr(y, "name", None) or "y")
-    if task == Regression.name and (count := len(np.unique(values))) <= MANY_CLASSES:
+    task = task_of_targets(values, getattr(y, "name", None) or "y")
+    if task == REGRESSION and (count := len(np.unique(values))) <= MANY_CLASSES:
         warn(
             f"The targets have only {count} different values, and are taken for quantities. "
             'Confirm that with task="regression", or pass task="classification".'

@@ -9,6 +9,7 @@ from demur.estimators.classifier import EnsembleClassifier
 from demur.estimators.guard import Guard
 from demur.estimators.novelty import NoveltyDetector
 from demur.estimators.regressor import EnsembleRegressor
+from demur.predictors.adapters import ADAPTERS
 from demur.predictors.wrapped import WrappedPredictor
 from demur.storage.model_file import (
     assessor_from_tree,
@@ -16,12 +17,11 @@ from demur.storage.model_file import (
     read_model,
     relocate_encoder,
 )
-from demur.tasks.adapters import ADAPTERS
 from demur.tensorfile import interpreting
 from demur.training.ranks import choose_device
 
 ESTIMATORS: dict[tuple[str, str], Any] = {
-    ("ensemble", kind.task_type.name): kind
+    ("ensemble", kind.task): kind
     for kind in (EnsembleClassifier, EnsembleRegressor, NoveltyDetector)
 } | {(WrappedPredictor.name, task): Guard for task in ADAPTERS}
 """By the names of the predictor and the task."""
@@ -43,7 +43,8 @@ def load(
         device: Where to score, whatever it was trained on.
         model: The trained model that a `Guard` was fitted around.
     """
-    tree, place = read_model(path), choose_device(device)
+    tree = read_model(path)
+    place = choose_device(device)
     with interpreting(path, "model"):
         if isinstance(network, Pretrained):
             relocate_encoder(tree, network)
@@ -52,7 +53,7 @@ def load(
             raise InputError(f"model is for the file of a Guard, and {path} is not one.")
         assessor = assessor_from_tree(tree["model"], network if model is None else model, place)
         params = params_from_json(tree["params"], network)
-        estimator = ESTIMATORS[assessor.predictor.name, assessor.task.name](**params)
+        estimator = ESTIMATORS[assessor.predictor.name, assessor.task](**params)
     if hasattr(estimator, "device"):
         estimator.device = device
     if model is not None:

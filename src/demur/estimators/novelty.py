@@ -9,11 +9,11 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import OutlierMixin
 
-from demur.errors import warn
 from demur.estimators.base import assessor_of
 from demur.estimators.ensemble import EnsembleEstimator
+from demur.notices import warn
 from demur.settings import check_range
-from demur.tasks import Novelty
+from demur.tasks.target import NOVELTY
 from demur.trust.detector import UNREADABLE
 
 
@@ -25,7 +25,7 @@ class NoveltyDetector(OutlierMixin, EnsembleEstimator):
     false_alarm_rate: The share of ordinary inputs that `predict` may call outliers, and the
             default for `assess`.
     """
-    task_type = Novelty
+    task = NOVELTY
     max_stored_rows: int = 20_000
     false_alarm_rate: float = 0.05
 

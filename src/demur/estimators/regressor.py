@@ -9,7 +9,8 @@ from sklearn.base import RegressorMixin
 
 from demur.estimators.base import assessor_of
 from demur.estimators.ensemble import EnsembleEstimator
-from demur.tasks import Regression
+from demur.tasks.quantity import Quantity
+from demur.tasks.target import REGRESSION
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -20,15 +21,17 @@ class EnsembleRegressor(RegressorMixin, EnsembleEstimator):
         variance_floor: The least variance that a member predicts, as a share of the target's. By
             default 1e-6. Raise it for a target without noise.
     """
-    task_type = Regression
+    task = REGRESSION
     bounds: tuple[float | None, float | None] | None = None
     variance_floor: float | None = None
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The members' mean prediction, and if asked, the standard deviation of their mixture."""
-        prediction, task = self._predict(X), cast(Regression, assessor_of(self).task)
-        mean = task.decode(prediction.value).numpy()
-        return (mean, task.deviation(prediction).numpy() * task.scale) if return_std else mean
+        prediction = self._predict(X)
+        target = cast(Quantity, assessor_of(self).target)
+        if return_std:
+            return target.decode(prediction), prediction.deviation.numpy() * target.scale
+        return target.decode(prediction)
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> NDArray[np.float64]:
         """Calibrated quantiles of each input's target: [n_inputs, n_quantiles].

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from demur.encoding.schema.text import quoted
 from demur.encoding.table.calendar import CalendarBlock
 from demur.encoding.table.categories import CategoryBlock
 from demur.encoding.table.layout import Layout
 from demur.encoding.table.numbers import CONSTANT_TOLERANCE, NumberBlock
 from demur.errors import InputError
+from demur.wording import quoted
 
 
 class _Numbers(nn.Module):
@@ -42,12 +42,14 @@ class _Categories(nn.Module):
         super().__init__()
         self.offsets, self.slots = torch.tensor(block.offsets), torch.tensor(block.slots)
         self.surprises = torch.tensor(block.surprises, dtype=torch.float64)
-        self.owners = torch.tensor(block.owners)
-        self.own_slot = torch.tensor(np.arange(len(block.owners)) - block.starts[block.owners])
+        self.column_ids = torch.tensor(block.column_ids)
+        self.own_slot = torch.tensor(
+            np.arange(len(block.column_ids)) - block.starts[block.column_ids]
+        )
 
     def forward(self, cells: Tensor) -> tuple[Tensor, Tensor]:
         entries = cells.long() + self.offsets
-        lit = self.slots[entries].index_select(1, self.owners) == self.own_slot
+        lit = self.slots[entries].index_select(1, self.column_ids) == self.own_slot
         return lit.double(), self.surprises[entries]
 
 

@@ -14,12 +14,13 @@ import torch
 from numpy.typing import NDArray
 
 from demur.atomic import replacing
-from demur.encoding.schema import MISSING, UNSEEN, CategoryColumn
-from demur.encoding.schema.text import MISSING_TEXT
+from demur.columns.categories import MISSING, UNSEEN, CategoryColumn
+from demur.columns.text import MISSING_TEXT
 from demur.encoding.table.encoder import TableEncoder
 from demur.errors import InputError, import_extra
 from demur.estimators.base import Estimator, assessor_of
 from demur.export.assessment import Assessment
+from demur.tasks.target import labels_of
 from demur.version import __version__
 
 OPSET, ML_OPSET = 18, 2
@@ -58,7 +59,7 @@ def export_onnx(
     while any(name.startswith(prefix) for name in inputs.values()):
         prefix += "/"
     proto = onnx.compose.add_prefix(traced, prefix)
-    classes = fitted.task.labels
+    classes = labels_of(fitted.target)
     _attach_inputs(onnx, proto.graph, encoder, inputs, prefix)
     _attach_outputs(onnx, proto.graph, outputs, classes, prefix)
     proto.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", ML_OPSET))

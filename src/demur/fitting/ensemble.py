@@ -5,94 +5,156 @@ from dataclasses import replace
 
 import torch
 
+from demur import training
+from demur.data.dataset import Dataset
+from demur.data.split import known_rows
 from demur.encoding.space import Subset
-from demur.ensemble import Ensemble
 from demur.ensemble.base import Network
-from demur.errors import warn
-from demur.fitting.identity import agree_on_plan, run_identity
-from demur.fitting.sample import Sample
-from demur.fitting.stages import Job
-from demur.method import Plan
-from demur.predictors.ensemble import EnsemblePredictor
+from demur.ensemble.ensemble import Ensemble
+from demur.ensemble.mlp import MLP
+from demur.fitting.job import Job, Trained
+from demur.fitting.run import Run, checkpoint_label, claim
+from demur.fitting.text import network_beside_text
+from demur.likelihood.base import Likelihood
+from demur.method.plan import Plan
+from demur.notices import note, warn
+from demur.predictors.ensemble import EnsemblePredictor, likelihood_for
 from demur.randomness import derive_seed
-from demur.tasks import Prediction
-from demur.training import Checkpoints, Dataset, Ranks, Trainer
+from demur.tasks.conformity import Trial
+from demur.tasks.prediction import Prediction
+from demur.tasks.quantity import Quantity
+from demur.tasks.target import Target
+from demur.training.loop import Trainer
+from demur.training.ranks import Ranks
 
 IN_MEMORY_BYTES = 2**29
 """Encoded training rows larger than this are encoded batch by batch instead."""
-
 MIN_FOLDED_MEMBERS = 4
 """With fewer there is one pair, and nothing to take turns with."""
+NOVELTY_HIDDEN = (96, 96)
+NOVELTY_MIN_STEPS = 400
+NOVELTY_VARIANCE = 1.0
+"""Without a target, members learn a constant, as in the thesis's 1-D experiment. It has no noise,
+so this floor is the variance that they settle at."""
 
 
-def train_ensemble(job: Job, ranks: Ranks, checkpoints: Checkpoints | None) -> EnsemblePredictor:
-    options, split, likelihood = job.kind.options, job.split, job.task.likelihood
-    plan, space, method = _plan(job), job.encoded.encoder.space, options.method
-    if checkpoints is not None or ranks.size > 1:
-        identity = run_identity(job, ranks, checkpoints)
-        plan = agree_on_plan(plan, options.edition, identity, ranks, checkpoints)
-    network = repr(plan.network) if isinstance(plan.network, Network) else "your network"
-    training, validation, recipe = split.training, split.validation, plan.recipe
-    others = f"{len(validation):,} more validate and {len(split.calibration):,} calibrate"
-    if recipe.folds:
-        training, validation = training.joined(validation), validation.take(slice(0))
-        others = (
-            f"the members take turns to validate, and {len(split.calibration):,} more calibrate"
-        )
-    job.kind.notes.add(
-        f"Training {plan.n_members} × {network} with {method.name} for "
-        f"{'up to ' if recipe.patience < 1 else ''}{recipe.max_steps:,} steps on "
-        f"{len(training):,} rows; {others}."
+def train_ensemble(job: Job, run: Run) -> Trained:
+    options = job.options
+    identity = claim(run, job)
+    if run.resumed is None:
+        plan = _plan(job)
+    else:
+        plan = run.resumed.plan(None if isinstance(options.network, Network) else options.network)
+    if run.checkpoints is not None:
+        run.checkpoints.label = checkpoint_label(identity, job, plan)
+
+    # With folds, the members take turns to leave rows out, so none need be set aside.
+    rows = job.training.joined(job.validation) if plan.recipe.folds else job.training
+    validation = None if plan.recipe.folds else job.validation
+    _announce(job, plan, rows)
+    known = known_rows(job.start.split, options.seed)
+    space = job.kind.training_space(job.encoded, known, job.target)
+    likelihood = likelihood_for(
+        job.target, options.variance_floor if job.target else NOVELTY_VARIANCE
     )
-    sizes, seed = (space.shape, likelihood.n_outputs, plan.n_members), derive_seed(options.seed, 1)
-    ensemble = Ensemble(plan.network, *sizes, shared_head=method.shared_head, seed=seed)
-    if ranks.size > 1:
-        # A factory may draw from sources that no seed of ours reaches.
-        ensemble.load_state_dict(ranks.gather(ensemble.state_dict())[0])
-    data = _dataset(job, training), _dataset(job, validation.resampled()) if validation else None
-    setup = ensemble.to(options.device), likelihood, method, plan.recipe, space, *data
-    weights = None if training.weights is None else torch.from_numpy(training.weights)
-    trainer = Trainer(*setup, seed=options.seed, ranks=ranks, weights=weights)
-    history = trainer.run(checkpoints, options.verbose)
+    ensemble = _ensemble(job, plan, likelihood, run.ranks)
+    trainer = Trainer(
+        ensemble,
+        likelihood,
+        options.method,
+        plan.recipe,
+        space,
+        _tensors(job, rows),
+        _tensors(job, validation.resampled()) if validation else None,
+        seed=options.seed,
+        ranks=run.ranks,
+        weights=None if rows.weights is None else torch.from_numpy(rows.weights),
+    )
+    history = trainer.run(run.checkpoints, options.verbose)
     if shortfall := trainer.shortfall():
         warn(shortfall)
     if times := len(history.rollbacks):
         warn(f"Training diverged {times} time(s), and went on from an earlier state more gently.")
-    judged = trainer.judgement()
-    predictor = EnsemblePredictor(ensemble, job.task, method, plan, history)
-    if judged is not None:
-        predictor.temperature = judged.temperature
-        if judged.rows is not None:
-            y = job.task.encode(training.y[judged.rows.numpy()])
-            summary = job.task.summarise(judged.outputs, judged.temperature)
-            predictor.out_of_fold = Prediction.of_summary(summary), y
-    return predictor
+
+    held_out = trainer.held_out_outputs()
+    temperature = 1.0 if held_out is None else held_out.temperature
+    predictor = EnsemblePredictor(ensemble, likelihood, options.method, plan, history, temperature)
+    if held_out is None or held_out.rows is None:
+        return Trained(predictor)
+    y = rows.take(held_out.rows.numpy()).encode_targets(job.target)
+    prediction = Prediction.of_summary(likelihood.summary(held_out.outputs, temperature))
+    return Trained(predictor, out_of_fold=Trial(prediction, y, len(y)))
+
+
+def _announce(job: Job, plan: Plan, rows: Dataset) -> None:
+    network = repr(plan.network) if isinstance(plan.network, Network) else "your network"
+    limit = "up to " if plan.recipe.patience < 1 else ""
+    others = f"{len(job.validation):,} more validate and {job.n_calibration:,} calibrate"
+    if plan.recipe.folds:
+        others = f"the members take turns to validate, and {job.n_calibration:,} more calibrate"
+    note(
+        f"Training {plan.n_members} × {network} with {job.options.method.name} for "
+        f"{limit}{plan.recipe.max_steps:,} steps on {len(rows):,} rows; {others}."
+    )
+
+
+def _ensemble(job: Job, plan: Plan, likelihood: Likelihood, ranks: Ranks) -> Ensemble:
+    ensemble = Ensemble(
+        plan.network,
+        job.encoded.encoder.space.shape,
+        likelihood.n_outputs,
+        plan.n_members,
+        shared_head=job.options.method.shared_head,
+        seed=derive_seed(job.options.seed, 1),
+    )
+    if ranks.size > 1:
+        # A factory may draw from sources that no seed of ours reaches.
+        ensemble.load_state_dict(ranks.gather(ensemble.state_dict())[0])
+    return ensemble.to(job.options.device)
 
 
 def _plan(job: Job) -> Plan:
     """The defaults for this data, then the method's, then the user's own choices."""
-    options, encoder, training = job.kind.options, job.encoded.encoder, job.split.training
-    x = Subset(job.encoded, training.index)
-    plan = job.task.adjust(job.kind.plan(encoder, x, job.task.has_targets()))
-    plan = options.method.adjust(plan, encoder.space, len(x))
+    options = job.options
+    encoder = job.encoded.encoder
+    x = Subset(job.encoded, job.training.index)
+    usual = job.kind.plan(encoder, x, job.target, options)
+    plan = options.method.adjust(_for_target(usual, job.target), encoder.space, len(x))
     chosen = {name: getattr(options, name) for name in ("max_steps", "batch_size", "learning_rate")}
     recipe = replace(plan.recipe, **{k: v for k, v in chosen.items() if v is not None})
-    network = options.network or plan.network
+    asked = options.network if encoder.text_ids is None else network_beside_text(options.network)
+    network = asked or plan.network
     if isinstance(network, Network):
-        first = training.take(slice(max(2, min(20_000, 2**24 // math.prod(encoder.space.shape)))))
-        network = network.adapted(job.encoded[first.index], job.task.encode(first.y))
+        first = job.training.head(max(2, min(20_000, 2**24 // math.prod(encoder.space.shape))))
+        network = network.adapted(job.encoded[first.index], first.encode_targets(job.target))
     n_members = int(options.n_members or plan.n_members)
     if not options.method.takes_masks:
         recipe = replace(recipe, folds=0, masking=0.0)
     # Rows in time or in groups must be validated on later rows, or on other groups.
-    if n_members < MIN_FOLDED_MEMBERS or training.units is not None or not job.split.validation:
+    if n_members < MIN_FOLDED_MEMBERS or job.data.structure.kind or not job.validation:
         recipe = replace(recipe, folds=0)
     return Plan(network, n_members, recipe)
 
 
-def _dataset(job: Job, part: Sample) -> Dataset:
-    y, shape = job.task.encode(part.y), job.encoded.encoder.space.shape
-    y = y.float() if y.dtype == torch.float64 else y
-    if 4 * len(part) * math.prod(shape) > IN_MEMORY_BYTES:
-        return Dataset(Subset(job.encoded, part.index), y)
-    return Dataset(job.encoded.collect(lambda chunk: (chunk.x,), part.index)[0], y)
+def _for_target(plan: Plan, target: Target | None) -> Plan:
+    if isinstance(target, Quantity):
+        # Hidden columns cost a precise fit more than they save a noisy one.
+        return replace(plan, recipe=replace(plan.recipe, masking=0.0))
+    if target is not None:
+        return plan
+    # A constant is learnt at once, so validation cannot tell when to stop.
+    recipe = replace(plan.recipe, keep="last", sparsity=0.0)
+    if not isinstance(plan.network, MLP):
+        return replace(plan, recipe=recipe)
+    # An MLP does better without the bins that would help it to predict.
+    n_steps = max(recipe.max_steps // 2, NOVELTY_MIN_STEPS)
+    return Plan(MLP(NOVELTY_HIDDEN), 4, replace(recipe, max_steps=n_steps))
+
+
+def _tensors(job: Job, rows: Dataset) -> training.Dataset:
+    y = rows.encode_targets(job.target)
+    if y.dtype == torch.float64:
+        y = y.float()
+    if 4 * len(rows) * math.prod(job.encoded.encoder.space.shape) > IN_MEMORY_BYTES:
+        return training.Dataset(Subset(job.encoded, rows.index), y)
+    return training.Dataset(job.encoded.collect(lambda chunk: (chunk.x,), rows.index)[0], y)

@@ -56,14 +56,14 @@ def encoder_side(size: tuple[float, float], backbone: Backbone) -> int:
     return side if side < backbone.side and backbone.accepts(side) else backbone.side
 
 
-def augmented_space(network: object, pixels: Pixels, rows: Any, strata: Any) -> ImageSpace:
+def augmented_space(network: object, pixels: Pixels, rows: Any, classes: Any) -> ImageSpace:
     """A quantity may be a position or an angle, so only classes are augmented unasked."""
     asked = network if isinstance(network, ImageNetwork) else CNN()
     flip, shift = asked.flip, asked.shift
     if flip is None:
-        flip = strata is not None and mirroring_is_safe(pixels, rows, strata)
+        flip = classes is not None and mirroring_is_safe(pixels, rows, classes)
     if shift is None:
-        shift = 0 if strata is None else min(pixels.shape[1:]) // 16
+        shift = 0 if classes is None else min(pixels.shape[1:]) // 16
     return ImageSpace(pixels.shape, flip, shift)
 
 
@@ -112,19 +112,3 @@ def pixel_plan(network: Network | Factory | None, shape: tuple[int, ...], n_rows
     if not isinstance(network, ImageNetwork | None):
         recipe = replace(recipe, learning_rate=1.5e-3, optimiser="adam")
     return Plan(network or CNN(), 3, recipe)
-
-
-def embedding_plan(network: Network | Factory, n_rows: int) -> Plan:
-    recipe = Recipe(
-        max_steps=int(np.clip(round(EPOCHS * n_rows / 128, -2), 300, 6000)),
-        batch_size=128,
-        learning_rate=4e-3,
-        betas=(0.9, 0.99),
-        weight_decay=min(1.0, 2000 / n_rows),
-        schedule="cosine",
-        warmup=0.05,
-        clip=10.0,
-        n_checks=12,
-        keep="last",
-    )
-    return Plan(network, 5, recipe)

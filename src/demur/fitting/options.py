@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from demur.columns.notation import Notation
+from demur.data.building import Reading
+from demur.data.split import Shares
 from demur.ensemble import Factory, Network
 from demur.ensemble.names import resolve_network
 from demur.errors import InputError
-from demur.fitting.editions import EDITION
-from demur.fitting.split import Shares
 from demur.method import Method, resolve_method
 from demur.settings import check_count, check_range
+from demur.tasks.target import TargetSettings
 from demur.training.ranks import choose_device
 
 
@@ -31,14 +33,12 @@ class Options:
     batch_size: int | None = None
     learning_rate: float | None = None
     calibration_fraction: float | None = None
-    columns: Mapping[str, str] | None = None
-    date_order: str | None = None
-    drop_duplicates: bool = False
+    variance_floor: float | None = None
+    class_weight: Any = None
     max_stored_rows: int = 5000
     verbose: bool = False
-    params: Mapping[str, Any] = field(default_factory=dict)
-    """All of them as given, for the task."""
-    edition: int = EDITION
+    reading: Reading = field(default_factory=Reading)
+    target: TargetSettings = field(default_factory=TargetSettings)
     held_out_shares: Shares | None = None
 
     def __post_init__(self) -> None:
@@ -48,22 +48,33 @@ class Options:
             raise InputError("max_stored_rows must be a number of rows; 0 stores none.")
         check_count("max_stored_rows", self.max_stored_rows, minimum=0)
         check_range("learning_rate", self.learning_rate, ends="()")
+        check_range("variance_floor", self.variance_floor, ends="()")
         check_range("calibration_fraction", self.calibration_fraction, 0, 1)
-        if not isinstance(self.columns, Mapping | None):
+        if not isinstance(self.reading.columns, Mapping | None):
             raise InputError('columns must map names to kinds, like {"zip": "category"}.')
 
     @classmethod
     def of(cls, params: Mapping[str, Any]) -> "Options":
         """Those of an estimator's `params` that a fit knows."""
         seed = as_seed(params.get("random_state"))
+        notation = Notation(
+            date_order=params.get("date_order"),
+            missing=params.get("missing"),
+            not_missing=params.get("not_missing"),
+            last_year=params.get("last_year"),
+        )
         resolved: dict[str, Any] = {
-            "params": params,
             "seed": secrets.randbelow(2**31) if seed is None else seed,
             "method": resolve_method(params.get("method", "ebde")),
             "network": resolve_network(params.get("network", "auto")),
             "device": choose_device(params.get("device", "auto")),
+            "reading": Reading(
+                params.get("columns"), notation, params.get("drop_duplicates", False)
+            ),
+            "target": TargetSettings(bounds=params.get("bounds")),
         }
-        return cls(**{f.name: params[f.name] for f in fields(cls) if f.name in params} | resolved)
+        as_given = {f.name: params[f.name] for f in fields(cls) if f.name in params}
+        return cls(**as_given | resolved)
 
 
 def as_seed(random_state: Any) -> int | None:

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from demur.encoding.schema import Schema
-from demur.encoding.schema.text import distinct, name_words
+from demur.columns.names import name_words
+from demur.columns.schema import Schema
+from demur.columns.text import distinct
 
 YEAR_WORDS = frozenset({"year", "yr", "yyyy"})
 BIRTH_WORDS = frozenset({"birth", "birthdate", "birthday", "born", "dob"})
@@ -24,7 +25,7 @@ ALIKE = 0.25
 def cyclic_dates(schema: Schema, settled: Collection[str]) -> list[str]:
     """The dates that say when a row arose, as far as one can tell. A birthday's trend is an age,
     and a table of nothing but dates has nothing else to learn from."""
-    dates = [column.name for column in schema.numeric if column.is_date]
+    dates = schema.dates
     if len(dates) == len(schema.used):
         return []
     return [n for n in dates if n not in settled and BIRTH_WORDS.isdisjoint(name_words(n))]
@@ -52,7 +53,7 @@ def group_column(
 ) -> str | None:
     """A column whose values repeat, and which is named like an identifier or fixes others."""
     some = slice(None, None, -(-len(rows) // MAX_ROWS))
-    dates = {column.name for column in schema.numeric if column.is_date}
+    dates = set(schema.dates)
     fractions = {column.name for column in schema.numeric if not column.whole}
     frame = frame.iloc[rows[some], :MAX_COLUMNS]
     codes = {name: distinct(cells)[0] + 1 for name, cells in frame.items()}

@@ -1,252 +1,182 @@
-"""From the user's data to a calibrated assessor, for any predictor."""
+"""From a data set to a calibrated assessor, for any predictor. Each stage returns its part."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
-from demur.encoding.encoder import Encoded
-from demur.encoding.schema.frames import place
-from demur.encoding.schema.numbers import to_numbers
-from demur.encoding.schema.text import quoted
-from demur.encoding.structure import Structure, column_or_array
-from demur.errors import InputError, warn
-from demur.fitting.editions import SIZES
+from demur.data.building import Arguments, build_dataset
+from demur.data.dataset import Dataset
+from demur.data.split import (
+    VALIDATION_ROWS,
+    Shares,
+    Split,
+    advise_on_calibration,
+    known_rows,
+    split_dataset,
+)
+from demur.encoding.encoder import Encoder
+from demur.errors import InputError
+from demur.fitting.detector import fit_detector
 from demur.fitting.images import ImageKind
-from demur.fitting.kind import Context, InputKind
+from demur.fitting.job import Job, Trained
+from demur.fitting.kind import InputKind
 from demur.fitting.options import Options
-from demur.fitting.sample import Sample
-from demur.fitting.split import SPLITTERS, VALIDATION_ROWS, Split, advise_on_calibration
 from demur.fitting.tables import TableKind
-from demur.notes import Notes
-from demur.predictors.base import Predictor
-from demur.randomness import derive_seed
-from demur.tasks import Task
-from demur.tasks.targets import read_targets
+from demur.notices import recording, showing, warn
+from demur.storage.runs import SavedRun, Start
+from demur.tasks import TASKS
+from demur.tasks.classes import Classes
+from demur.tasks.conformity import Conformity, Trial
+from demur.tasks.target import CLASSIFICATION, NOVELTY, Target
 from demur.trust.assessor import Assessor, Record
-from demur.trust.detector import Detector
-from demur.trust.reference import Reference
+from demur.trust.overlap import NO_GUARANTEE, warn_of_training_rows
 from demur.trust.renewal import HeldOut, calibrated
-from demur.trust.training_rows import NO_GUARANTEE, warn_of_training_rows
+from demur.trust.stored import StoredRows, TrainingRows
 
-KINDS: list[type[InputKind]] = [ImageKind, TableKind]
-"""The first that can read the user's data gets it."""
-
-MIN_REFERENCE_ROWS = 5000
-MAX_TUNING_ROWS = 4000
-
-
-@dataclass(frozen=True)
-class Job:
-    """What a predictor is trained from. It must not look at `split.calibration`."""
-
-    kind: InputKind
-    encoded: Encoded
-    task: Task
-    sample: Sample
-    split: Split
-
-
-class RowFacts(NamedTuple):
-    """What `fit` is told about the rows. The first three are arrays or the names of columns."""
-
-    groups: Any = None
-    time: Any = None
-    sample_weight: Any = None
-    reference: Any = None
-    """More inputs, without targets, for the alarms to compare with."""
-
-
-def read_inputs(X: Any, options: Options, notes: Notes) -> InputKind:
-    found = ((kind, kind.read(X, options, notes)) for kind in KINDS)
-    return next(kind(X, inputs, options, notes) for kind, inputs in found if inputs is not None)
-
-
-def labelled(y: Any, n_rows: int) -> Sample:
-    values, present = read_targets(y, n_rows)
-    if not present.all():
-        warn(f"Skipped {(~present).sum():,} row(s) with no target.")
-    return Sample(np.flatnonzero(present), values)
+KINDS: dict[str, InputKind] = {"table": TableKind(), "image": ImageKind()}
+MAX_TRIAL_ROWS = 4000
 
 
 def fit_assessor(
-    task_type: type[Task],
-    X: Any,
-    y: Any,
-    facts: RowFacts,
+    arguments: Arguments,
+    task: str,
     options: Options,
-    train: Callable[[Job], Predictor],
+    train: Callable[[Job], Trained],
+    resumed: SavedRun | None = None,
 ) -> Assessor:
-    kind = read_inputs(X, options, notes := Notes(options.verbose))
-    if not (n_rows := len(kind.inputs)):
-        raise InputError("There is nothing to fit: X has 0 sample(s).")
-    structure = Structure.of(X, n_rows, facts.groups, facts.time, options.date_order)
-    weights, weight_column = _sample_weights(X, facts.sample_weight, n_rows)
-    units = structure.ordered_units(X, n_rows, facts.groups, facts.time)
-    if facts.reference is not None:
-        groups = structure.column if structure.kind == "groups" else None
-        try:
-            kind.append(facts.reference, {name for name in (groups, weight_column) if name})
-        except InputError as error:
-            raise InputError(f"In the reference: {error}") from error
-    sample = _usable_rows(
-        kind, task_type, y, Sample(np.arange(n_rows), np.empty(n_rows), units, weights)
-    )
-
-    splitter = SPLITTERS[structure.kind](
-        options.calibration_fraction,
-        options.held_out_shares or kind.held_out_shares,
-        SIZES[options.edition],
-    )
-    split = splitter.split(sample, derive_seed(options.seed, 0))
-    task = task_type.fit(sample.y, split.training.y, options.params, notes)
-    stored, strata = _to_store(kind, n_rows, split, task)
-    encoded = kind.encode(
-        Context(sample, structure, weight_column, task.has_targets()), stored.rows, strata
-    )
-    job = Job(kind, encoded, task, sample, _to_learn_from(split, task, options))
-    predictor = train(job)
-
-    counts = {name: len(part) for name, part in job.split._asdict().items()}
-    reweighted = strata is not None and job.split.training.weights is not None
-    record = Record(options.seed, options.max_stored_rows, counts, notes.kept, reweighted)
-    if stored.units is not None:
-        units = stored.units[: options.max_stored_rows]
-        structure = replace(structure, stored_units=torch.from_numpy(units))
-    detector = _fit_detector(job, predictor, split.training, stored)
-    assessor = Assessor(
-        encoded.encoder, _tuned(job, predictor), predictor, detector, record, structure
-    )
-    advise_on_calibration(split, structure.kind, notes)
-    if not len(part := split.calibration):
-        return assessor
-    if facts.reference is not None:
-        warn_of_training_rows(detector.reference.bank, encoded, part.index, NO_GUARANTEE)
-    all_labelled = torch.ones(len(part), dtype=torch.bool)
-    return calibrated(
-        assessor, encoded, HeldOut(part.index, task.encode(part.y), all_labelled, part.units)
-    )
-
-
-def _to_store(
-    kind: InputKind, n_own: int, split: Split, task: Task
-) -> tuple[Sample, Tensor | None]:
-    """The rows that the encoder learns from and the detector stores, and their strata."""
-    rng, training = np.random.default_rng(derive_seed(kind.options.seed, 5)), split.training
-    if len(others := np.setdiff1d(np.arange(n_own, len(kind.inputs)), list(kind.unusable()))):
-        rows = rng.permutation(np.concatenate([others, training.rows]))
-        return Sample(rows, np.empty(len(rows))), None
-    if task.stores_validation_rows:
-        training = training.joined(split.validation)
-    return training, task.strata(task.encode(training.y))
-
-
-def _sample_weights(X: Any, given: Any, n_rows: int) -> tuple[Any, str | None]:
-    if given is None:
-        return None, None
-    cells, column = column_or_array(X, given, "sample_weight", n_rows)
-    weights = to_numbers(cells.iloc[:, 0])[0]
-    if (faulty := ~(weights >= 0)).any():
-        row = int(faulty.argmax())
-        raise InputError(
-            f"{place(cells, row)}: a sample weight must be a number of at least zero; "
-            f"got {quoted(cells.iloc[row, 0])}."
+    with showing(options.verbose), recording() as notices:
+        reading = (
+            options.reading if resumed is None else resumed.reading(arguments.X, options.reading)
         )
-    if not weights.any():
-        raise InputError("Every sample weight is zero, so there is nothing to fit.")
-    return weights, column
-
-
-def _usable_rows(kind: InputKind, task_type: type[Task], y: Any, every: Sample) -> Sample:
-    with_targets = labelled(y if task_type.has_targets() else np.zeros(len(every)), len(every))
-    sample = replace(every.take(with_targets.rows), y=task_type.clean(with_targets.y))
-    if sample.weights is not None and not sample.weights.all():
-        kind.notes.add(f"Left out {(sample.weights == 0).sum():,} row(s) whose weight is zero.")
-        sample = sample.take(sample.weights > 0)
-    if unusable := kind.unusable():
-        sample = sample.take(~np.isin(sample.rows, list(unusable)))
-        warn(f"Skipped {len(unusable):,} input(s): {'; '.join(list(unusable.values())[:3])}.")
-    if (hashes := kind.fingerprints()) is None:
-        return sample
-    repeats = (
-        pd.DataFrame({"x": hashes[sample.rows], "y": sample.y, "unit": sample.units})
-        .duplicated()
-        .to_numpy()
-    )
-    if repeats.any() and kind.options.drop_duplicates:
-        kind.notes.add(f"Dropped {repeats.sum():,} duplicate row(s).")
-        return sample.take(~repeats)
-    if repeats.any():
-        kind.notes.add(
-            f"Found {repeats.sum():,} duplicate row(s), and kept them. If new data will not "
-            "repeat like this, use --drop-duplicates (in Python: drop_duplicates=True)."
+        data = build_dataset(arguments, task, reading)
+        start = _start(data, _FreshStart(KINDS[data.inputs.kind], task, options), resumed)
+        target = _fit_target(task, data, start.split, options)
+        job = _job(options, data, start, target)
+        trained = train(job)
+        conformity = _fit_conformity(job, trained)
+        detector, training_rows = fit_detector(job, trained.predictor)
+        model = Assessor(
+            encoder=start.encoded.encoder,
+            target=target,
+            conformity=conformity,
+            predictor=trained.predictor,
+            detector=detector,
+            stored=_stored_rows(training_rows, start.encoded.encoder, trained),
+            record=_record(job),
+            structure=data.structure,
         )
-    return sample
+        model = _calibrate(model, start)
+    return replace(model, record=replace(model.record, notes=[n.message for n in notices]))
 
 
-def _to_learn_from(split: Split, task: Task, options: Options) -> Split:
-    """Without absurd targets, and with the task's own weights. Calibration rows stay as they
-    are."""
-    y = np.concatenate([split.training.y, split.validation.y])
-    if len(absurd := y[~(learnable := task.learnable(y))]):
-        warn(f"Left out {len(absurd)} row(s) whose target is absurd, such as {absurd[0]}.")
-    by_target, parts = task.row_weights(y, options.params), []
-    for part, own in zip(
-        split[:2], np.split(np.arange(len(y)), [len(split.training)]), strict=True
-    ):
-        if by_target is not None:
-            part = replace(
-                part, weights=by_target[own] * (1 if part.weights is None else part.weights)
-            )
-        parts.append(part.take(learnable[own]))
-    if parts[0].weights is not None and not parts[0].weights.any():
+@dataclass(frozen=True)
+class _FreshStart:
+    kind: InputKind
+    task: str
+    options: Options
+
+    @property
+    def device(self) -> torch.device:
+        return self.options.device
+
+    @property
+    def shares(self) -> Shares:
+        return self.options.held_out_shares or self.kind.held_out_shares
+
+    def split(self, data: Dataset) -> Split:
+        return split_dataset(
+            data, self.options.calibration_fraction, self.shares, self.options.seed
+        )
+
+    def encode(self, data: Dataset, split: Split) -> Start:
+        known = known_rows(split, self.options.seed)
+        classes = None
+        if self.task == CLASSIFICATION and known.targets is not None:
+            classes = torch.from_numpy(pd.factorize(known.targets)[0])
+        with recording() as notices:
+            encoded = self.kind.encode(data, known, classes, self.options)
+        return Start(split, encoded, notices)
+
+
+def _start(data: Dataset, fresh: _FreshStart, resumed: SavedRun | None) -> Start:
+    if resumed is not None:
+        return resumed.start(data, fresh)
+    return fresh.encode(data, fresh.split(data))
+
+
+def _fit_target(task: str, data: Dataset, split: Split, options: Options) -> Target | None:
+    if task == NOVELTY:
+        return None
+    return TASKS[task].target.fit(data.targets, split.training.targets, options.target)
+
+
+def _job(options: Options, data: Dataset, start: Start, target: Target | None) -> Job:
+    """Calibration rows stay as they are. The others get class weights, and lose absurd targets."""
+    rows = start.split.training.joined(start.split.validation)
+    is_training = np.arange(len(rows)) < len(start.split.training)
+    if isinstance(target, Classes) and options.class_weight is not None:
+        weights = target.weights(rows.targets, options.class_weight)
+        rows = replace(rows, weights=weights if rows.weights is None else weights * rows.weights)
+    is_kept = np.ones(len(rows), bool) if target is None else target.is_learnable(rows.targets)
+    if not is_kept.all():
+        warn(
+            f"Left out {(~is_kept).sum()} row(s) whose target is absurd.",
+            example=f"One is {rows.targets[~is_kept][0]}.",
+        )
+    training = rows.take(is_kept & is_training)
+    if training.weights is not None and not training.weights.any():
         raise InputError("Every training row has a weight of zero, so there is nothing to fit.")
-    return Split(parts[0], parts[1], split.calibration)
+    return Job(
+        options,
+        KINDS[data.inputs.kind],
+        data,
+        start,
+        target,
+        training,
+        rows.take(is_kept & ~is_training),
+    )
 
 
-def _tuned(job: Job, predictor: Predictor) -> Task:
-    if not len(validation := job.split.validation.take(slice(VALIDATION_ROWS[1]))):
-        return job.task
-    if predictor.out_of_fold is not None:
-        (prediction, y), predictor.out_of_fold = predictor.out_of_fold, None
-        return job.task.tuned(prediction, y, len(y))
-    training = job.split.training.take(slice(MAX_TUNING_ROWS - len(validation)))
-    prediction = predictor.predict_rows(job.encoded, torch.cat([validation.index, training.index]))
-    y = job.task.encode(np.concatenate([validation.y, training.y]))
-    return job.task.tuned(prediction, y, len(validation))
+def _fit_conformity(job: Job, trained: Trained) -> Conformity | None:
+    if job.target is None:
+        return None
+    trial = trained.out_of_fold
+    if trial is None and len(job.validation):
+        validation = job.validation.head(VALIDATION_ROWS[1])
+        rows = validation.joined(job.training.head(MAX_TRIAL_ROWS - len(validation)))
+        prediction = trained.predictor.predict_rows(job.encoded, rows.index)
+        trial = Trial(prediction, rows.encode_targets(job.target), len(validation))
+    return TASKS[job.target.task].conformity.fit(job.target, trial)
 
 
-def _fit_detector(job: Job, predictor: Predictor, training: Sample, stored: Sample) -> Detector:
-    encoded, task, max_rows = job.encoded, job.task, job.kind.options.max_stored_rows
+def _stored_rows(
+    training: TrainingRows | None, encoder: Encoder, trained: Trained
+) -> StoredRows | None:
+    if training is None:
+        return None
+    return StoredRows(training, torch.empty(0, 0), encoder.repeated_inputs(), trained.probes)
 
-    def remember(part: Sample, is_predicted: bool = True) -> Reference:
-        part = part.take(slice(max(max_rows, MIN_REFERENCE_ROWS)))
-        chunks = (
-            (c.points, predictor.features(c) if is_predicted else None)
-            for c in encoded.chunks(part.index)
-        )
-        strata = task.strata(task.encode(part.y)) if is_predicted else None
-        return Reference.fit(chunks, strata, max_rows, encoded.encoder.apart)
 
-    rows = job.split.validation.index
-    if stored is training or task.stores_validation_rows:
-        reference = remember(training)
-    else:
-        reference = remember(stored, is_predicted=False)
-        if task.labels is not None:
-            # Only the rows with targets show how a class varies.
-            reference = replace(remember(training), bank=reference.bank)
-    if len(rows) < VALIDATION_ROWS[0]:
-        # A table too small to spare enough validation rows has to judge by its training rows too.
-        rows = torch.cat([rows, job.split.training.index])
-    weights = task.signal_weights[
-        encoded.encoder.signals if "members" in predictor.offers else "plain"
-    ]
-    detector = Detector.fit(reference, task.likelihood, weights, predictor, encoded.chunks(rows))
-    if task.stores_validation_rows and len(training) < max_rows:
-        return replace(detector, reference=remember(stored))
-    return detector
+def _record(job: Job) -> Record:
+    counts = {
+        "training": len(job.training),
+        "validation": len(job.validation),
+        "calibration": job.n_calibration,
+    }
+    reweighted = isinstance(job.target, Classes) and job.training.weights is not None
+    return Record(job.options.seed, job.options.max_stored_rows, counts, [], reweighted)
+
+
+def _calibrate(model: Assessor, start: Start) -> Assessor:
+    advise_on_calibration(start.split)
+    rows = start.split.calibration
+    if not len(rows):
+        return model
+    if len(rows.reference):
+        warn_of_training_rows(model.training_rows, start.encoded, rows.index, NO_GUARANTEE)
+    all_labelled = torch.ones(len(rows), dtype=torch.bool)
+    held_out = HeldOut(rows.index, rows.encode_targets(model.target), all_labelled, rows.dependence)
+    return calibrated(model, start.encoded, held_out)

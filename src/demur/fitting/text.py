@@ -5,20 +5,20 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from demur.columns.schema import Cells
 from demur.encoding.pretrained.hub import in_full
 from demur.encoding.pretrained.sentences import DEFAULT_SOURCE, TextEmbedder
-from demur.encoding.schema import Cells
-from demur.encoding.schema.text import quoted
 from demur.encoding.space import Rows
 from demur.encoding.table.text import TextBlock, TextSetup
 from demur.ensemble import MLP, Pretrained
+from demur.ensemble.base import Factory, Network
 from demur.ensemble.expansion import quantile_edges
-from demur.fitting.image_defaults import embedding_plan
+from demur.fitting.embeddings import embedding_plan
 from demur.fitting.options import Options
 from demur.method import Plan
-from demur.notes import Notes
+from demur.notices import log, note, warn
+from demur.wording import quoted
 
 N_PROBED = 1000
 MAX_STEPS, MAX_BINNED_ROWS = 3000, 20_000
@@ -34,27 +34,25 @@ def _network(options: Options) -> Pretrained:
     return replace(asked, source=DEFAULT_SOURCE) if asked.source == Pretrained.source else asked
 
 
-def text_setup(
-    options: Options, strata: Tensor | None, has_targets: bool, notes: Notes
-) -> TextSetup:
+def text_setup(options: Options) -> TextSetup:
     network = _network(options)
-    if not Path(source := in_full(network.source)).is_dir():
-        notes.log(f"Loading {source}, which is downloaded on first use.")
+    source = in_full(network.source)
+    if not Path(source).is_dir():
+        log(f"Loading {source}, which is downloaded on first use.")
     embedder = TextEmbedder.of(source, network.revision, network.cache, options.device)
-    return TextSetup(embedder, strata, has_targets, options.max_stored_rows, options.verbose)
+    return TextSetup(embedder, options.max_stored_rows, options.verbose)
 
 
-def advise_on_text(block: TextBlock, cells: Cells, notes: Notes) -> None:
+def advise_on_text(block: TextBlock, cells: Cells) -> None:
     """Say which encoder reads the texts, and what of them it cannot."""
     origin, encoder = block.embedder.origin, block.embedder.encoder
-    revision = f" (revision {origin.revision[:7]})" if origin.revision else ""
-    notes.add(f"Text is embedded by {origin.source}{revision}.")
+    note(f"Text is embedded by {origin}.")
     for column, name in enumerate(block.names):
         texts = block.column(cells, column).texts
         texts = texts[:: -(-len(texts) // N_PROBED)]
         tokens = encoder.tokens(texts)
         if long := np.mean([len(ids) == encoder.max_tokens for ids in tokens]):
-            notes.add(
+            note(
                 f"Only the first {encoder.max_tokens} tokens of a text are read, which cuts about "
                 f"{max(long, 0.01):.0%} of those in {quoted(name)}."
             )
@@ -62,7 +60,7 @@ def advise_on_text(block: TextBlock, cells: Cells, notes: Notes) -> None:
         pairs = ((ids, text) for ids, text in zip(tokens, texts, strict=True))
         rates = [(len(ids) - 2) / len(text) for ids, text in pairs if len(ids) < encoder.max_tokens]
         if origin.source == DEFAULT_SOURCE and rates and np.median(rates) > FOREIGN_RATE:
-            notes.warn(
+            warn(
                 f"The texts in {quoted(name)} do not look like plain English, which is all that "
                 f"the default encoder knows. Try --network {MULTILINGUAL} (in Python: network=...)."
             )
@@ -83,11 +81,9 @@ def beside_text(network: MLP, x: Rows, n_numbers: int) -> MLP:
     return MLP(network.hidden, bins=network.bins, edges=quantile_edges(numbers, network.bins))
 
 
-def with_table_network(options: Options) -> Options:
+def network_beside_text(asked: Network | Factory | None) -> Network | Factory | None:
     """Beside other columns, `Pretrained` names the encoder and leaves the members as they are for
     any table, unless it has widths of its own."""
-    if not isinstance(asked := options.network, Pretrained):
-        return options
-    return replace(
-        options, network=None if asked.hidden == Pretrained.hidden else MLP(asked.hidden)
-    )
+    if not isinstance(asked, Pretrained):
+        return asked
+    return None if asked.hidden == Pretrained.hidden else MLP(asked.hidden)

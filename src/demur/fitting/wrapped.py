@@ -2,19 +2,19 @@
 
 import copy
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import torch
 from sklearn.base import clone
 
-from demur.encoding.schema.frames import as_frame
-from demur.encoding.schema.text import match_names
+from demur.data.dataset import Dataset
+from demur.data.split import Shares
 from demur.errors import InputError
-from demur.fitting.sample import Sample
-from demur.fitting.split import Shares
-from demur.fitting.stages import Job
+from demur.fitting.job import Job, Trained
+from demur.notices import note, warn
+from demur.predictors.adapters import ADAPTERS, Examples
 from demur.predictors.forms import Form, blanked, inputs_to_tree
 from demur.predictors.wrapped import (
     Model,
@@ -25,10 +25,12 @@ from demur.predictors.wrapped import (
     blaming,
     name_of,
 )
-from demur.tasks.adapters import ADAPTERS, Examples
+from demur.saved import Tree
+from demur.tasks.target import Target
 
-PREFIT_SHARES, SHARES_BESIDE_A_REFERENCE = Shares(0.4, 0.2, 0.5), Shares(0.5, 0.4, 0.5)
+PREFIT_SHARES = Shares(0.4, 0.2, 0.5)
 """No model is trained, so the "training" rows only teach the alarms and the spread."""
+SHARES_BESIDE_A_REFERENCE = Shares(0.5, 0.4, 0.5)
 
 MAX_EXAMPLES = 5000
 N_PROBES, MAX_PROBED_VALUES = 32, 2**20
@@ -38,26 +40,21 @@ MUST_BE_NEW = (
 )
 
 
-def wrap_columns(job: Job, names: list[str]) -> WrappedPredictor:
+def wrap_columns(job: Job, names: list[str]) -> Trained:
+    """`names` are spelled as in the table."""
     if job.encoded.encoder.schema is None:
         raise InputError("predictions needs a table of inputs, and these are images.")
-    offered = list(as_frame(job.kind.given).columns)
-    return _wrapped(job, OutputColumns([offered[i] for i in match_names(names, offered)]), True)
+    return Trained(_wrapped(job, OutputColumns(names), prefit=True))
 
 
-def wrap_model(job: Job, model: Any, prefit: bool, withheld: list[str]) -> WrappedPredictor:
+def wrap_model(job: Job, model: Any, prefit: bool, withheld: list[str]) -> Trained:
     """`withheld` are the columns that hold groups, times or weights."""
-    form = Form.of(
-        job.kind.given,
-        job.encoded.encoder.schema,
-        _own_columns(model) if prefit else None,
-        withheld,
-    )
+    wanted = _own_columns(model) if prefit else None
+    form = Form.of(job.data.inputs.given, job.encoded.encoder.schema, wanted, withheld)
     trained = model if prefit else _trained(job, model, form)
     predictor = _wrapped(job, PythonModel(trained, form), prefit)
-    if job.kind.options.max_stored_rows:
-        _add_probes(job, predictor, form)
-    return predictor
+    probes = _probes(job, predictor, form) if job.options.max_stored_rows else None
+    return Trained(predictor, probes=probes)
 
 
 def _own_columns(model: Any) -> list[str] | None:
@@ -78,76 +75,70 @@ def untrained_copy(model: Any) -> Any:
 
 def _trained(job: Job, model: Any, form: Form) -> Any:
     fresh = untrained_copy(model)
-    part = job.split.training.take(job.split.training.rows.argsort())
+    part = job.training.take(job.training.rows.argsort())
     weights = {} if part.weights is None else {"sample_weight": part.weights}
-    job.kind.notes.add(
-        f"Training {name_of(model)} on {len(part):,} rows; {len(job.split.validation):,} more "
-        f"validate and {len(job.split.calibration):,} calibrate."
+    note(
+        f"Training {name_of(model)} on {len(part):,} rows; {len(job.validation):,} more "
+        f"validate and {job.n_calibration:,} calibrate."
     )
     inputs = form.take(job.encoded.given, part.rows)
     with blaming(model, "fit"):
-        fresh.fit(inputs, part.y, **weights)
+        fresh.fit(inputs, part.targets, **weights)
     return fresh
 
 
 def _wrapped(job: Job, model: Model, prefit: bool) -> WrappedPredictor:
-    def examples(part: Sample) -> Examples:
-        part = part.take(slice(MAX_EXAMPLES))
-        [points] = job.encoded.collect(lambda chunk: (chunk.points,), part.index)
-        return Examples(
-            model.outputs(job.encoded.given, part.rows), points, job.task.encode(part.y)
-        )
+    target = cast(Target, job.target)
 
-    training, validation, _ = job.split
+    def examples(rows: Dataset) -> Examples:
+        rows = rows.head(MAX_EXAMPLES)
+        [points] = job.encoded.collect(lambda chunk: (chunk.points,), rows.index)
+        outputs = model.outputs(job.encoded.given, rows.rows)
+        return Examples(outputs, points, rows.encode_targets(target))
+
     if prefit:
-        job.kind.notes.add(MUST_BE_NEW)
-        parts = examples(training.joined(validation)), None
-    elif len(validation):
-        parts = examples(validation), examples(training)  # type: ignore[assignment]
+        note(MUST_BE_NEW)
+        seen = None
+        unseen = examples(job.training.joined(job.validation))
     else:
-        parts = (examples(training),) * 2  # type: ignore[assignment]
-    adapter = ADAPTERS[job.task.name].fit(job.task, *parts, job.kind.notes)
-    return WrappedPredictor(model, job.task, adapter)
+        seen = examples(job.training)
+        unseen = examples(job.validation) if len(job.validation) else seen
+    return WrappedPredictor(model, target, ADAPTERS[target.task].fit(target, unseen, seen))
 
 
 def _probed_rows(job: Job, predictor: WrappedPredictor) -> Any:
     """Some of each predicted class, so that a rare one is among them."""
-    part = job.split.training.take(slice(MAX_EXAMPLES))
+    part = job.training.head(MAX_EXAMPLES)
     if (chosen := predictor.predict_rows(job.encoded, part.index).chosen) is not None:
-        part = part.take(
-            pd.Series(part.rows)
-            .groupby(chosen.numpy())
-            .cumcount()
-            .to_numpy()
-            .argsort(kind="stable")
-        )
-    return part.rows[: min(N_PROBES, job.kind.options.max_stored_rows)]
+        rank_in_class = pd.Series(part.rows).groupby(chosen.numpy()).cumcount()
+        part = part.take(rank_in_class.to_numpy().argsort(kind="stable"))
+    return part.rows[: min(N_PROBES, job.options.max_stored_rows)]
 
 
-def _add_probes(job: Job, predictor: WrappedPredictor, form: Form) -> None:
-    encoder, notes = job.encoded.encoder, job.kind.notes
+def _probes(job: Job, predictor: WrappedPredictor, form: Form) -> Tree | None:
+    encoder = job.encoded.encoder
     some = form.take(job.encoded.given, _probed_rows(job, predictor))
     if encoder.schema is None:
         if not isinstance(some[0], np.ndarray | torch.Tensor):
-            return  # A path may lead nowhere by the time the file is opened.
+            return None  # A path may lead nowhere by the time the file is opened.
         some = some[: max(MAX_PROBED_VALUES // np.prod(some[0].shape), 1)]
     unrecognised = f"`load` will not be able to tell {predictor.model.called} from another model"
     try:
         inputs = inputs_to_tree(some)
         first, second = (predictor.answers(inputs, encoder) for _ in range(2))
     except (ValueError, TypeError, OverflowError) as error:
-        notes.warn(f"{unrecognised}, as its inputs cannot be saved for it. {error}")
-        return
+        warn(f"{unrecognised}, as its inputs cannot be saved for it.", example=str(error))
+        return None
     if not are_alike(first, second):
-        notes.warn(
+        warn(
             f"{unrecognised}, as it gives different results for the same inputs. If it is a torch "
             "module, call its eval()."
         )
-        return
+        return None
     if encoder.schema is not None and encoder.schema.left_out:
         # Names and IDs stay out of the file, unless the model needs them.
         private = blanked(inputs, dict(encoder.schema.left_out))
         with suppress(InputError):
             if are_alike(predictor.answers(private, encoder), first):
                 inputs = private
-    predictor.probes = {"inputs": inputs, "outputs": first}
+    return {"inputs": inputs, "outputs": first}

@@ -83,5 +83,9 @@ class Likelihood(ABC):
         """The aleatoric and the epistemic part: [B] each."""
 
     @abstractmethod
+    def summary(self, outputs: Tensor, temperature: float = 1.0) -> tuple[Tensor, Tensor, Tensor]:
+        """The mixture's prediction, and both parts of `uncertainty`."""
+
+    @abstractmethod
     def function_values(self, outputs: Tensor, space: str) -> Tensor:
         """What function-space repulsion pushes apart: [M, B, ...]."""

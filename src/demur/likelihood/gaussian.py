@@ -102,6 +102,9 @@ class Gaussian(Likelihood):
         mean, variance = self.moments(outputs)
         return temperature * variance.mean(0), (mean - mean.mean(0)).square().mean(0)
 
+    def summary(self, outputs: Tensor, temperature: float = 1.0) -> tuple[Tensor, Tensor, Tensor]:
+        return outputs[..., 0].mean(0), *self.uncertainty(outputs, temperature)
+
     def function_values(self, outputs: Tensor, space: str) -> Tensor:
         check_choice("For regression, space", space, ("auto", "mean"))
         return outputs[..., 0]

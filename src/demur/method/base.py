@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeVar
 
 from torch import Generator, Tensor
 
@@ -11,31 +11,28 @@ from demur.encoding.space import InputSpace
 from demur.ensemble import Ensemble
 from demur.errors import InputError
 from demur.likelihood import Likelihood
-from demur.method.plan import Plan
+from demur.method.plan import Plan, Recipe
 from demur.settings import Settings
 
 Value = TypeVar("Value")
 
 
-class _Rows(NamedTuple):
+@dataclass
+class Batch:
+    """Inputs [B, ...] and targets [B], and if the method asks, one more batch for each member.
+
+    `learners`, `shown` and `step` are for demur's own loop.
+    """
+
     x: Tensor
     y: Tensor
     member_x: Tensor | None = None
     member_y: Tensor | None = None
-
-
-class Batch(_Rows):
-    """Inputs [B, ...] and targets [B], and if the method asks, one more batch for each member.
-
-    The training loop may also set what follows. It is no part of the tuple, which callers unpack.
-    """
-
     learners: Tensor | None = None
     """Which members may learn from which rows: [M, B]. None lets all."""
     shown: Tensor | None = None
     """Which inputs each member gets to see: [M, B, I]. None shows all."""
-    is_contrasted: bool = True
-    """Whether this step has `ebde`'s energy term."""
+    step: int = 0
 
     def for_learners(self, outputs: Tensor) -> Tensor:
         """`outputs` [M, B, O], through which no gradient reaches a member from its own fold.
@@ -76,6 +73,7 @@ class Setup:
     n_rows: int
     generator: Generator
     reduction: Reduction = field(default_factory=Reduction)
+    recipe: Recipe | None = None
 
     def features(self, batch: Batch) -> Tensor:
         """[M, B, H], from the inputs that the batch shows."""
@@ -147,31 +145,6 @@ class Method(Settings, ABC):
     batch_per_member: ClassVar[bool] = False
     takes_masks: ClassVar[bool] = False
     """Whether its loss heeds a batch's `learners` and `shown`, as `Setup.outputs` does."""
-
-    added_settings: ClassVar[dict[str, Any]] = {}
-    """Settings that older files lack, each with the value that behaves as those files did."""
-
-    former_defaults: ClassVar[dict[str, Any]] = {}
-    """The defaults that other settings had before those were added."""
-
-    def to_json(self) -> dict[str, Any]:
-        """Settings that an older file could hold are written as it would hold them."""
-        state = super().to_json()
-        if all(state[name] == value for name, value in self.added_settings.items()):
-            return {name: value for name, value in state.items() if name not in self.added_settings}
-        return state
-
-    def resuming(self, saved: Mapping[str, Any]) -> Self:
-        """What these settings meant when a run began whose checkpoint holds `saved`."""
-        if saved["name"] != self.name or all(name in saved for name in self.added_settings):
-            return self
-        former, defaults = self.former_defaults | self.added_settings, type(self)()
-        unset = [name for name in former if getattr(self, name) == getattr(defaults, name)]
-        # A value that the checkpoint shares was the caller's own choice, even if it is a default.
-        changed = [
-            name for name in unset if name not in saved or saved[name] != getattr(self, name)
-        ]
-        return replace(self, **{name: former[name] for name in changed})
 
     def adjust(self, plan: Plan, space: InputSpace, n_rows: int) -> Plan:
         """demur's plan for this data, with this method's own defaults in it."""

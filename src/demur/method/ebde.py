@@ -129,7 +129,7 @@ class _Loss(ContrastiveObjective):
 
     def __call__(self, batch: Batch) -> Tensor:
         setup, settings = self.setup, self.settings
-        if not batch.is_contrasted:
+        if setup.recipe is not None and batch.step % setup.recipe.contrast_every:
             return self._nll(setup.outputs(batch), batch.y)
         outputs = setup.outputs_with(batch, self._negatives(batch.x))
         energies = self.energy.of_outputs(torch.cat(outputs, 1))

@@ -7,7 +7,7 @@ Each NLL_i has a batch of its own. The negatives are the ends of persistent Lang
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -70,8 +70,6 @@ class EBDEOriginal(Method):
 
     name = "ebde-original"
     batch_per_member = True
-    added_settings: ClassVar = {"precision": "float32"}
-    former_defaults: ClassVar = {"alpha": None}
     alpha: float | Literal["auto"] | None = "auto"
     temperature: float = 1.0
     energy: str = "epds"

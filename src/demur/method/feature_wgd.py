@@ -10,7 +10,7 @@ the members' gradients, not their sum.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -48,14 +48,6 @@ class FeatureWGD(Method):
     name = "feature-wgd"
     takes_masks = True
     shared_head = True
-    added_settings: ClassVar = {"repulsion": 1.0, "relative": False}
-    former_defaults: ClassVar = {
-        "prior": "half-cauchy",
-        "prior_precision": PRIOR_PRECISION,
-        "rank": 5,
-        "subspace": "largest",
-        "bandwidth": "squared-median",
-    }
     prior: str = "auto"
     prior_precision: float | None = None
     rank: int | None = 10
@@ -67,7 +59,15 @@ class FeatureWGD(Method):
     @classmethod
     def published(cls) -> Self:
         """The paper's settings for CIFAR-100."""
-        return cls(**cls.former_defaults, **cls.added_settings)
+        return cls(
+            prior="half-cauchy",
+            prior_precision=PRIOR_PRECISION,
+            rank=5,
+            subspace="largest",
+            bandwidth="squared-median",
+            repulsion=1.0,
+            relative=False,
+        )
 
     def __post_init__(self) -> None:
         check_choice("prior", self.prior, ("auto", "half-cauchy", "half-normal", "uniform"))

@@ -8,21 +8,22 @@ from torch import Tensor
 
 from demur.encoding.encoder import Chunk, Encoded, Encoder
 from demur.errors import InputError
+from demur.likelihood.base import Likelihood
 from demur.saved import Tree
-from demur.tasks import Prediction, Task
+from demur.tasks.prediction import Prediction
+from demur.tasks.target import Target
 
 
 class Predictor(ABC):
     name: ClassVar[str]
     offers: frozenset[str] = frozenset()
     """Which of "members" and "features" its predictions have."""
+    likelihood: Likelihood | None = None
+    """What the outputs of its members mean, if it has members."""
     is_correctable: ClassVar[bool] = True
     """Whether `update` may shift its predictions."""
     reads_given: ClassVar[bool] = False
     """Whether it takes the inputs as the user gave them, and not their encoding."""
-    out_of_fold: tuple[Prediction, Tensor] | None = None
-    """During a fit in which it trained on the validation rows too: predictions to stand in for
-    theirs, and the encoded targets."""
 
     @abstractmethod
     def predict(self, chunk: Chunk) -> Prediction: ...
@@ -33,7 +34,7 @@ class Predictor(ABC):
     @classmethod
     @abstractmethod
     def from_tree(
-        cls, tree: Tree, encoder: Encoder, task: Task, code: Any, device: torch.device
+        cls, tree: Tree, encoder: Encoder, target: Target | None, code: Any, device: torch.device
     ) -> Self:
         """`code` is whatever the user gave `load`, because a file holds none."""
 
@@ -51,6 +52,9 @@ class Predictor(ABC):
     def facts(self) -> dict[str, Any]:
         """For reports."""
         return {"method": self.name}
+
+    def verify(self, probes: Tree | None, encoder: Encoder) -> None:  # noqa: B027
+        """After loading: refuse the user's code, unless it answers the `probes` as in the fit."""
 
     def features(self, chunk: Chunk) -> Tensor | None:
         """Those of `predict`, where the rest is not needed."""

@@ -1,7 +1,7 @@
 """A trained ensemble as a predictor."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import torch
@@ -13,13 +13,18 @@ from demur.ensemble.folded import FoldedMLP
 from demur.ensemble.mlp import BatchedMLP
 from demur.ensemble.names import NETWORKS, network_to_json
 from demur.errors import InputError
+from demur.likelihood.base import Likelihood
+from demur.likelihood.categorical import Categorical
+from demur.likelihood.gaussian import VARIANCE_FLOOR, Gaussian
 from demur.method import METHODS, Method, Plan, Recipe
 from demur.method.base import Objective, Setup
 from demur.predictors.base import Predictor
 from demur.predictors.scores import score
 from demur.saved import Tree
 from demur.settings import check_range, frozen, settings_from_json
-from demur.tasks import Prediction, Task
+from demur.tasks.classes import Classes
+from demur.tasks.prediction import Prediction
+from demur.tasks.target import Target
 from demur.training import History
 
 HISTORY_KEYS = (
@@ -37,7 +42,7 @@ class EnsemblePredictor(Predictor):
     name = "ensemble"
     offers = frozenset({"members", "features"})
     ensemble: Ensemble
-    task: Task
+    likelihood: Likelihood = field()
     method: Method
     plan: Plan
     history: History
@@ -60,7 +65,7 @@ class EnsemblePredictor(Predictor):
     def predict(self, chunk: Chunk) -> Prediction:
         features = self._features(self.place(chunk.x))
         members = self.ensemble.head.rows_last(features).cpu().double()
-        summary = self.task.summarise(members.nan_to_num(0, 0, 0), self.temperature)
+        summary = self.likelihood.summary(members.nan_to_num(0, 0, 0), self.temperature)
         failed = ~members.sum((0, 2)).isfinite()
         return Prediction(*summary, failed, members, features.cpu(), self.temperature)
 
@@ -69,7 +74,7 @@ class EnsemblePredictor(Predictor):
         return self._features(self.place(chunk.x)).cpu()
 
     def own_score(self, chunk: Chunk, kind: str) -> Tensor:
-        return score(self.ensemble, self.task.likelihood, chunk.x, kind)
+        return score(self.ensemble, self.likelihood, chunk.x, kind)
 
     @property
     def tolerance(self) -> float:
@@ -89,28 +94,40 @@ class EnsemblePredictor(Predictor):
             "shared_head": self.ensemble.shared_head,
             "weights": weights,
             "temperature": self.temperature,
+            "variance_floor": getattr(self.likelihood, "variance_floor", None),
             "method": method_to_json(self.method),
             "history": {key: getattr(self.history, key) for key in HISTORY_KEYS},
         }
 
     @classmethod
     def from_tree(
-        cls, tree: Tree, encoder: Encoder, task: Task, code: Any, device: torch.device
+        cls, tree: Tree, encoder: Encoder, target: Target | None, code: Any, device: torch.device
     ) -> Self:
         plan = plan_from_json(tree, code)
-        sizes = encoder.space.shape, task.likelihood.n_outputs, plan.n_members
+        likelihood = likelihood_for(target, tree["variance_floor"])
         check_range("The saved temperature", tree["temperature"], ends="()")
-        if plan.n_members > max(
-            len(tree["weights"]), *(len(w) for w in tree["weights"].values() if w.ndim)
-        ):
+        lengths = [len(weight) for weight in tree["weights"].values() if weight.ndim]
+        if plan.n_members > max(len(tree["weights"]), *lengths):
             raise ValueError("it states more members than it has weights for")
-        ensemble = Ensemble(plan.network, *sizes, shared_head=tree["shared_head"])
+        ensemble = Ensemble(
+            plan.network,
+            encoder.space.shape,
+            likelihood.n_outputs,
+            plan.n_members,
+            shared_head=tree["shared_head"],
+        )
         try:
             ensemble.load_state_dict(tree["weights"])
         except RuntimeError as error:
             raise InputError(f"The saved weights do not fit the network. {error}") from error
         method, history = method_from_json(tree["method"]), History(**tree["history"])
-        return cls(ensemble.to(device), task, method, plan, history, tree["temperature"])
+        return cls(ensemble.to(device), likelihood, method, plan, history, tree["temperature"])
+
+
+def likelihood_for(target: Target | None, variance_floor: float | None) -> Likelihood:
+    if isinstance(target, Classes):
+        return Categorical(len(target.classes))
+    return Gaussian(VARIANCE_FLOOR if variance_floor is None else variance_floor)
 
 
 def as_ensemble(predictor: Predictor, purpose: str) -> EnsemblePredictor:
@@ -171,4 +188,4 @@ def method_to_json(method: Method) -> Tree:
 def method_from_json(state: Tree) -> Method:
     if state["name"] not in METHODS:
         return AbsentMethod(state)
-    return settings_from_json(METHODS[state["name"]].added_settings | state, METHODS)
+    return settings_from_json(state, METHODS)

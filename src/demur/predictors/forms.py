@@ -12,9 +12,9 @@ import torch
 from numpy.typing import NDArray
 from sklearn.utils import _safe_indexing
 
-from demur.encoding.schema import Schema
-from demur.encoding.schema.frames import as_frame, is_unnamed
-from demur.encoding.schema.text import match_names
+from demur.columns.frames import as_frame, is_unnamed
+from demur.columns.names import match_names
+from demur.columns.schema import Schema
 from demur.encoding.table.text import as_text_column
 from demur.saved import Saved, Tree
 

@@ -11,15 +11,18 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from demur.columns.frames import as_frame
+from demur.columns.names import match_names, name_key
 from demur.encoding.encoder import Chunk, Encoder
-from demur.encoding.schema.frames import as_frame
-from demur.encoding.schema.text import listed, match_names, name_key
-from demur.errors import InputError, warn
+from demur.errors import InputError
+from demur.notices import warn
+from demur.predictors.adapters import ADAPTERS, Adapter, Outputs
 from demur.predictors.base import Predictor
 from demur.predictors.forms import Form, inputs_from_tree
 from demur.saved import Tree
-from demur.tasks import Prediction, Task
-from demur.tasks.adapters import ADAPTERS, Adapter, Outputs
+from demur.tasks.prediction import Prediction
+from demur.tasks.target import Target
+from demur.wording import listed
 
 SAME = 1e-4
 """Outputs this close, for their spread, are one model's: another machine may round otherwise."""
@@ -108,13 +111,12 @@ class OutputColumns(Model):
 
 @dataclass
 class WrappedPredictor(Predictor):
-    """`probes` are a few "inputs", and the "outputs" by which `load` knows the model again."""
-
-    name, is_correctable, reads_given = "wrapped", False, True
+    name = "wrapped"
+    is_correctable = False
+    reads_given = True
     model: Model
-    task: Task
+    target: Target
     adapter: Adapter
-    probes: Tree | None = None
 
     def __post_init__(self) -> None:
         self.offers = frozenset({"features"} if self.adapter.has_features else ())
@@ -124,9 +126,9 @@ class WrappedPredictor(Predictor):
 
     def predict(self, chunk: Chunk) -> Prediction:
         if chunk.given is None:
-            return self.adapter.stand_in(self.task, chunk.points)
+            return self.adapter.stand_in(self.target, chunk.points)
         outputs = self.model.outputs(chunk.given, chunk.rows.numpy())
-        return self.adapter.prediction(self.task, outputs, chunk.points)
+        return self.adapter.prediction(self.target, outputs, chunk.points)
 
     @property
     def tolerance(self) -> float:
@@ -150,32 +152,38 @@ class WrappedPredictor(Predictor):
         return torch.cat([prediction.value.flatten(), *chosen])
 
     def to_tree(self) -> Tree:
-        form = self.model.form.to_tree() if isinstance(self.model, PythonModel) else None
-        tree = {"called": self.model.called, "form": form, "columns": self.columns}
-        return tree | {"adapter": self.adapter.to_tree(), "probes": self.probes}
+        return {
+            "called": self.model.called,
+            "form": self.model.form.to_tree() if isinstance(self.model, PythonModel) else None,
+            "columns": self.columns,
+            "adapter": self.adapter.to_tree(),
+        }
 
     @classmethod
     def from_tree(
-        cls, tree: Tree, encoder: Encoder, task: Task, code: Any, device: torch.device
+        cls, tree: Tree, encoder: Encoder, target: Any, code: Any, device: torch.device
     ) -> Self:
-        adapter, called = ADAPTERS[task.name].from_tree(tree["adapter"]), tree["called"]
+        adapter = ADAPTERS[target.task].from_tree(tree["adapter"])
+        called = tree["called"]
         if tree["form"] is None:
             if code is not None:
                 raise InputError(f"This Guard reads {called}, so it takes no model.")
-            return cls(OutputColumns(tree["columns"]), task, adapter)
+            return cls(OutputColumns(tree["columns"]), target, adapter)
         if code is None:
             raise InputError(
                 f"This is a Guard around your own model ({called}), and a model file holds no "
                 "code. Open it in Python with demur.load(path, model=trained)."
             )
-        predictor = cls(
-            PythonModel(code, Form.from_tree(tree["form"])), task, adapter, tree["probes"]
-        )
-        predictor._check_model(called, encoder)
-        return predictor
+        model = PythonModel(code, Form.from_tree(tree["form"]))
+        model.called = called
+        return cls(model, target, adapter)
 
-    def _check_model(self, called: str, encoder: Encoder) -> None:
-        if self.probes is None:
+    def verify(self, probes: Tree | None, encoder: Encoder) -> None:
+        """`probes` are a few "inputs", and the model's "outputs" for them."""
+        called = self.model.called
+        if not isinstance(self.model, PythonModel):
+            return
+        if probes is None:
             warn(
                 f"This file has no inputs to try the model on. Make sure that it is the very "
                 f"{called} that the Guard was fitted around, or its promises do not hold."
@@ -184,13 +192,13 @@ class WrappedPredictor(Predictor):
         different = f"This is not the model ({called}) that the Guard was fitted around"
         advice = "Pass that one, or fit a new Guard for this one."
         try:
-            answers = self.answers(self.probes["inputs"], encoder)
+            answers = self.answers(probes["inputs"], encoder)
         except InputError as error:
             raise InputError(f"{different}. {error} {advice}") from error
-        if not are_alike(answers, self.probes["outputs"]):
+        if not are_alike(answers, probes["outputs"]):
             raise InputError(f"{different}: it predicts otherwise on the same inputs. {advice}")
 
 
 def are_alike(answers: torch.Tensor, expected: torch.Tensor) -> bool:
-    """In the task's coding, where predictions have a spread of about 1."""
+    """In the target's coding, where predictions have a spread of about 1."""
     return torch.allclose(answers, expected, rtol=1e-6, atol=SAME)

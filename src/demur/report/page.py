@@ -15,11 +15,12 @@ from demur.analysis.evaluation import Evaluation
 from demur.analysis.slices import COLUMNS
 from demur.atomic import replacing
 from demur.errors import InputError
-from demur.notes import number, per_cent
 from demur.report import plots
 from demur.report.figures import image_address, plot_address
+from demur.report.tasks import WORDING
 from demur.report.verdict import verdict
 from demur.version import __version__
+from demur.wording import number, per_cent
 
 LISTED_CLASSES = 30
 
@@ -188,7 +189,7 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         return f"{', '.join(names)} ({figure}{' each' if len(names) > 1 else ''})"
 
     questions = {
-        "Most accurate": next(iter(comparison.evaluations.values())).task.wording.score,
+        "Most accurate": WORDING[next(iter(comparison.evaluations.values())).task].score,
         "Best uncertainty": "nll",
         "Best at catching outliers": "auroc",
         "Fastest": "seconds",

@@ -11,9 +11,11 @@ from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
 from demur.analysis.evaluation import Evaluation
 from demur.errors import InputError
-from demur.notes import shortened
+from demur.report.tasks import WORDING, error_of
+from demur.tasks import TASKS
 from demur.trust import metrics
 from demur.trust.detector import UNREADABLE
+from demur.wording import shortened
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -27,7 +29,9 @@ def calibration(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     """Accuracy against confidence; for regression, the actual error against the predicted."""
     _labelled(evaluation)
     x, y, counts = np.asarray(evaluation.reliability, float).T
-    wording, ax = evaluation.task.wording, _axes(ax)
+    _labelled(evaluation)
+    wording = WORDING[evaluation.task]
+    ax = _axes(ax)
     ax.set(xlabel=wording.claimed, ylabel=wording.actual)
     if wording.in_per_cent:
         _per_cent(ax.xaxis, ax.yaxis)
@@ -64,7 +68,8 @@ def declining(evaluation: Evaluation | Mapping[str, Evaluation], ax: Axes | None
     for colour, (label, (each, column)) in zip(itertools.cycle(_COLOURS), curves.items()):
         losses = _labelled(each).sort_values(column, kind="stable")["loss"].to_numpy()
         kept = np.unique(np.ceil(np.linspace(0.1, 1, 91) * len(losses) - 1e-9).astype(int))
-        errors, wording = each.task.error(losses.cumsum()[kept - 1] / kept), each.task.wording
+        errors = error_of(each.task, losses.cumsum()[kept - 1] / kept)
+        wording = WORDING[each.task]
         lines[label] = ax.plot(1 - kept / len(losses), errors, color=colour)[0]
         ax.set(xlabel="Rows declined", ylabel=f"{wording.error} on the rest")
         _per_cent(ax.xaxis, *([ax.yaxis] if wording.in_per_cent else []))
@@ -126,7 +131,7 @@ def importance(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
         raise InputError("This plot needs targets, and a table of up to 300 columns.")
     shown, ax = evaluation.importance.head(_MAX_CLASSES), _axes(ax)
     _bars(ax, shown.index, shown["rise"], _COLOURS[0])
-    ax.set(xlabel=f"Rise in {evaluation.task.wording.loss} when shuffled")
+    ax.set(xlabel=f"Rise in {TASKS[evaluation.task].target.loss_name} when shuffled")
     return ax
 
 

@@ -14,7 +14,7 @@ from demur.analysis.image_explanation import ImageExplanation
 from demur.atomic import replacing
 from demur.errors import InputError
 from demur.limits import MAX_GRID_IMAGES
-from demur.notes import shortened
+from demur.wording import shortened
 
 PANEL_INCHES, CAPTION_INCHES, LABEL_INCHES, TITLE_INCHES = 1.25, 0.3, 0.2, 0.3
 DOTS_PER_INCH = 100

@@ -6,8 +6,10 @@ from scipy.stats import binom
 
 from demur.analysis.evaluation import Evaluation
 from demur.analysis.slices import is_far_off
-from demur.notes import per_cent, shortened
+from demur.report.tasks import WORDING, skill
+from demur.tasks.target import NOVELTY
 from demur.trust.metrics import chance_of_failures
+from demur.wording import per_cent, shortened
 
 MIN_ROWS = 30
 """With fewer, chance excuses almost anything."""
@@ -71,7 +73,7 @@ def verdict(evaluation: Evaluation) -> Verdict:
         headline = "This model has not been calibrated, so it makes no promises to check."
     elif evaluation.get("labelled_rows", evaluation["rows"]) < MIN_ROWS:
         headline = "There are too few rows here to judge the model by."
-    elif not evaluation.task.has_targets():
+    elif evaluation.task == NOVELTY:
         headline = "The alarms keep their promise on this data."
     elif "coverage" not in evaluation:
         headline = "The alarms keep their promise. Without targets, predictions were not checked."
@@ -83,12 +85,12 @@ def verdict(evaluation: Evaluation) -> Verdict:
 def _skill(evaluation: Evaluation) -> Finding | None:
     if evaluation.rows is None:
         return None
-    error, baseline, text = evaluation.task.skill(evaluation)
+    error, baseline, text = skill(evaluation)
     if baseline == 0:
         return Finding("fair", text)
     if error < (1 - NOTABLE_GAIN) * baseline:
         return Finding("good", text)
-    return Finding("bad", f"{text} {evaluation.task.wording.remedy}")
+    return Finding("bad", f"{text} {WORDING[evaluation.task].remedy}")
 
 
 def _coverage(evaluation: Evaluation) -> Finding | None:
@@ -96,7 +98,7 @@ def _coverage(evaluation: Evaluation) -> Finding | None:
         return None
     asked, reached = evaluation["asked_coverage"], evaluation["coverage"]
     text = (
-        f"Its {per_cent(asked)} {evaluation.task.wording.sets} hold the "
+        f"Its {per_cent(asked)} {WORDING[evaluation.task].sets} hold the "
         f"true answer {per_cent(reached)} of the time"
     )
     return _promise(evaluation, text, 1 - reached, 1 - asked, "labelled_rows", "short by more")

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from demur.analysis.explanation import explain, explain_table
+from demur.data.files import places
 from demur.estimators.base import Estimator, assessor_of
-from demur.io.datasets import places
-from demur.io.tables import write_table
+from demur.io.tables.writing import write_table
 from demur.report import plots
 from demur.report.figures import figure_of, save_figure
 from demur.report.sheets import DOTS_PER_INCH, check_grid_path, contact_sheet, write_grid

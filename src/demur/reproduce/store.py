@@ -6,7 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from demur.errors import InputError, warn
+from demur.errors import InputError
+from demur.notices import warn
 from demur.tensorfile import read_tree, write_tree
 
 KIND = "result"

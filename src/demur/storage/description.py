@@ -5,12 +5,14 @@ from typing import Any
 
 import torch
 
-from demur.encoding.structure import Structure
+from demur.data.structure import Structure
 from demur.saved import Tree
-from demur.storage.model_file import ENCODERS, read_model
-from demur.tasks import TASKS
+from demur.storage.model_file import encoder_from_tree, read_model, target_from_tree
+from demur.tasks.target import labels_of
 from demur.tensorfile import interpreting
 from demur.trust.calibration import Calibration
+from demur.trust.detector import Detector
+from demur.trust.stored import StoredRows
 
 
 def describe_file(
@@ -19,30 +21,28 @@ def describe_file(
     """Facts about the model, and for a table, (column, kind, detail) for each column."""
     tree = read_model(path)
     with interpreting(path, "model"):
-        model, record = tree["model"], tree["model"]["record"]
+        model = tree["model"]
+        predictor = model["predictor"]
         calibration = model["calibration"] and Calibration.from_tree(model["calibration"])
         structure = Structure.from_tree(model["structure"])
-        kind, predictor = ENCODERS[model["encoder"]["name"]], model["predictor"]
-        encoder = kind.from_tree(model["encoder"], torch.device("cpu"))
-        task = TASKS[model["task"]["name"]].from_tree(model["task"])
-        stored = (
-            model["detector"]["reference"]["bank"],
-            calibration.alarms.points if calibration else (),
-        )
+        encoder = encoder_from_tree(model["encoder"], {}, torch.device("cpu"))
+        labels = labels_of(target_from_tree(model))
+        stored = model["stored_rows"] and StoredRows.from_tree(model["stored_rows"])
+        detector = Detector.from_tree(model["detector"], stored.training if stored else None)
         facts = {
             "input": encoder.kind,
-            "task": task.name,
+            "task": model["task"],
             "target": tree["target_name"],
-            "classes": None if task.labels is None else len(task.labels),
+            "classes": None if labels is None else len(labels),
             **(_of_ensemble(predictor) if predictor["name"] == "ensemble" else {}),
             **({"guards": predictor["called"]} if "called" in predictor else {}),
             "split_by": f"{structure.kind} {structure.column or ''}".strip() or None,
-            "seed": record["seed"],
-            **{f"{part}_rows": count for part, count in record["row_counts"].items()},
+            "seed": model["record"]["seed"],
+            **{f"{part}_rows": count for part, count in model["record"]["row_counts"].items()},
             "smallest_false_alarm_rate": calibration and calibration.scores.smallest,
             "outcomes_followed": calibration and calibration.n_outcomes,
-            "stored_rows": sum(map(len, stored)),
-            "signals": ", ".join(model["detector"]["names"]),
+            "stored_rows": len(stored.training.points) + len(stored.calibration) if stored else 0,
+            "signals": ", ".join(signal.label for signal in detector.signals),
             "format_version": tree["format_version"],
             "written_by": f"demur {tree['written_by']}",
         }

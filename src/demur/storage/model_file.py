@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
+from demur.data.structure import Structure
+from demur.encoding.encoder import Encoder
 from demur.encoding.images.embeddings import EmbeddingEncoder
 from demur.encoding.images.encoder import PixelEncoder
 from demur.encoding.pretrained.hub import in_full
-from demur.encoding.structure import Structure
 from demur.encoding.table.encoder import TableEncoder
 from demur.ensemble import Factory, Pretrained
 from demur.ensemble.names import network_to_json, resolve_network
@@ -29,10 +30,12 @@ from demur.settings import Settings, frozen
 from demur.storage.checks import AllocationLimit, check_numbers, count_values
 from demur.storage.migrations import migrate
 from demur.tasks import TASKS
+from demur.tasks.target import NOVELTY, Target
 from demur.tensorfile import interpreting, read_tree
 from demur.trust.assessor import Assessor, Record
 from demur.trust.calibration import Calibration
 from demur.trust.detector import Detector
+from demur.trust.stored import StoredRows
 
 ENCODERS: dict[str, Any] = {e.name: e for e in (TableEncoder, PixelEncoder, EmbeddingEncoder)}
 PREDICTORS: dict[str, type[Predictor]] = {p.name: p for p in (EnsemblePredictor, WrappedPredictor)}
@@ -46,17 +49,37 @@ def read_model(path: str | os.PathLike[str]) -> Tree:
         return migrate(tree)
 
 
-def assessor_to_tree(assessor: Assessor) -> Tree:
+def assessor_to_tree(model: Assessor) -> Tree:
     return {
-        "encoder": {"name": assessor.encoder.name, **assessor.encoder.to_tree()},
-        "task": {"name": assessor.task.name, **assessor.task.to_tree()},
-        "predictor": {"name": assessor.predictor.name, **assessor.predictor.to_tree()},
-        "detector": assessor.detector.to_tree(),
-        "record": assessor.record.to_tree(),
-        "structure": assessor.structure.to_tree(),
-        "calibration": assessor.calibration and assessor.calibration.to_tree(),
-        "correction": assessor.correction,
+        "encoder": encoder_to_tree(model.encoder),
+        "task": model.task,
+        "target": model.target and model.target.to_tree(),
+        "conformity": model.conformity and model.conformity.to_tree(),
+        "predictor": {"name": model.predictor.name, **model.predictor.to_tree()},
+        "detector": model.detector.to_tree(),
+        "stored_rows": model.stored and model.stored.to_tree(),
+        "record": model.record.to_tree(),
+        "structure": model.structure.to_tree(),
+        "calibration": model.calibration and model.calibration.to_tree(),
+        "correction": model.correction,
     }
+
+
+def encoder_to_tree(encoder: Encoder) -> Tree:
+    return {"name": encoder.name, **encoder.to_tree()}
+
+
+def encoder_from_tree(tree: Tree, repeated: Tree, device: torch.device) -> Encoder:
+    encoder = ENCODERS[tree["name"]].from_tree(tree, device)
+    encoder.recognise(repeated)
+    return encoder
+
+
+def target_from_tree(tree: Tree) -> Target | None:
+    """Of a model's tree."""
+    if tree["task"] == NOVELTY:
+        return None
+    return TASKS[tree["task"]].target.from_tree(tree["target"])
 
 
 def assessor_from_tree(tree: Tree, code: Any, device: torch.device) -> Assessor:
@@ -67,28 +90,41 @@ def assessor_from_tree(tree: Tree, code: Any, device: torch.device) -> Assessor:
 
 
 def _assembled(tree: Tree, code: Any, device: torch.device) -> Assessor:
-    encoder = ENCODERS[tree["encoder"]["name"]].from_tree(tree["encoder"], device)
-    task = TASKS[tree["task"]["name"]].from_tree(tree["task"])
-    kind = PREDICTORS[tree["predictor"]["name"]]
-    predictor = kind.from_tree(tree["predictor"], encoder, task, code, device)
-    detector, record = Detector.from_tree(tree["detector"]), Record.from_tree(tree["record"])
-    calibration = tree["calibration"] and Calibration.from_tree(tree["calibration"])
-    parts = (
-        detector,
-        record,
-        Structure.from_tree(tree["structure"]),
-        calibration,
-        tree["correction"],
+    stored = tree["stored_rows"] and StoredRows.from_tree(tree["stored_rows"])
+    encoder = encoder_from_tree(tree["encoder"], stored.repeated if stored else {}, device)
+    target = target_from_tree(tree)
+    conformity = None
+    if target is not None:
+        conformity = TASKS[target.task].conformity.from_tree(tree["conformity"], target)
+    predictor_type = PREDICTORS[tree["predictor"]["name"]]
+    predictor = predictor_type.from_tree(tree["predictor"], encoder, target, code, device)
+    predictor.verify(stored.probes if stored else None, encoder)
+    model = Assessor(
+        encoder=encoder,
+        target=target,
+        conformity=conformity,
+        predictor=predictor,
+        detector=Detector.from_tree(tree["detector"], stored.training if stored else None),
+        stored=stored,
+        record=Record.from_tree(tree["record"]),
+        structure=Structure.from_tree(tree["structure"]),
+        calibration=tree["calibration"] and Calibration.from_tree(tree["calibration"]),
+        correction=tree["correction"],
     )
-    assessor = Assessor(encoder, task, predictor, *parts)
-    # Scoring one made-up input fails if the parts do not fit together.
-    prediction, scores = assessor.score(encoder.made_up(torch.zeros(1, *encoder.space.shape)))
-    task.columns(task.results(prediction, 1.0))
-    if calibration is not None:
-        calibration.scores.p_values(scores)
-    if calibration is not None and task.has_targets():
-        calibration.conformity.bound(0.5)
-    return assessor
+    _try_out(model)
+    return model
+
+
+def _try_out(model: Assessor) -> None:
+    """Scoring one made-up input fails if the parts do not fit together."""
+    made_up = model.encoder.made_up(torch.zeros(1, *model.encoder.space.shape))
+    prediction, scores = model.score(made_up)
+    if model.conformity is not None:
+        model.conformity.columns(model.conformity.results(prediction, 1.0))
+    if model.calibration is not None:
+        model.calibration.scores.p_values(scores)
+    if model.calibration is not None and model.conformity is not None:
+        model.calibration.conformity.bound(0.5)
 
 
 def params_to_json(params: dict[str, Any], seed: int) -> Tree:

@@ -1,10 +1,25 @@
-"""What is predicted: one class for each task."""
+"""What is predicted: a target's coding, and its conformity. Novelty detection has neither."""
 
-from demur.tasks.base import Prediction, Task
-from demur.tasks.classification import Classification
-from demur.tasks.novelty import Novelty
-from demur.tasks.regression import Regression
+from typing import NamedTuple
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classification, Regression, Novelty)}
+from demur.tasks.bias import Corrector, LogitOffsets, ShiftAndSlope
+from demur.tasks.classes import Classes
+from demur.tasks.conformity import Conformity
+from demur.tasks.intervals import Intervals
+from demur.tasks.label_sets import LabelSets
+from demur.tasks.quantity import Quantity
+from demur.tasks.target import CLASSIFICATION, REGRESSION, Target
 
-__all__ = ["TASKS", "Classification", "Novelty", "Prediction", "Regression", "Task"]
+
+class Task(NamedTuple):
+    """The parts that one kind of target needs."""
+
+    target: type[Target]
+    conformity: type[Conformity]
+    corrector: Corrector
+
+
+TASKS = {
+    CLASSIFICATION: Task(Classes, LabelSets, LogitOffsets()),
+    REGRESSION: Task(Quantity, Intervals, ShiftAndSlope()),
+}

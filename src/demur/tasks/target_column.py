@@ -1,24 +1,28 @@
 """A file's target column: which task it asks for, and its values for that task."""
 
 import re
-from collections import Counter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from demur.encoding.schema.clock import CLOCK
-from demur.encoding.schema.columns import UNSEEN, CategoryColumn, usual_spellings
-from demur.encoding.schema.conventions import Conventions, blank_out
-from demur.encoding.schema.frames import as_frame, place
-from demur.encoding.schema.guess import guess_kind
-from demur.encoding.schema.learning import check_clock_spellings
-from demur.encoding.schema.numbers import FEW_VALUES, column_unit, to_numbers
-from demur.encoding.schema.text import MISSING_TEXT, cell_text, distinct, listed, name_words, quoted
-from demur.errors import InputError, warn
+from demur.columns.amounts import FEW_VALUES, is_list
+from demur.columns.categories import UNSEEN, CategoryColumn, count_labels, usual_spellings
+from demur.columns.clock import CLOCK
+from demur.columns.frames import as_frame, place
+from demur.columns.guess import guess_kind
+from demur.columns.names import name_words
+from demur.columns.notation import Notation
+from demur.columns.numbers import NumberColumn
+from demur.columns.reading import notation_of
+from demur.columns.text import cell_text, distinct
+from demur.columns.typed import type_column
+from demur.errors import InputError
+from demur.notices import warn
+from demur.tasks.target import CLASSIFICATION, REGRESSION
+from demur.wording import listed, quoted
 
-CLASSIFICATION, REGRESSION = "classification", "regression"
 MANY_CLASSES = 20
 
 _CLASS_WORDS = {"class", "label", "type", "category", "kind", "code"}
@@ -31,36 +35,36 @@ def read_target(
 ) -> tuple[pd.Series, str, str]:
     """The targets, the task, and why that task was guessed if none was given."""
     cells = frame[name]
-    guess = guess_kind(name, cells)
+    guess = guess_kind(name, cells, commas_are_lists=cells.dtype.kind == "O" and _has_lists(cells))
     if guess.kind == "empty":
         raise InputError(f"The target {quoted(name)} has no values.")
     if task == CLASSIFICATION or (task is None and guess.kind == "category"):
-        labels = _as_labels(cells, Conventions.of(frame).not_missing)
+        labels = _as_labels(cells, notation_of(frame, Notation()).not_missing)
         if task is None:
             _check_classes(name, labels, guess.like_quantities)
         return labels, CLASSIFICATION, "holds labels"
     if guess.kind == "date":
         raise InputError(f"The target {quoted(name)} holds dates. Give it as a number of days.")
-    numbers, unit = as_quantity(frame, name), column_unit(cells)
+    numbers, unit = as_quantity(frame, name)
     if task is not None:
         return numbers, task, ""
+    if unit == CLOCK:
+        return numbers, REGRESSION, "holds clock times or durations, taken in seconds"
     if unit:
-        what = (
-            "clock times or durations, taken in seconds" if unit == CLOCK else f"amounts in {unit}"
-        )
-        return numbers, REGRESSION, f"holds {what}"
+        return numbers, REGRESSION, f"holds amounts in {unit}"
     task, why = _guess_task(name, numbers.dropna().unique())
-    return (_as_labels(numbers) if task == CLASSIFICATION else numbers), task, why
+    if task == CLASSIFICATION:
+        return _as_labels(numbers), task, why
+    return numbers, task, why
 
 
-def task_of(y: NDArray[Any], name: object) -> str:
+def _has_lists(cells: pd.Series) -> bool:
+    return all(is_list(str(value)) for value in distinct(cells)[1] if "," in str(value))
+
+
+def task_of_targets(y: NDArray[Any], name: object) -> str:
     """The task that targets in an array suggest."""
     return read_target(pd.DataFrame({str(name): y}), str(name))[1]
-
-
-def parsed_as(name: str, task: str | None) -> dict[str, str]:
-    """The kind of a file's target column, where the task settles it."""
-    return {name: "number"} if task == REGRESSION else {}
 
 
 def _check_classes(name: str, labels: pd.Series, like_quantities: bool) -> None:
@@ -76,21 +80,26 @@ def _check_classes(name: str, labels: pd.Series, like_quantities: bool) -> None:
         warn(f"{found}, which look like numbers but are taken for classes. {advice}")
 
 
-def as_quantity(frame: pd.DataFrame, name: str) -> pd.Series:
-    """A regression target as floats; a cell that is not a finite number is refused by line."""
-    cells = frame[name]
-    unit = column_unit(cells)
-    if unit == CLOCK:
-        check_clock_spellings(name, distinct(cells)[1])
-    numbers, unreadable = to_numbers(blank_out(cells, Conventions.of(frame).missing, unit), unit)
-    if unreadable.any():
+def parse_quantities(name: str, cells: pd.Series, notation: Notation) -> tuple[np.ndarray, str]:
+    """Floats and their unit. A blank is NaN, and what is no number is infinite."""
+    column = type_column(name, cells, NumberColumn.kind, notation)
+    # A target such as <5 is no number to learn from.
+    parser = NumberColumn(name, cast(NumberColumn, column.parser).unit)
+    numbers, unreadable = parser.read(column.cells)
+    return np.where(unreadable, np.inf, numbers), parser.unit
+
+
+def as_quantity(frame: pd.DataFrame, name: str) -> tuple[pd.Series, str]:
+    """A regression target as floats, and its unit. A cell that is no number is refused by line."""
+    numbers, unit = parse_quantities(name, frame[name], notation_of(frame, Notation()))
+    if (unreadable := np.isinf(numbers)).any():
         row = int(unreadable.argmax())
         raise InputError(
-            f"{place(as_frame(frame), row)}, target {quoted(name)}: {quoted(cells.iloc[row])} "
-            "is not a finite number. Correct it, leave it blank, or name it with --missing. "
-            "For labels, fit with --task classification."
+            f"{place(as_frame(frame), row)}, target {quoted(name)}: "
+            f"{quoted(frame[name].iloc[row])} is not a finite number. Correct it, leave it blank, "
+            "or name it with --missing. For labels, fit with --task classification."
         )
-    return pd.Series(numbers, name=name)
+    return pd.Series(numbers, name=name), unit
 
 
 def as_classes(cells: pd.Series, classes: np.ndarray) -> pd.Series:
@@ -124,11 +133,7 @@ def _as_labels(cells: pd.Series, not_missing: tuple[str, ...] = ()) -> pd.Series
     labels: list[Any] = values
     if not all(isinstance(value, bool) for value in values):
         texts = [cell_text(value) for value in values]
-        counts: Counter[str] = Counter()
-        for text, count in zip(texts, np.bincount(codes[codes >= 0]), strict=True):
-            if text not in MISSING_TEXT or text in not_missing:
-                counts[text] += int(count)
-        usual: dict[str, Any] = usual_spellings(counts)
+        usual: dict[str, Any] = usual_spellings(count_labels(cells, not_missing))
         if all(map(_WHOLE.fullmatch, usual)):
             usual = {text: int(text) for text in usual}
         labels = [usual.get(text) for text in texts]

@@ -36,20 +36,9 @@ class Checkpoints:
             )
         self._stamp = self._read_stamp()
         self.saved = read_tree(self.path, "checkpoint") if self.path.exists() else None
-        self._label: dict[str, Any] = {}
+        self.label: dict[str, Any] = {}
+        """What is written beside the state."""
         self._last_written = time.monotonic()
-
-    def claim(self, identity: dict[str, Any], plan: dict[str, Any]) -> dict[str, Any]:
-        """Refuse a checkpoint of another run than `identity`, and return the run's first plan."""
-        self._label = {"identity": identity, "plan": (self.saved or {}).get("plan", plan)}
-        theirs = identity if self.saved is None else self.saved.get("identity", {})
-        differing = [name for name in identity if identity[name] != theirs.get(name)]
-        if differing:
-            raise InputError(
-                f"Cannot resume from {self.path}: it was made with different "
-                f"{', '.join(differing)}. Repeat the original call, or use another folder."
-            )
-        return self._label["plan"]
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -80,5 +69,5 @@ class Checkpoints:
         return time.monotonic() - self._last_written > DEFAULT_SECONDS
 
     def write(self, state: dict[str, Any]) -> None:
-        write_tree(self.path, "checkpoint", {**self._label, "state": state})
+        write_tree(self.path, "checkpoint", {**self.label, "state": state})
         self._last_written = time.monotonic()

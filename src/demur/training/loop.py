@@ -23,7 +23,7 @@ from demur.training.batches import BatchOrder, Dataset
 from demur.training.checkpoints import Checkpoints
 from demur.training.optimisers import learning_rate, make_optimiser, shrink_inputs
 from demur.training.ranks import Ranks
-from demur.training.validation import Folds, Judgement, Validation, outputs_on
+from demur.training.validation import Folds, HeldOutOutputs, Validation, outputs_on
 
 MAX_ROLLBACKS = 8
 ROLLBACK_RATE_FACTOR = 0.3
@@ -116,7 +116,9 @@ class Trainer:
         self.ranks = ranks or Ranks()
         self.generator = seeded(derive_seed(seed, 1, self.ranks.rank), ensemble.device)
         self._dropout_seed = derive_seed(seed, 2, self.ranks.rank)
-        setup = Setup(ensemble, likelihood, self.space, len(data.y), self.generator, self.ranks)
+        setup = Setup(
+            ensemble, likelihood, self.space, len(data.y), self.generator, self.ranks, recipe
+        )
         self.objective = method.bind(setup)
         self.optimiser = make_optimiser(ensemble, recipe)
         self._weights: list[Tensor] = self.optimiser.param_groups[0]["params"]
@@ -164,11 +166,11 @@ class Trainer:
         x = self._probe.x[torch.arange(len(self._probe.y))]
         return self.objective.shortfall(x.to(self.ensemble.device))
 
-    def judgement(self) -> Judgement | None:
+    def held_out_outputs(self) -> HeldOutOutputs | None:
         """After `run`: how the kept weights do on rows that they have not seen."""
         if (judge := self._judge) is None:
             return None
-        return judge.judgement(self.likelihood, self._unseen(self.ensemble, judge))
+        return judge.held_out_outputs(self.likelihood, self._unseen(self.ensemble, judge))
 
     def _is_finished(self) -> bool:
         if not (self.history.steps and math.isfinite(self._best["loss"])):
@@ -236,7 +238,7 @@ class Trainer:
         if self.recipe.masking and (conditioning := conditioning_of(self.ensemble.bodies)):
             share = self.recipe.masking * (1 - self.step / self.recipe.max_steps)
             batch.shown = conditioning.draw_shown(x.shape[1], share, self.generator)
-        batch.is_contrasted = self.step % self.recipe.contrast_every == 0
+        batch.step = self.step
         return batch
 
     @torch.no_grad()

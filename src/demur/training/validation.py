@@ -26,7 +26,7 @@ def outputs_on(ensemble: Ensemble, rows: Dataset, batch_size: int) -> Tensor:
     return torch.cat(outputs, 1).cpu().double()
 
 
-class Judgement(NamedTuple):
+class HeldOutOutputs(NamedTuple):
     outputs: Tensor
     """[M', N, O], each from a member that never trained on that row."""
     temperature: float
@@ -51,8 +51,8 @@ class Validation:
     def temperature(self, likelihood: Likelihood, unseen: Tensor) -> float:
         return likelihood.fit_temperature(unseen, self.rows.y)
 
-    def judgement(self, likelihood: Likelihood, unseen: Tensor) -> Judgement:
-        return Judgement(unseen, self.temperature(likelihood, unseen), None)
+    def held_out_outputs(self, likelihood: Likelihood, unseen: Tensor) -> HeldOutOutputs:
+        return HeldOutOutputs(unseen, self.temperature(likelihood, unseen), None)
 
 
 @dataclass(frozen=True)
@@ -93,5 +93,5 @@ class Folds(Validation):
         first, second = (likelihood.fit_temperature(one, self.rows.y) for one in unseen.split(1))
         return of_pair * (of_pair / (first * second) ** 0.5) ** (1 - 2 / self.n_members)
 
-    def judgement(self, likelihood: Likelihood, unseen: Tensor) -> Judgement:
-        return Judgement(unseen, self.temperature(likelihood, unseen), self.index)
+    def held_out_outputs(self, likelihood: Likelihood, unseen: Tensor) -> HeldOutOutputs:
+        return HeldOutOutputs(unseen, self.temperature(likelihood, unseen), self.index)

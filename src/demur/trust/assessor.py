@@ -11,16 +11,22 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from demur.data.structure import Structure
 from demur.encoding.encoder import Chunk, Encoded, Encoder, warn_of_empty_columns
-from demur.encoding.structure import Structure
 from demur.errors import InputError
 from demur.precision import without_autocast
 from demur.predictors.base import Predictor
 from demur.saved import Saved
-from demur.tasks import Prediction, Task
+from demur.tasks import TASKS
+from demur.tasks.conformity import Conformity
+from demur.tasks.intervals import Intervals
+from demur.tasks.prediction import Prediction
+from demur.tasks.target import Target, check_applies, task_name
 from demur.trust.calibration import Calibration
 from demur.trust.detector import UNREADABLE, Detector
 from demur.trust.request import Request, make_request, quantile_positions
+from demur.trust.signals.base import Observation
+from demur.trust.stored import StoredRows, TrainingRows
 
 _header = lru_cache(maxsize=16)(pd.Index)
 """To build it for each call would be a twentieth of the time that one row takes."""
@@ -42,14 +48,25 @@ class Record(Saved):
 @dataclass
 class Assessor:
     encoder: Encoder
-    task: Task
+    target: Target | None
+    conformity: Conformity | None
+    """Novelty detection has neither this nor a target."""
     predictor: Predictor
     detector: Detector
+    stored: StoredRows | None
     record: Record
     structure: Structure
     calibration: Calibration | None = None
     correction: Tensor | None = None
     """Of the predictor's bias, from outcomes."""
+
+    @property
+    def task(self) -> str:
+        return task_name(self.target)
+
+    @property
+    def training_rows(self) -> TrainingRows | None:
+        return None if self.stored is None else self.stored.training
 
     @property
     def context_columns(self) -> list[str]:
@@ -73,7 +90,7 @@ class Assessor:
         return self.calibration
 
     def request(self, *levels: float, **options: Any) -> Request:
-        return make_request(self.task, self.calibrated(), *levels, **options)
+        return make_request(self.target, self.calibrated(), *levels, **options)
 
     def alarm_request(self, false_alarm_rate: float) -> Request:
         """For the alarms alone: its intervals and sets mean nothing."""
@@ -81,19 +98,20 @@ class Assessor:
         return Request(scores, scores.checked_rate(false_alarm_rate), 0.0, None, {}, False)
 
     def quantiles(self, prediction: Prediction, levels: Any) -> NDArray[np.float64]:
-        self.task.require(quantiles=True)
+        check_applies(self.target, quantiles=True)
         positions = quantile_positions(self.calibrated(), np.ravel(levels).tolist())
-        return np.stack([self.task.quantile(prediction, *at).numpy() for at in positions], 1)
+        intervals = cast(Intervals, self.conformity)
+        return np.stack([intervals.quantile(prediction, *at).numpy() for at in positions], 1)
 
     def corrected(self, prediction: Prediction) -> Prediction:
         if self.correction is None:
             return prediction
-        return self.task.corrected(prediction, self.correction)
+        return TASKS[self.task].corrector.apply(prediction, self.correction)
 
     def score(self, chunk: Chunk, corrected: bool = True) -> tuple[Prediction, Tensor]:
         """The prediction, and the fused score."""
         prediction = self.predictor.predict(chunk)
-        scores = self.detector.score(chunk, prediction, self.task.likelihood)
+        scores = self.detector.score(Observation(chunk, prediction, self.predictor.likelihood))
         if prediction.failed is not None:
             scores = scores.masked_fill(prediction.failed, UNREADABLE)
         scores = scores.masked_fill(chunk.unreadable, UNREADABLE)
@@ -115,24 +133,27 @@ class Assessor:
         self, prediction: Prediction, scores: Tensor, request: Request
     ) -> dict[str, Tensor]:
         """All of `assess` but the reasons. Evaluation and export use it too."""
-        results, p_values = (
-            self.task.results(prediction, request.threshold),
-            request.scores.p_values(scores),
-        )
-        if "epistemic" in results and "members" not in self.predictor.offers:
-            # A single model cannot tell what it does not know, and a zero would claim to.
-            results["epistemic"] = torch.full_like(scores, torch.nan)
-        flagged = (p_values <= request.false_alarm_rate) | (scores >= UNREADABLE)
-        results |= {"ood_score": scores, "ood_p_value": p_values, "is_ood": flagged}
+        results = {}
+        if self.conformity is not None:
+            results = self.conformity.results(prediction, request.threshold)
+            if "members" not in self.predictor.offers:
+                # A single model cannot tell what it does not know, and a zero would claim to.
+                results["epistemic"] = torch.full_like(scores, torch.nan)
+        p_values = request.scores.p_values(scores)
+        is_flagged = (p_values <= request.false_alarm_rate) | (scores >= UNREADABLE)
+        results |= {"ood_score": scores, "ood_p_value": p_values, "is_ood": is_flagged}
         if request.least_confidence is not None:
-            results["decided"] = (results["confidence"] >= request.least_confidence) & ~flagged
-        return results | {
-            n: self.task.quantile(prediction, *at) for n, at in request.quantiles.items()
-        }
+            results["decided"] = (results["confidence"] >= request.least_confidence) & ~is_flagged
+        for name, (position, side) in request.quantiles.items():
+            results[name] = cast(Intervals, self.conformity).quantile(prediction, position, side)
+        return results
 
     def assess(self, encoded: Encoded, request: Request, index: Any = None) -> pd.DataFrame:
         results = self.results(*self.score_rows(encoded), request)
-        columns = list(self.task.columns(results, request.probabilities).items())
+        if self.conformity is None:
+            columns = [(name, values.numpy()) for name, values in results.items()]
+        else:
+            columns = list(self.conformity.columns(results, request.probabilities).items())
         reasons = self.reasons(encoded, results["ood_score"], results["is_ood"])
         columns.insert([name for name, _ in columns].index("is_ood") + 1, ("reason", reasons))
         names, values = zip(*columns, strict=True)
@@ -149,7 +170,7 @@ class Assessor:
         broken = scores >= UNREADABLE
         if len(rows := (wanted & ~broken).nonzero()[:, 0]):
             findings = partial(self._findings, encoded)
-            reasons[rows.numpy()] = encoded.reasons(rows, self.detector.reference, findings)
+            reasons[rows.numpy()] = encoded.reasons(rows, self.training_rows, findings)
         for row in (wanted & broken).nonzero()[:, 0].tolist():
             reasons[row] = encoded.faults.get(row, "the network's outputs are not finite")
         return reasons
@@ -157,19 +178,21 @@ class Assessor:
     def _findings(self, encoded: Encoded, rows: Tensor) -> Iterator[tuple[str, list[int]]]:
         for chunk in encoded.chunks(rows):
             prediction = self.predictor.predict(chunk)
-            strongest = self.detector.evidence(chunk, prediction, self.task.likelihood).argmax(1)
+            seen = Observation(chunk, prediction, self.predictor.likelihood)
+            strongest = self.detector.evidence(seen).argmax(1).tolist()
             for row, closest in enumerate(self.most_similar(chunk, prediction, 1).tolist()):
-                signal, words = self.detector.names[strongest[row]], ""
-                if (members := prediction.members) is not None:
-                    words = self.task.in_words(signal, members[:, row], prediction.temperature)
-                yield words, closest
+                yield (
+                    self.detector.signals[strongest[row]].describe(seen, row, self.target),
+                    closest,
+                )
 
     def most_similar(self, chunk: Chunk, prediction: Prediction, count: int) -> Tensor:
         """The positions [B, count] of stored training rows, or [B, 0] if there are none."""
-        reference = self.detector.reference
-        if not len(reference.bank):
+        if (stored := self.training_rows) is None:
             return torch.empty(len(chunk.x), 0, dtype=torch.long)
-        if self.encoder.similar_by_features and prediction.members is not None:
-            features = cast(Tensor, prediction.features)
-            return reference.nearest_by_features(features, count, to_name=True)[1]
-        return reference.index.nearest(chunk.points, count, to_name=True)[1]
+        by_features = self.encoder.similar_by_features and prediction.members is not None
+        if by_features and stored.features is not None:
+            return stored.features.nearest(cast(Tensor, prediction.features), count, to_name=True)[
+                1
+            ]
+        return stored.index.nearest(chunk.points, count, to_name=True)[1]

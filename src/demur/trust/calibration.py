@@ -12,7 +12,9 @@ from demur.trust.conformal import Alarms, Columns, Scale
 from demur.trust.dependence import design_effect
 from demur.trust.feedback import Bias, Tracker, joined
 
-SCORE, CONFORMITY = "score", "conformity"
+SCORE = "score"
+CONFORMITY = "conformity"
+GROUP = "group"
 
 
 @dataclass(frozen=True)
@@ -20,18 +22,21 @@ class Calibration:
     alarms: Alarms
     rows: Columns
     """The latest rows with targets, oldest first."""
-    structure: str
     tolerance: float
     trackers: dict[str, Tracker] = field(default_factory=dict)
     """Once outcomes have arrived: for the score, the conformity, and each class's."""
     bias: Bias | None = None
     n_outcomes: int = 0
 
+    @property
+    def in_time_order(self) -> bool:
+        return self.alarms.dependence.times is not None
+
     def column(self, name: str, purpose: str) -> Tensor:
         if name not in self.rows:
             raise InputError(
-                f"{purpose} needs facts about the calibration rows that older versions of demur "
-                "did not keep. Call calibrate(X, y), or run `demur calibrate`."
+                f"{purpose} needs facts about the calibration rows that this model "
+                "lacks. Call calibrate(X, y), or run `demur calibrate`."
             )
         return self.rows[name]
 
@@ -39,32 +44,31 @@ class Calibration:
         """Those of a column's values that still speak of new rows."""
         if (tracker := self.trackers.get(CONFORMITY)) is None:
             return values
-        return values[-max(len(tracker.pace.recent(values, tracker.batch)), at_least) :]
+        return values[-max(len(tracker.responsiveness.recent(values, tracker.batch)), at_least) :]
 
     def scale_of(self, values: Tensor, among: Tensor | slice = slice(None)) -> Scale:
         """Of a column, with each group counting once."""
-        groups = self.rows.get("units") if self.structure == "groups" else None
+        groups = self.rows.get(GROUP)
         return Scale.of(values[among], self.tolerance, None if groups is None else groups[among])
 
     def design_effect(self, values: Tensor) -> float:
-        return design_effect(values, self.structure, self.rows.get("units"))
+        return design_effect(values, self.rows.get(GROUP), self.in_time_order)
 
     def effective_sizes(
-        self, failed: Tensor, units: Tensor | None, share: float, of: str = CONFORMITY
+        self, failed: Tensor, groups: Tensor | None, share: float, of: str = CONFORMITY
     ) -> tuple[float, float]:
         """How many independent rows some new ones are worth, and the calibration rows, for telling
         how often a column exceeds its quantile `share`. Rows in time come oldest first."""
         values = self.rows[of]
         old = self.design_effect(values > values.nan_to_num().quantile(share))
-        new = max(old, design_effect(failed, self.structure, units))
+        new = max(old, design_effect(failed, groups, self.in_time_order))
         return max(len(failed) / new, 1), len(values) / old
 
     @cached_property
     def scores(self) -> Scale:
         if SCORE in self.trackers:
             return self.trackers[SCORE].scale(self.tolerance)
-        groups = self.alarms.units if self.structure == "groups" else None
-        return Scale.of(self.alarms.scores, self.tolerance, groups)
+        return Scale.of(self.alarms.scores, self.tolerance, self.alarms.dependence.groups)
 
     @cached_property
     def conformity(self) -> Scale:
@@ -80,23 +84,21 @@ class Calibration:
 
     def after(self, scores: Tensor, rows: Columns, bias: Bias | None) -> Self:
         """With one more batch: the `scores` of all its rows, and `rows` for those with targets."""
-        trackers, units = dict(self.trackers), self.alarms.units
+        trackers = dict(self.trackers)
 
         def follow(name: str, old: Tensor, new: Tensor, before: Scale) -> None:
             trackers[name] = (trackers.get(name) or Tracker.start(old)).after(new, before)
 
         in_order = self.alarms.scores
-        if self.structure == "time" and units is not None:
-            in_order = in_order[units.argsort(stable=True)]
+        if (times := self.alarms.dependence.times) is not None:
+            in_order = in_order[times.argsort(stable=True)]
         follow(SCORE, in_order, scores, self.scores)
         if not rows:
             return replace(self, trackers=trackers)
         follow(CONFORMITY, self.rows[CONFORMITY], rows[CONFORMITY], self.conformity)
-        known = (
-            self
-            if "label" in self.rows
-            else replace(self, rows={k: v[:0] for k, v in rows.items()})
-        )
+        known = self
+        if "label" not in self.rows:
+            known = replace(self, rows={name: values[:0] for name, values in rows.items()})
         for code in rows["label"].unique().tolist() if "label" in rows else ():
             old, new = (r["class_conformity"][r["label"] == code] for r in (known.rows, rows))
             follow(f"class {code}", old, new, known.class_conformity(code))
@@ -109,7 +111,6 @@ class Calibration:
         return {
             "alarms": self.alarms.to_tree(),
             "rows": self.rows,
-            "structure": self.structure,
             "tolerance": self.tolerance,
             "trackers": {name: tracker.to_tree() for name, tracker in self.trackers.items()},
             "bias": self.bias and self.bias.to_tree(),
@@ -118,17 +119,11 @@ class Calibration:
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
-        trackers = {name: Tracker.from_tree(part) for name, part in tree["trackers"].items()}
-        alarms, bias = (
-            Alarms.from_tree(tree["alarms"]),
-            tree["bias"] and Bias.from_tree(tree["bias"]),
-        )
         return cls(
-            alarms,
-            tree["rows"],
-            tree["structure"],
-            tree["tolerance"],
-            trackers,
-            bias,
-            tree["n_outcomes"],
+            alarms=Alarms.from_tree(tree["alarms"]),
+            rows=tree["rows"],
+            tolerance=tree["tolerance"],
+            trackers={name: Tracker.from_tree(part) for name, part in tree["trackers"].items()},
+            bias=tree["bias"] and Bias.from_tree(tree["bias"]),
+            n_outcomes=tree["n_outcomes"],
         )

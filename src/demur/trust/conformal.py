@@ -13,7 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from demur.errors import InputError, warn
+from demur.data.structure import Dependence
+from demur.errors import InputError
+from demur.notices import warn
 from demur.saved import Saved
 from demur.settings import check_range
 
@@ -100,15 +102,13 @@ class Scale:
 
 
 Columns = dict[str, Tensor]
-"""For each held-out row: its fused "score", its task's `errors`, and any "units"."""
+"""For each held-out row: its fused "score", its "loss", its conformity's `scores`, any "group"."""
 
 
 @dataclass(frozen=True)
 class Alarms(Saved):
-    """The fused `scores` [n] of rows that took no part in the fit, and their groups or the ranks of
-    their times. `points` holds the first few rows, if rows may be stored, for the drift test."""
+    """The fused `scores` [n] of rows that took no part in the fit, in a random order."""
 
-    keys = "scores units points"
+    keys = "scores dependence"
     scores: Tensor
-    units: Tensor | None
-    points: Tensor
+    dependence: Dependence

@@ -5,19 +5,19 @@ from scipy.signal import correlate
 from torch import Tensor
 
 
-def design_effect(values: Tensor, structure: str, units: Tensor | None) -> float:
+def design_effect(values: Tensor, groups: Tensor | None, in_time_order: bool) -> float:
     """How many rows tell as much about the mean of `values` as one independent row would.
 
-    `structure` is "groups", "time" or "". Rows in time come oldest first.
+    Rows in time come oldest first.
     """
     centred = values.double().numpy() - float(values.double().mean())
-    if structure == "groups" and units is not None:
-        sums = np.bincount(units.unique(return_inverse=True)[1].numpy(), centred)
+    if groups is not None:
+        sums = np.bincount(groups.unique(return_inverse=True)[1].numpy(), centred)
         if len(sums) == 1 or not centred.any():
             # Nothing shows that a group's rows tell more than one of them does.
             return len(centred) / len(sums)
         effect = (sums**2).sum() * len(sums) / (len(sums) - 1) / (centred**2).sum()
-    elif structure != "time" or not centred.any():
+    elif not in_time_order or not centred.any():
         return 1.0
     else:
         # Bartlett's window, wide enough to see a daily or weekly rhythm in a few months of rows.

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from demur.encoding.encoder import Chunk
-from demur.likelihood import Likelihood
-from demur.predictors.base import Predictor
-from demur.saved import Saved
-from demur.tasks import Prediction
-from demur.trust.reference import Reference
-from demur.trust.signals import NEEDS, measure
+from demur.encoding.gaussian import GaussianFit
+from demur.saved import Saved, Tree
+from demur.trust.signals import SIGNALS
+from demur.trust.signals.base import Observation, Signal
+from demur.trust.stored import TrainingRows
 
 UNREADABLE = 1e6
 """The score of a row that cannot be read, or on which the network overflows."""
@@ -22,8 +21,12 @@ SURPRISE_WEIGHT = 2.0
 MIN_SPREAD = 0.05
 
 
+def _measure(signals: Iterable[Signal], seen: Observation) -> Tensor:
+    return torch.stack([signal.score(seen) for signal in signals], 1)
+
+
 @dataclass(frozen=True)
-class Detector(Saved):
+class Fusion(Saved):
     """Puts each signal on the scale of its spread on held-out rows, and takes a weighted mean.
 
     A signal s becomes z = (ln(s + floor) − centre) / spread, and then softplus(z), which behaves
@@ -31,9 +34,7 @@ class Detector(Saved):
     outvote a strange one.
     """
 
-    keys = "reference names weights floors centres spreads surprise_weight"
-    reference: Reference
-    names: list[str]
+    keys = "weights floors centres spreads surprise_weight"
     weights: Tensor
     floors: Tensor
     centres: Tensor
@@ -41,43 +42,47 @@ class Detector(Saved):
     surprise_weight: float
 
     @classmethod
-    def fit(
-        cls,
-        reference: Reference,
-        likelihood: Likelihood,
-        weights: Mapping[str, float],
-        predictor: Predictor,
-        held_out: Iterable[Chunk],
-    ) -> "Detector":
-        """`weights` names the signals. `held_out` are ordinary rows, but not calibration rows."""
-        at_hand = predictor.offers | ({"rows"} if len(reference.bank) else set())
-        weights = {name: weight for name, weight in weights.items() if NEEDS[name] <= at_hand}
-        if (of_text := weights.pop("text", None)) and reference.apart is not None:
-            count = int(reference.apart.max())
-            weights |= {f"text {n + 1}": of_text / count**0.5 for n in range(count)}
-        if "rows" not in at_hand:
-            weights["mahalanobis"] = sum(weights.values()) or 1.0
-        names = list(weights)
-        parts = [measure(names, c, predictor.predict(c), likelihood, reference) for c in held_out]
-        signals = torch.cat(parts).nan_to_num(0, 0, 0)
+    def fit(cls, weights: Mapping[Signal, float], held_out: Iterable[Observation]) -> Self:
+        """`held_out` are ordinary rows, but not calibration rows."""
+        values = torch.cat([_measure(weights, seen) for seen in held_out]).nan_to_num(0, 0, 0)
         # Where rows repeat, most distances are exactly zero. A thousandth is beneath any notice.
-        floors = 0.1 * signals.quantile(0.9, dim=0) + 1e-3 * signals.mean(0) + 1e-6
-        logs = (signals + floors).log()
+        floors = 0.1 * values.quantile(0.9, dim=0) + 1e-3 * values.mean(0) + 1e-6
+        logs = (values + floors).log()
         centres = logs.quantile(0.5, dim=0)
         spreads = ((logs.quantile(0.9, dim=0) - centres) / 1.2816).clamp_min(MIN_SPREAD)
-        shares = torch.tensor([weights[name] for name in names], dtype=torch.float64)
-        return cls(
-            reference, names, shares / shares.sum(), floors, centres, spreads, SURPRISE_WEIGHT
-        )
+        shares = torch.tensor(list(weights.values()), dtype=torch.float64)
+        return cls(shares / shares.sum(), floors, centres, spreads, SURPRISE_WEIGHT)
 
-    def evidence(self, chunk: Chunk, prediction: Prediction, likelihood: Likelihood) -> Tensor:
-        """Each signal's part of the score: [B, len(names)]."""
-        signals = measure(self.names, chunk, prediction, likelihood, self.reference)
-        return self.weights * softplus(
-            ((signals + self.floors).log() - self.centres) / self.spreads
-        )
+    def evidence(self, values: Tensor) -> Tensor:
+        z = ((values + self.floors).log() - self.centres) / self.spreads
+        return self.weights * softplus(z)
 
-    def score(self, chunk: Chunk, prediction: Prediction, likelihood: Likelihood) -> Tensor:
-        fused = self.evidence(chunk, prediction, likelihood).sum(1)
-        fused = fused + self.surprise_weight * chunk.surprise
+
+@dataclass(frozen=True)
+class Detector:
+    signals: list[Signal]
+    fusion: Fusion
+    gaussian: GaussianFit
+    """Of the training inputs. `sample` starts its chains from it."""
+
+    def evidence(self, seen: Observation) -> Tensor:
+        """Each signal's part of the score: [B, len(signals)]."""
+        return self.fusion.evidence(_measure(self.signals, seen))
+
+    def score(self, seen: Observation) -> Tensor:
+        fused = self.evidence(seen).sum(1) + self.fusion.surprise_weight * seen.chunk.surprise
         return fused.nan_to_num(UNREADABLE, UNREADABLE).clamp_max(UNREADABLE)
+
+    def to_tree(self) -> Tree:
+        return {
+            "signals": [{"name": s.name, "state": s.to_tree()} for s in self.signals],
+            "fusion": self.fusion.to_tree(),
+            "gaussian": self.gaussian.to_tree(),
+        }
+
+    @classmethod
+    def from_tree(cls, tree: Tree, stored: TrainingRows | None) -> Self:
+        signals = [SIGNALS[s["name"]].from_tree(s["state"], stored) for s in tree["signals"]]
+        return cls(
+            signals, Fusion.from_tree(tree["fusion"]), GaussianFit.from_tree(tree["gaussian"])
+        )

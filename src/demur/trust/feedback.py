@@ -15,7 +15,10 @@ import torch
 from torch import Tensor
 
 from demur.saved import Saved
-from demur.tasks import Prediction, Task
+from demur.tasks import TASKS
+from demur.tasks.bias import Corrector
+from demur.tasks.prediction import Prediction
+from demur.tasks.target import Target
 from demur.trust.conformal import Columns, Scale
 
 RATES = torch.cat([torch.arange(995, 100, -5), torch.arange(100, 0, -1)]).double() / 1000
@@ -29,7 +32,7 @@ SHARPNESS = 30.0
 
 
 @dataclass(frozen=True)
-class Pace(Saved):
+class Responsiveness(Saved):
     """How fast to follow, in usual batches but no fewer than `min_rows`."""
 
     keys = "window horizon min_rows"
@@ -71,7 +74,7 @@ class Tracker(Saved):
     scores: Tensor
     debts: Tensor
     batch: float = 0.0
-    pace: Pace = Pace()
+    responsiveness: Responsiveness = Responsiveness()
 
     @classmethod
     def start(cls, scores: Tensor) -> Self:
@@ -80,7 +83,7 @@ class Tracker(Saved):
     def scale(self, tolerance: float) -> Scale:
         if not self.batch or not len(self.scores):
             return Scale.of(self.scores, tolerance)
-        return self.pace.scale(self.scores, self.debts, self.batch, tolerance)
+        return self.responsiveness.scale(self.scores, self.debts, self.batch, tolerance)
 
     def after(self, scores: Tensor, before: Scale) -> "Tracker":
         """`before` is the scale that these `scores` were judged by."""
@@ -89,8 +92,10 @@ class Tracker(Saved):
         # One vast batch must not slow all that follow.
         size = min(len(scores), MAX_ROWS)
         batch = (3 * self.batch + size) / 4 if self.batch else size
-        debts = self.pace.debts(self.debts, before.p_values(scores), batch)
-        return Tracker(torch.cat([self.scores, scores])[-MAX_ROWS:], debts, batch, self.pace)
+        debts = self.responsiveness.debts(self.debts, before.p_values(scores), batch)
+        return Tracker(
+            torch.cat([self.scores, scores])[-MAX_ROWS:], debts, batch, self.responsiveness
+        )
 
 
 @dataclass(frozen=True)
@@ -99,29 +104,31 @@ class Bias(Saved):
 
     keys = "statistics losses"
     statistics: Tensor
-    """The task's, summed with each half-life: [H, S]."""
+    """The corrector's, summed with each half-life: [H, S]."""
     losses: Tensor
 
-    def corrections(self, task: Task) -> Tensor:
-        found = torch.stack([task.correction(row) for row in self.statistics])
+    def corrections(self, corrector: Corrector) -> Tensor:
+        found = torch.stack([corrector.solve(row) for row in self.statistics])
         return torch.cat([found, torch.zeros_like(found[:1])])
 
-    def correction(self, task: Task) -> Tensor:
+    def correction(self, corrector: Corrector) -> Tensor:
         excess = self.losses / self.losses.min().clamp_min(1e-12)
-        return (-SHARPNESS * excess).softmax(0) @ self.corrections(task)
+        return (-SHARPNESS * excess).softmax(0) @ self.corrections(corrector)
 
     @classmethod
-    def after(cls, old: "Bias | None", task: Task, raw: Prediction, y: Tensor) -> Self:
+    def after(cls, old: "Bias | None", target: Target, raw: Prediction, y: Tensor) -> Self:
         """`raw` are the predictor's own predictions for `y`, oldest first."""
-        each, half_lives = task.bias_statistics(raw, y), torch.tensor(HALF_LIVES).double()[:, None]
-        old = old or cls(
-            each.new_zeros(len(HALF_LIVES), each.shape[1]), each.new_zeros(len(HALF_LIVES) + 1)
-        )
-        tried = [task.loss(task.corrected(raw, c), y).sum() for c in old.corrections(task)]
-        memory = max(JUDGED_BATCHES * len(y), Pace.min_rows)
+        corrector = TASKS[target.task].corrector
+        each = corrector.statistics(raw, y)
+        if old is None:
+            count = len(HALF_LIVES)
+            old = cls(each.new_zeros(count, each.shape[1]), each.new_zeros(count + 1))
+        losses = [target.loss(corrector.apply(raw, c), y).sum() for c in old.corrections(corrector)]
+        memory = max(JUDGED_BATCHES * len(y), Responsiveness.min_rows)
+        half_lives = torch.tensor(HALF_LIVES).double()[:, None]
         weights = 0.5 ** (torch.arange(len(y) - 1, -1, -1) / half_lives)
         statistics = 0.5 ** (len(y) / half_lives) * old.statistics + weights @ each
-        return cls(statistics, 0.5 ** (len(y) / memory) * old.losses + torch.stack(tried))
+        return cls(statistics, 0.5 ** (len(y) / memory) * old.losses + torch.stack(losses))
 
 
 def joined(old: Columns, new: Columns) -> Columns:

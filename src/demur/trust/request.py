@@ -10,13 +10,14 @@ import torch
 from scipy.stats import binom
 from torch import Tensor
 
-from demur.encoding.schema.text import listed
-from demur.errors import InputError, warn
+from demur.errors import InputError
+from demur.notices import warn
 from demur.settings import check_range
-from demur.tasks import Task
+from demur.tasks.target import Target, check_applies
 from demur.trust.calibration import SCORE, Calibration
 from demur.trust.conformal import Scale
 from demur.trust.decisions import least_confidence, rows_needed
+from demur.wording import listed
 
 USUAL_COVERAGE = 0.9
 REFUTED = 0.01
@@ -35,7 +36,7 @@ class Request:
 
 
 def make_request(
-    task: Task,
+    target: Target | None,
     calibration: Calibration,
     false_alarm_rate: float = 0.05,
     coverage: float = USUAL_COVERAGE,
@@ -45,7 +46,8 @@ def make_request(
     quantiles: Sequence[float] = (),
     probabilities: bool = False,
 ) -> Request:
-    task.require(
+    check_applies(
+        target,
         coverage=coverage != USUAL_COVERAGE,
         per_class=per_class,
         max_error=max_error is not None,
@@ -57,10 +59,11 @@ def make_request(
     check_range("coverage", coverage, 0, 1, ends="()")
     threshold: float | Tensor = 0.0
     if per_class:
-        threshold = _class_thresholds(task, calibration, coverage)
-    elif task.has_targets():
+        threshold = _class_thresholds(target, calibration, coverage)
+    elif target is not None:
         threshold = calibration.conformity.threshold(coverage)
-    rate = (scores := calibration.scores).checked_rate(false_alarm_rate)
+    scores = calibration.scores
+    rate = scores.checked_rate(false_alarm_rate)
     bar = None if max_error is None else _least_confidence(calibration, scores, rate, max_error)
     positions = zip(quantiles, quantile_positions(calibration, quantiles), strict=True)
     return Request(
@@ -68,11 +71,11 @@ def make_request(
     )
 
 
-def _class_thresholds(task: Any, calibration: Calibration, coverage: float) -> Tensor:
-    scales = (calibration.class_conformity(code) for code in range(len(task.labels)))
+def _class_thresholds(target: Any, calibration: Calibration, coverage: float) -> Tensor:
+    scales = (calibration.class_conformity(code) for code in range(len(target.labels)))
     thresholds = np.array([scale.bound(coverage) for scale in scales])
-    if len(rare := task.labels[np.isinf(thresholds)]):
-        unit = "groups" if calibration.structure == "groups" else "rows"
+    if len(rare := target.labels[np.isinf(thresholds)]):
+        unit = "rows" if calibration.alarms.dependence.groups is None else "groups"
         warn(
             f"A coverage of {coverage:g} needs {math.ceil(coverage / (1 - coverage) - 1e-9)} "
             f"calibration {unit} of each class. These have fewer, and so are in every label set: "

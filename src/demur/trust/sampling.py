@@ -10,6 +10,7 @@ from demur.method.sampling.energy import Energy, input_gradient
 from demur.method.sampling.langevin import Langevin
 from demur.predictors.ensemble import as_ensemble
 from demur.randomness import seeded
+from demur.tasks.target import check_applies
 from demur.trust.assessor import Assessor
 
 STEPS_AT_EACH = 20
@@ -21,13 +22,17 @@ def sample_inputs(model: Assessor, count: int, y: Any, seed: int) -> Any:
 
     More chains are run than are asked for, and those that score as most ordinary are kept.
     """
-    predictor, encoder = as_ensemble(model.predictor, "Sampling"), model.encoder
-    ensemble, likelihood, space = predictor.ensemble, model.task.likelihood, encoder.space
+    predictor = as_ensemble(model.predictor, "Sampling")
+    ensemble = predictor.ensemble
+    likelihood = predictor.likelihood
+    encoder = model.encoder
     temperature = getattr(predictor.method, "temperature", 1.0)
     energy = Energy(ensemble, likelihood, temperature=temperature)
-    model.task.require(y=y is not None)
-    target = None if y is None else model.task.encode(np.array([y], object))
-    generator, spare = seeded(seed), 8 if len(space.shape) == 1 else 1
+    check_applies(model.target, y=y is not None)
+    target = None
+    if model.target is not None and y is not None:
+        target = model.target.encode(np.array([y], object))
+    generator, spare = seeded(seed), 8 if len(encoder.space.shape) == 1 else 1
 
     def misfit(outputs: Any) -> Tensor:
         if target is None:
@@ -39,15 +44,18 @@ def sample_inputs(model: Assessor, count: int, y: Any, seed: int) -> Any:
             return energy.gradient(x)
         return input_gradient(ensemble, lambda out: energy.of_outputs(out) + misfit(out), x)
 
-    kept, reference = [], model.detector.reference
+    kept = []
     for start in range(0, count, BLOCK):
         wanted = min(BLOCK, count - start)
-        x = predictor.place(encoder.chain_starts(spare * wanted, generator, reference))
+        starts = encoder.chain_starts(
+            spare * wanted, generator, model.training_rows, model.detector.gaussian
+        )
+        x = predictor.place(starts)
         for length in encoder.step_lengths:
             langevin = Langevin(STEPS_AT_EACH, length, length / 2, normalise=True, clamp=True)
-            x = langevin.run(gradient, x, space, generator)
+            x = langevin.run(gradient, x, encoder.space, generator)
         x = x.float().cpu()
         prediction, scores = model.score(encoder.made_up(x))
         badness = scores + misfit(prediction.members)
         kept.append(x[badness.topk(wanted, largest=False).indices.sort().values])
-    return encoder.decode(torch.cat(kept), reference)
+    return encoder.decode(torch.cat(kept), model.training_rows)

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import math
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -101,43 +102,48 @@ class Backbone:
 
 
 def load_backbone(
-    source: str, revision: str | None, device: torch.device, fingerprint: str | None = None
+    source: str,
+    revision: str | None,
+    device: torch.device,
+    overrides: Mapping[str, Any] | None = None,
 ) -> Backbone:
     """`source` is a name on the Hugging Face hub, or a folder that `save_pretrained` wrote.
 
-    With the `fingerprint` of a saved model, pixels are prepared as they were in its training.
+    `overrides` take the place of its own settings for preparing pixels.
     """
     model, commit, weights, settings = _load(source, revision, device, hub.file_stamps(source))
-    patch = getattr(model.config, "patch_size", None)
-
-    def prepared(mean: Tensor, spread: Tensor, remark: bytes = b"") -> Backbone:
-        numbers = repr((mean.tolist(), spread.tolist())).encode()
-        return Backbone(
-            model,
-            commit,
-            hashlib.sha256(numbers + weights + remark).hexdigest(),
-            mean.view(-1, 1, 1),
-            spread.view(-1, 1, 1),
-            _side(settings, model.config),
-            patch if isinstance(patch, int) else 1,
-        )
-
-    mean, spread = (torch.tensor(settings.get(key) or IMAGENET[key]) for key in IMAGENET)
-    # Version 0.1 normalised every encoder's pixels, whatever else its settings said.
-    if (first_release := prepared(mean, spread)).fingerprint == fingerprint:
-        return first_release
+    settings = {"unmasked": hasattr(model.config, "mask_ratio"), **settings, **(overrides or {})}
     if steps := [key for key in UNSUPPORTED_STEPS if settings.get(key)]:
         raise InputError(
             f"{source} prepares its images with {steps[0]}, which demur does not do. Choose "
             "another encoder, such as a ViT, DINOv2, CLIP or ResNet."
         )
+    mean, spread = _normalisation(settings)
+    numbers = repr((mean.tolist(), spread.tolist())).encode()
+    remark = b"unmasked" if settings["unmasked"] else b""
+    patch = getattr(model.config, "patch_size", None)
+    return Backbone(
+        model=model,
+        revision=commit,
+        fingerprint=hashlib.sha256(numbers + weights + remark).hexdigest(),
+        mean=mean.view(-1, 1, 1),
+        spread=spread.view(-1, 1, 1),
+        side=_side(settings, model.config),
+        patch=patch if isinstance(patch, int) else 1,
+    )
+
+
+def _normalisation(settings: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+    """What to subtract from pixels in [0, 1], and what to divide them by."""
+    mean, spread = (torch.tensor(settings.get(key) or IMAGENET[key]) for key in IMAGENET)
     if not settings.get("do_normalize", True):
-        mean, spread = torch.zeros(3), torch.ones(3)
+        mean = torch.zeros(3)
+        spread = torch.ones(3)
     factor = settings.get("rescale_factor") or 1 / 255
     white = 255 * factor if settings.get("do_rescale", True) else 255
-    if not math.isclose(white, 1, rel_tol=1e-4):
-        mean, spread = mean / white, spread / white
-    return prepared(mean, spread, b"unmasked" if hasattr(model.config, "mask_ratio") else b"")
+    if math.isclose(white, 1, rel_tol=1e-4):
+        return mean, spread
+    return mean / white, spread / white
 
 
 @lru_cache(maxsize=1)

@@ -17,7 +17,8 @@ from PIL import Image
 
 from demur.encoding.images import pictures
 from demur.encoding.images.pictures import Picture, UnreadableError
-from demur.errors import InputError, warn
+from demur.errors import InputError
+from demur.notices import warn
 
 FORMS = "an array [N, H, W] or [N, H, W, C], or a list of paths, arrays or Pillow images"
 COLOUR = 0.01

@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -11,49 +10,29 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from demur.encoding.aspects import Aspect, Features, along_main_axes
-from demur.encoding.encoder import Encoded, Encoder, Findings, TrainingRows
+from demur.encoding.drift_features import DriftFeature, Features, along_main_axes
+from demur.encoding.encoder import Encoded, Encoder, Findings, StoredInputs
+from demur.encoding.gaussian import GaussianFit
 from demur.encoding.images.listing import images_of
 from demur.encoding.images.pictures import within
 from demur.encoding.images.resized import Pixels, Resized, as_bytes
 from demur.encoding.images.space import ImageSpace
 from demur.encoding.images.traits import TraitRanges
 from demur.randomness import seeded
-from demur.saved import Saved, Tree
+from demur.saved import Tree
 
 MAX_POINT_VALUES = 800
-GALLERY_BYTES, MAX_THUMBNAIL_SIDE = 2**24, 96
+THUMBNAIL_BYTES = 2**24
+MAX_THUMBNAIL_SIDE = 96
 MAX_CORRUPTED_VALUES = 2**25
 
 
-@dataclass(frozen=True)
-class Gallery(Saved):
-    """What is remembered of the training images. `thumbnails` (uint8 [n, H, W, C]) and `names` go
-    with the detector's stored rows."""
-
-    keys = "thumbnails names traits"
-    thumbnails: Tensor
-    names: list[str]
-    traits: TraitRanges
-
-    @classmethod
-    def fit(cls, resized: Resized, rows: NDArray[np.int64], max_stored: int) -> Self:
-        traits, kept = TraitRanges.fit(resized.traits[rows]), rows[:max_stored].tolist()
-        if not kept:
-            return cls(torch.empty(0, dtype=torch.uint8), [], traits)
-        channels, height, width = resized.shape
-        affordable = math.isqrt(GALLERY_BYTES // (len(kept) * channels))
-        side = min(max(affordable, 16), MAX_THUMBNAIL_SIDE, int(resized.sides[kept].max()))
-        shape = (channels, *within(height, width, min(side, max(height, width))))
-        thumbnails = np.concatenate([as_bytes(resized.pictures([row], shape)) for row in kept])
-        return cls(torch.from_numpy(thumbnails), list(map(resized.images.name, kept)), traits)
-
-
 class ImageEncoder(Encoder):
-    kind, noun = "image", "images"
+    kind = "image"
+    noun = "images"
     batch_size = 512
     step_lengths = (0.02, 0.01)
-    gallery: Gallery
+    traits: TraitRanges
 
     def as_rows(self, inputs: Any) -> Any:
         return images_of(inputs).items
@@ -87,20 +66,33 @@ class EncodedImages(Encoded):
         return self.encoder.standardise(self.resized[index])
 
     def surprise(self, index: Tensor) -> Tensor:
-        each = self.encoder.gallery.traits.surprise(self.resized.traits[index.numpy()])
+        each = self.encoder.traits.surprise(self.resized.traits[index.numpy()])
         return torch.from_numpy(each.sum(1))
 
-    def reasons(self, rows: Tensor, training: TrainingRows, findings: Findings) -> list[str]:
-        gallery, reasons = self.encoder.gallery, []
+    def reasons(self, rows: Tensor, stored: StoredInputs | None, findings: Findings) -> list[str]:
+        reasons = []
         for row, (words, nearest) in zip(rows.tolist(), findings(rows), strict=True):
-            like = [f"the nearest is {gallery.names[position]}" for position in nearest]
-            signal = [words] if words else ["unlike the training images", *like]
-            reasons.append("; ".join(gallery.traits.unusual(self.resized.traits[row]) + signal))
+            phrases = self.encoder.traits.unusual(self.resized.traits[row])
+            phrases.append(words or "unlike the training images")
+            if stored is not None and not words:
+                phrases.append(f"the nearest is {stored.originals['names'][nearest[0]]}")
+            reasons.append("; ".join(phrases))
         return reasons
 
-    def aspects(
+    def originals(self, rows: Tensor) -> Tree:
+        """Their `names`, and `thumbnails` as uint8 [n, H, W, C]."""
+        kept = rows.tolist()
+        channels, height, width = self.resized.shape
+        affordable = math.isqrt(THUMBNAIL_BYTES // (len(kept) * channels))
+        side = min(max(affordable, 16), MAX_THUMBNAIL_SIDE, int(self.resized.sides[kept].max()))
+        shape = (channels, *within(height, width, min(side, max(height, width))))
+        thumbnails = np.concatenate([as_bytes(self.resized.pictures([row], shape)) for row in kept])
+        names = [self.resized.images.name(row) for row in kept]
+        return {"thumbnails": torch.from_numpy(thumbnails), "names": names}
+
+    def drift_features(
         self, rows: Tensor, points: Features, n_old: int, ignored: set[str]
-    ) -> list[Aspect]:
+    ) -> list[DriftFeature]:
         change = "the images look different, or come in another mix"
         return along_main_axes("(appearance)", points, n_old, change)
 
@@ -126,31 +118,35 @@ class PixelEncoder(ImageEncoder):
     similar_by_features = True
     space: ImageSpace
 
-    def __init__(self, space: ImageSpace, gallery: Gallery, point_size: tuple[int, ...]) -> None:
-        self.space, self.gallery, self.point_size = space, gallery, point_size
+    def __init__(self, space: ImageSpace, traits: TraitRanges, point_size: tuple[int, ...]) -> None:
+        self.space = space
+        self.traits = traits
+        self.point_size = point_size
 
     def encode(self, inputs: Any) -> EncodedImages:
         return EncodedImages(self, Pixels(images_of(inputs), self.space.shape))
 
-    def decode(self, x: Tensor, training: TrainingRows) -> NDArray[np.uint8]:
+    def decode(self, x: Tensor, stored: StoredInputs | None) -> NDArray[np.uint8]:
         """uint8 [B, H, W, 3], or for grey images [B, H, W]."""
         return as_bytes(x)[..., 0] if x.shape[1] == 1 else as_bytes(x)
 
     def points(self, x: Tensor) -> Tensor:
         return small_copies(x, self.point_size).flatten(1)
 
-    def chain_starts(self, count: int, generator: Generator, training: TrainingRows) -> Tensor:
-        small = training.draw(count, generator).unflatten(1, (-1, *self.point_size))
+    def chain_starts(
+        self, count: int, generator: Generator, stored: StoredInputs | None, gaussian: GaussianFit
+    ) -> Tensor:
+        small = gaussian.draw(count, generator).unflatten(1, (-1, *self.point_size))
         x = functional.interpolate(small, self.space.shape[1:], mode="bilinear")
         return self.space.clamp(x.float())
 
     def to_tree(self) -> Tree:
         space = {name: getattr(self.space, name) for name in ("shape", "flip", "pad", "fill")}
-        return {"space": space, "gallery": self.gallery.to_tree(), "point_size": self.point_size}
+        return {"space": space, "traits": self.traits.to_tree(), "point_size": self.point_size}
 
     @classmethod
     def from_tree(cls, tree: Tree, device: torch.device) -> Self:
-        gallery = Gallery.from_tree(tree["gallery"])
+        traits = TraitRanges.from_tree(tree["traits"])
         if math.prod(tree["point_size"]) > math.prod(tree["space"]["shape"]):
             raise ValueError("its small copies of images are larger than the images")
-        return cls(ImageSpace(**tree["space"]), gallery, tuple(tree["point_size"]))
+        return cls(ImageSpace(**tree["space"]), traits, tuple(tree["point_size"]))

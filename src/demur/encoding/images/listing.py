@@ -9,10 +9,12 @@ from typing import Any
 
 import pandas as pd
 
+from demur.columns.names import name_key
 from demur.encoding.images.collection import N_PROBED, Images, as_images, has_image_suffix
 from demur.encoding.images.pictures import UnreadableError, decode_file
-from demur.encoding.schema.text import name_key, quoted
-from demur.errors import InputError, warn
+from demur.errors import InputError
+from demur.notices import warn
+from demur.wording import quoted
 
 # Tried in turn where a table leaves the extension out.
 _USUAL_SUFFIXES = (

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.cache import cache_folder
-from demur.errors import warn
+from demur.notices import warn
 
 FILE_NAME = "embeddings.sqlite"
 MAX_ENTRIES = 200_000

@@ -5,7 +5,7 @@ import inspect
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
@@ -18,10 +18,10 @@ from torch.nn.functional import normalize
 
 from demur.encoding.pretrained import hub
 from demur.encoding.pretrained.cache import EmbeddingCache
+from demur.encoding.pretrained.embedder import Embedder, Origin
 from demur.errors import InputError
 from demur.precision import without_autocast
 from demur.progress import progress_bar
-from demur.saved import Saved
 
 DEFAULT_SOURCE = "sentence-transformers/all-MiniLM-L6-v2"
 MAX_TOKENS = 512
@@ -113,57 +113,26 @@ def _settings(transformers: ModuleType, source: str, commit: str | None, name: s
     return json.loads(Path(path).read_bytes()) if path else {}
 
 
-@dataclass(frozen=True)
-class TextOrigin(Saved):
-    """Which encoder made a model's embeddings."""
-
-    keys = "source revision fingerprint cache"
-    source: str
-    revision: str | None
-    fingerprint: str
-    cache: bool
-
-
-@dataclass
-class TextEmbedder:
-    origin: TextOrigin
-    device: torch.device
-
+class TextEmbedder(Embedder):
     @classmethod
     def of(cls, source: str, revision: str | None, cache: bool, device: torch.device) -> Self:
         encoder = load_encoder(source, revision, device)
-        return cls(TextOrigin(source, encoder.revision, encoder.fingerprint, cache), device)
+        return cls(Origin(source, encoder.revision, encoder.fingerprint, cache), device)
 
-    @cached_property
-    def encoder(self) -> SentenceEncoder:
-        """Loaded on first use, so that opening a model file fetches nothing."""
-        origin = self.origin
-        try:
-            encoder = load_encoder(origin.source, origin.revision, self.device)
-        except InputError as error:
-            raise InputError(f"{error} {hub.IF_MOVED}") from error
-        if encoder.fingerprint != origin.fingerprint:
-            raise InputError(f"{origin.source} has other weights than in training. {hub.IF_MOVED}")
-        return encoder
+    def _load(self) -> SentenceEncoder:
+        return load_encoder(self.origin.source, self.origin.revision, self.device)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle, like a model file, goes without the encoder's weights."""
-        return {"origin": self.origin, "device": self.device}
+    def _compute(self, items: list[str]) -> Tensor:
+        return self.encoder.embed(items)
 
     def embed(self, texts: Sequence[str], label: str = "", verbose: bool = False) -> NDArray[Any]:
         """float32 [N, D], for one or more different texts."""
-        cache, salt = EmbeddingCache(self.origin.cache), self.origin.fingerprint.encode()
-        found: dict[int, NDArray[np.float32]] = {}
-        by_length = np.argsort([len(text) for text in texts], kind="stable").tolist()
+        cache = EmbeddingCache(self.origin.cache)
+        by_length = np.argsort([len(text) for text in texts], kind="stable")
+        parts = []
         with progress_bar(label, len(texts), verbose) as report:
             for start in range(0, len(texts), TEXTS_AT_ONCE):
-                rows = by_length[start : start + TEXTS_AT_ONCE]
-                keys = {hashlib.sha256(salt + texts[row].encode()).digest(): row for row in rows}
-                known = cache.find(list(keys))
-                if new := [key for key in keys if key not in known]:
-                    vectors = self.encoder.embed([texts[keys[key]] for key in new]).numpy()
-                    cache.add(computed := dict(zip(new, vectors, strict=True)))
-                    known |= computed
-                found |= {row: known[key] for key, row in keys.items()}
-                report(len(found))
-        return np.stack([found[row] for row in range(len(texts))])
+                batch = [texts[row] for row in by_length[start : start + TEXTS_AT_ONCE]]
+                parts.append(self.embed_batch([self.key(t.encode()) for t in batch], batch, cache))
+                report(start + len(batch))
+        return np.concatenate(parts)[by_length.argsort()]

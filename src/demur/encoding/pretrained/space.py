@@ -10,11 +10,6 @@ from demur.encoding.space import InputSpace
 from demur.randomness import normal, uniform
 
 BOX = 10.0
-JITTER, CLASS_JITTER, QUANTITY_JITTER = 1.0, 1.5, 0.5
-NOISY_UP_TO = 2000
-"""With more training rows than this, the noise in training fades."""
-
-N_DEVIATIONS = 1024
 
 
 class EmbeddingSpace(InputSpace):
@@ -29,25 +24,8 @@ class EmbeddingSpace(InputSpace):
         self.blends, self.unit = blends, unit
 
     @classmethod
-    def fit(cls, x: Tensor, strata: Tensor | None, has_targets: bool, unit: float = 1.0) -> Self:
-        """With an `augment` that suits the training embeddings `x` [N, D] and their classes.
-
-        Noise like the variation within a class teaches the members to ignore that variation, which
-        few rows cannot do alone.
-        """
-        if not has_targets:
-            # Blends of good examples of one kind are good examples too, so noise breaks them.
-            return cls(0.0, torch.zeros(1, x.shape[1]), blends=False, unit=unit)
-        strength = min(1.0, (NOISY_UP_TO / len(x)) ** 0.5)
-        if strata is None:
-            jitter = QUANTITY_JITTER if unit == 1 else JITTER
-            return cls(strength * jitter, torch.zeros(1, x.shape[1]), unit=unit)
-        sums = x.new_zeros(int(strata.max()) + 1, x.shape[1]).index_add_(0, strata, x)
-        counts, x, strata = strata.bincount(), x[:N_DEVIATIONS], strata[:N_DEVIATIONS]
-        deviations = x - sums[strata] / counts[strata, None]
-        return cls(
-            strength * JITTER, strength * CLASS_JITTER * deviations / len(x) ** 0.5, unit=unit
-        )
+    def noiseless(cls, width: int, unit: float = 1.0, blends: bool = True) -> Self:
+        return cls(0.0, torch.zeros(1, width), blends, unit)
 
     def clamp(self, x: Tensor) -> Tensor:
         return x.clamp(-BOX * self.unit, BOX * self.unit)

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
-from demur.encoding.aspects import Aspect, Features, distribution
+from demur.columns.schema import Cells, Schema
+from demur.encoding.drift_features import DriftFeature, Features, distribution
 from demur.encoding.scaling import Floats
-from demur.encoding.schema import Cells, Schema
 from demur.encoding.space import InputSpace
 from demur.saved import Tree
 
@@ -34,12 +34,12 @@ class Block(ABC):
 
     kind: ClassVar[str]
     largest_gap: ClassVar[float] = math.inf
-    """The most spreads that a cell can be away from others."""
+    """The upper limit of a cell's z-score."""
     is_embedded: ClassVar[bool] = False
     """Whether a cell is so many coordinates that it is judged apart from the rest of its row."""
 
     names: list[str]
-    owners: Positions
+    column_ids: Positions
     """The column that each coordinate belongs to. Corruption swaps a column's all together."""
     ranges: Floats = np.zeros((2, 0))
     """The lowest and highest training values of the leading coordinates, which corruption and
@@ -81,7 +81,11 @@ class Block(ABC):
         """For an embedded block: what tells these cells from any others, on every machine."""
         return b""
 
-    def quote(self, column: int, positions: list[int]) -> str:
+    def originals(self, cells: Cells, rows: Positions) -> Tree:
+        """By column: what `quote` needs of the rows that a model stores."""
+        return {}
+
+    def quote(self, column: int, originals: Tree, positions: list[int]) -> str:
         """What follows a phrase, given the positions of the similar stored rows."""
         return ""
 
@@ -96,29 +100,31 @@ class Block(ABC):
     def deviation(self, column: int, x: Features, similar: Features, usual: float) -> Features:
         """How many spreads each row of `x` is from its `similar` rows [B, k, width]. Ordinary rows
         are about `usual` from theirs."""
-        return np.linalg.norm((x - similar.mean(1))[:, self.owners == column], axis=1) / usual
+        return np.linalg.norm((x - similar.mean(1))[:, self.column_ids == column], axis=1) / usual
 
     def surprise(self, cells: Cells, rows: Positions) -> Floats:
         """Evidence of strangeness that the coordinates hide: nats [B, n_columns]."""
         return np.zeros((len(rows), len(self.names)))
 
-    def oddity(self, cells: Cells, row: int, column: int) -> str:
+    def surprise_phrase(self, cells: Cells, row: int, column: int) -> str:
         """The cause of a cell's surprise."""
         return f"{self.names[column]} is surprising"
 
     def empty_columns(self, cells: Cells) -> dict[str, float]:
         return {}
 
-    def aspects(self, cells: Cells, rows: Positions, x: Features, n_old: int) -> list[Aspect]:
+    def drift_features(
+        self, cells: Cells, rows: Positions, x: Features, n_old: int
+    ) -> list[DriftFeature]:
         """What the drift test compares. `x` holds `n_old` old rows, then `rows`."""
         return [
-            distribution(self.names[owner], values, n_old, "its values have shifted")
-            for owner, values in zip(self.owners, x.T, strict=True)
+            distribution(self.names[column], values, n_old, "its values have shifted")
+            for column, values in zip(self.column_ids, x.T, strict=True)
         ]
 
     def draw(self, count: int, generator: Generator) -> NDArray[Any]:
         """Where chains start if no rows are stored: [count, width]."""
-        return np.zeros((count, len(self.owners)))
+        return np.zeros((count, len(self.column_ids)))
 
 
 def missing_phrase(name: str, blank_share: float) -> str:

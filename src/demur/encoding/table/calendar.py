@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from torch import Tensor
 
-from demur.encoding.aspects import Aspect, Features
+from demur.columns.schema import Cells, Schema
+from demur.encoding.drift_features import DriftFeature, Features
 from demur.encoding.scaling import Floats
-from demur.encoding.schema import Cells, Schema
 from demur.encoding.table.block import Block, Positions, missing_phrase, surprise_at
 from demur.saved import Saved, Tree
 
@@ -93,7 +93,9 @@ class CalendarBlock(Block):
         self.codings, self.names = codings, [coding.name for coding in codings]
         self.places = [[column.name for column in schema.numeric].index(n) for n in self.names]
         self.columns = [schema.numeric[place] for place in self.places]
-        self.owners = np.repeat(np.arange(len(codings)), [c.waves.shape[1] + 1 for c in codings])
+        self.column_ids = np.repeat(
+            np.arange(len(codings)), [c.waves.shape[1] + 1 for c in codings]
+        )
 
     @classmethod
     def fit(cls, schema: Schema, names: list[str], cells: Cells, rows: Positions) -> Self:
@@ -120,7 +122,7 @@ class CalendarBlock(Block):
 
     def decode(self, x: Tensor) -> dict[str, Any]:
         return {
-            coding.name: column.restore(coding.decode(x.numpy()[:, self.owners == i]))
+            coding.name: column.restore(coding.decode(x.numpy()[:, self.column_ids == i]))
             for i, (coding, column) in enumerate(zip(self.codings, self.columns, strict=True))
         }
 
@@ -128,7 +130,7 @@ class CalendarBlock(Block):
         blank = np.isnan(cells.numbers[rows][:, self.places])
         return np.where(blank, [coding.blank_surprise for coding in self.codings], 0.0)
 
-    def oddity(self, cells: Cells, row: int, column: int) -> str:
+    def surprise_phrase(self, cells: Cells, row: int, column: int) -> str:
         return missing_phrase(self.names[column], self.codings[column].blank_share)
 
     def empty_columns(self, cells: Cells) -> dict[str, float]:
@@ -143,7 +145,7 @@ class CalendarBlock(Block):
         coding = self.codings[column]
         if np.isnan(day) or not coding.cycles:
             return ""
-        squares = (similar[:, self.owners == column] - coding.encode(np.array([day]))) ** 2
+        squares = (similar[:, self.column_ids == column] - coding.encode(np.array([day]))) ** 2
         starts = np.cumsum([0, *(2 * n_harmonics for _, _, n_harmonics, _ in coding.cycles)])
         gaps = np.add.reduceat(squares, starts, axis=1)[:, :-1].min(0)
         if gaps.max() < 0.25:
@@ -151,6 +153,8 @@ class CalendarBlock(Block):
         cycle, shown = coding.cycles[gaps.argmax()][0], self.columns[column].show(day)
         return f"{coding.name} = {shown} (similar training rows have another {cycle})"
 
-    def aspects(self, cells: Cells, rows: Positions, x: Features, n_old: int) -> list[Aspect]:
+    def drift_features(
+        self, cells: Cells, rows: Positions, x: Features, n_old: int
+    ) -> list[DriftFeature]:
         """None: every batch has dates of its own."""
         return []

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
-from demur.encoding.aspects import Aspect, Features
+from demur.columns.categories import MISSING, UNSEEN
+from demur.columns.schema import Cells, Schema
+from demur.encoding.drift_features import DriftFeature, Features
 from demur.encoding.scaling import Floats
-from demur.encoding.schema import MISSING, UNSEEN, Cells, Schema
-from demur.encoding.schema.text import quoted
 from demur.encoding.table.block import Block, Positions, missing_phrase, surprise_at
 from demur.randomness import integers
 from demur.saved import Saved, Tree
+from demur.wording import quoted
 
 USUAL_SLOTS = 128
 """A column's most frequent categories get a coordinate each. Those without one share one."""
@@ -71,7 +72,7 @@ class CategoryBlock(Block):
                 raise ValueError(f"the column {quoted(column.name)} has more slots than categories")
         widths = np.array([coding.n_slots for coding in codings])
         self.starts = np.cumsum(widths) - widths
-        self.owners = np.repeat(np.arange(len(self.names)), widths)
+        self.column_ids = np.repeat(np.arange(len(self.names)), widths)
         # What each code of each column stands for, so that all columns are looked up at once.
         codes = [np.arange(UNSEEN, max(len(c.categories), 1)) for c in self.columns]
         self.offsets = np.cumsum([0, *map(len, codes[:-1])]) - UNSEEN
@@ -85,9 +86,10 @@ class CategoryBlock(Block):
         names: list[str],
         cells: Cells,
         rows: Positions,
-        n_more: int = MORE_SLOTS,
     ) -> Self:
-        sizes, codings = [len(column.categories) for column in schema.categorical], {}
+        sizes = [len(column.categories) for column in schema.categorical]
+        codings = {}
+        n_more = MORE_SLOTS
         # From the smallest up, so that what a column leaves of its share goes to the larger ones.
         for done, i in enumerate(np.argsort(sizes, kind="stable").tolist()):
             share = n_more // (len(sizes) - done)
@@ -107,7 +109,7 @@ class CategoryBlock(Block):
         return cls(schema, [CategoryCoding.from_tree(column) for column in tree["columns"]])
 
     def _encode(self, codes: Positions) -> Features:
-        x = np.zeros((len(codes), len(self.owners)), np.float32)
+        x = np.zeros((len(codes), len(self.column_ids)), np.float32)
         slots = self.slots[codes + self.offsets]
         rows, columns = np.nonzero(slots >= 0)
         x[rows, self.starts[columns] + slots[rows, columns]] = 1
@@ -133,7 +135,7 @@ class CategoryBlock(Block):
     def surprise(self, cells: Cells, rows: Positions) -> Floats:
         return self.surprises[cells.codes[rows] + self.offsets]
 
-    def oddity(self, cells: Cells, row: int, column: int) -> str:
+    def surprise_phrase(self, cells: Cells, row: int, column: int) -> str:
         if cells.codes[row, column] == MISSING:
             return missing_phrase(self.names[column], self.codings[column].blank_share)
         text = quoted(cells.unseen[row, column])
@@ -163,7 +165,9 @@ class CategoryBlock(Block):
         parts = rows, cells.codes[rows, column], self._codes(similar, column)
         return list(map(phrase, *(part.tolist() for part in parts)))
 
-    def aspects(self, cells: Cells, rows: Positions, x: Features, n_old: int) -> list[Aspect]:
+    def drift_features(
+        self, cells: Cells, rows: Positions, x: Features, n_old: int
+    ) -> list[DriftFeature]:
         def slots(column: int) -> NDArray[Any]:
             """A column's one-hot coordinates, and one more for the cells that have none."""
             own = self._slice(x, column)
@@ -178,7 +182,7 @@ class CategoryBlock(Block):
             return float(np.abs(new - old).sum() / 2), change
 
         columns = enumerate(self.names)
-        return [Aspect(name, partial(slots, i), partial(describe, i)) for i, name in columns]
+        return [DriftFeature(name, partial(slots, i), partial(describe, i)) for i, name in columns]
 
     def _slot_name(self, column: int, slot: int, new_codes: Positions) -> str:
         coding = self.codings[column]

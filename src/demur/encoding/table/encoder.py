@@ -8,20 +8,23 @@ import pandas as pd
 import torch
 from torch import Generator, Tensor
 
-from demur.encoding.aspects import Aspect, Features
-from demur.encoding.encoder import Encoded, Encoder, Findings, TrainingRows
-from demur.encoding.schema import Cells, Schema, as_frame
-from demur.encoding.schema.text import cell_text, quoted
+from demur.columns.frames import as_frame
+from demur.columns.schema import Cells, Schema
+from demur.columns.text import cell_text
+from demur.encoding.drift_features import DriftFeature, Features
+from demur.encoding.encoder import Encoded, Encoder, Findings, StoredInputs
+from demur.encoding.gaussian import GaussianFit
 from demur.encoding.table.block import Block, Positions
 from demur.encoding.table.calendar import CalendarBlock
 from demur.encoding.table.categories import CategoryBlock
 from demur.encoding.table.layout import Layout
 from demur.encoding.table.numbers import NumberBlock
-from demur.encoding.table.reasons import Reasons
+from demur.encoding.table.reasons import Reasons, ReasonsByRange
 from demur.encoding.table.space import TableSpace
 from demur.encoding.table.text import TextBlock, as_text_column
 from demur.randomness import integers
 from demur.saved import Tree
+from demur.wording import quoted
 
 BLOCKS: dict[str, type[Block]] = {
     block.kind: block for block in (NumberBlock, CategoryBlock, CalendarBlock, TextBlock)
@@ -37,46 +40,56 @@ class TableEncoder(Encoder):
     _reasons: Reasons | None = None
 
     def __init__(self, schema: Schema, blocks: list[Block]) -> None:
-        self.schema, self.layout = schema, Layout(blocks)
-        self.space, embedded = self.layout.space, self.layout.is_embedded
-        if embedded.any():
+        self.schema = schema
+        self.layout = Layout(blocks)
+        self.space = self.layout.space
+        is_embedded = self.layout.is_embedded
+        if is_embedded.any():
             self.batch_size = TEXT_ROWS_AT_ONCE
-        if embedded.any() and not embedded.all():
-            self.apart = torch.where(embedded, self.space.columns + 1, 0).unique(
-                return_inverse=True
-            )[1]
-        names = [name for name, why in schema.left_out if why.startswith(("an ID", "a row number"))]
-        self.label_column = next(iter(names + [c.name for c in schema.numeric if c.is_date]), None)
+        if is_embedded.any() and not is_embedded.all():
+            columns = torch.where(is_embedded, self.space.columns + 1, 0)
+            self.text_ids = columns.unique(return_inverse=True)[1]
+        ids = [name for name, why in schema.left_out if why.startswith(("an ID", "a row number"))]
+        self.label_column = next(iter(ids + schema.dates), None)
 
     @classmethod
     def fit(
         cls,
         schema: Schema,
-        frame: pd.DataFrame,
+        cells: Cells,
         rows: Positions,
         cyclic: Iterable[str] = (),
         setups: Mapping[str, Any] | None = None,
-    ) -> "EncodedTable":
-        """All of `frame`, through an encoder that learnt from its training `rows`.
+    ) -> Self:
+        """Learn from the training `rows` of `cells`.
 
         Of the dates in `cyclic` the cycles are used. Any others are numbers of days. `setups` has
         the last argument of `fit` for the kinds of block that take one.
         """
-        cells = schema.read(frame)
-        chosen = {column.name: NumberBlock.kind for column in schema.numeric}
-        chosen |= {column.name: CategoryBlock.kind for column in schema.categorical}
-        chosen |= dict(schema.others) | dict.fromkeys(cyclic, CalendarBlock.kind)
-        names = {kind: [name for name in chosen if chosen[name] == kind] for kind in BLOCKS}
-        more = {kind: [setup] for kind, setup in (setups or {}).items()}
-        blocks = [
-            BLOCKS[k].fit(schema, names[k], cells, rows, *more.get(k, ()))
-            for k in BLOCKS
-            if names[k]
-        ]
-        return EncodedTable(cls(schema, blocks), frame, cells)
+        kinds = {column.name: NumberBlock.kind for column in schema.numeric}
+        kinds |= {column.name: CategoryBlock.kind for column in schema.categorical}
+        kinds |= dict(schema.others) | dict.fromkeys(cyclic, CalendarBlock.kind)
+        blocks = []
+        for kind, block_type in BLOCKS.items():
+            names = [name for name in kinds if kinds[name] == kind]
+            setup = [setups[kind]] if setups and kind in setups else []
+            if names:
+                blocks.append(block_type.fit(schema, names, cells, rows, *setup))
+        return cls(schema, blocks)
 
     @property
-    def signals(self) -> str:
+    def text_block(self) -> TextBlock | None:
+        return next((block for block in self.layout.blocks if isinstance(block, TextBlock)), None)
+
+    def repeated_inputs(self) -> dict[str, Tensor]:
+        return {} if self.text_block is None else self.text_block.repeated
+
+    def recognise(self, repeated: Mapping[str, Tensor]) -> None:
+        if self.text_block is not None:
+            self.text_block.recognise(repeated)
+
+    @property
+    def profile(self) -> str:
         return "text" if self.layout.is_embedded.all() else self.name
 
     def as_rows(self, inputs: Any) -> pd.DataFrame:
@@ -104,23 +117,27 @@ class TableEncoder(Encoder):
     def points(self, x: Tensor) -> Tensor:
         return x * self.layout.weights
 
-    def reasons(self, training: TrainingRows) -> Reasons:
-        """Kept, since one flagged row should not wait for what it works out from `training`."""
-        if self._reasons is None or self._reasons.index is not training.index:
-            self._reasons = Reasons(self.layout, training.index)
+    def reasons(self, stored: StoredInputs | None) -> Reasons | ReasonsByRange:
+        """Kept, since one flagged row should not wait for what it works out from `stored`."""
+        if stored is None:
+            return ReasonsByRange(self.layout)
+        if self._reasons is None or self._reasons.stored is not stored:
+            self._reasons = Reasons(self.layout, stored)
         return self._reasons
 
-    def decode(self, x: Tensor, training: TrainingRows | None = None) -> pd.DataFrame:
+    def decode(self, x: Tensor, stored: StoredInputs | None = None) -> pd.DataFrame:
         columns = {n: v for block, part in self.layout for n, v in block.decode(x[:, part]).items()}
         return pd.DataFrame({name: columns[name] for name in self.schema.used})
 
-    def chain_starts(self, count: int, generator: Generator, training: TrainingRows) -> Tensor:
+    def chain_starts(
+        self, count: int, generator: Generator, stored: StoredInputs | None, gaussian: GaussianFit
+    ) -> Tensor:
         """Rows whose columns are drawn independently."""
-        if not len(training.bank):
+        if stored is None:
             parts = [block.draw(count, generator) for block in self.layout.blocks]
             return torch.from_numpy(np.hstack(parts, dtype=np.float32))
-        donors = integers(generator, len(training.bank), count, self.space.n_columns)
-        return training.bank.gather(0, donors[:, self.space.columns]) / self.layout.weights
+        donors = integers(generator, len(stored.points), count, self.space.n_columns)
+        return stored.points.gather(0, donors[:, self.space.columns]) / self.layout.weights
 
     def corrupted(self, inputs: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, str] | None:
         if len(self.schema.used) == 1:
@@ -162,18 +179,28 @@ class EncodedTable(Encoded):
     def surprise(self, index: Tensor) -> Tensor:
         return torch.from_numpy(self.layout.surprise(self.cells, index.numpy()).sum(1))
 
-    def reasons(self, rows: Tensor, training: TrainingRows, findings: Findings) -> list[str]:
-        reasons = self.encoder.reasons(training)
+    def reasons(self, rows: Tensor, stored: StoredInputs | None, findings: Findings) -> list[str]:
+        reasons = self.encoder.reasons(stored)
         return [reason for part in rows.split(4096) for reason in reasons.of(self.cells, part)]
 
-    def aspects(
+    def drift_features(
         self, rows: Tensor, points: Features, n_old: int, ignored: set[str]
-    ) -> list[Aspect]:
+    ) -> list[DriftFeature]:
         x, new = points / self.layout.weights.numpy(), rows.numpy()
         # Blanked, so that they do not move what they explain of other columns either.
         x[:, np.isin(self.layout.names, list(ignored))[self.layout.space.columns]] = 0
-        found = (block.aspects(self.cells, new, x[:, part], n_old) for block, part in self.layout)
-        return [aspect for aspects in found for aspect in aspects if aspect.column not in ignored]
+        found = (
+            block.drift_features(self.cells, new, x[:, part], n_old) for block, part in self.layout
+        )
+        return [
+            feature for features in found for feature in features if feature.column not in ignored
+        ]
+
+    def originals(self, rows: Tensor) -> Tree:
+        originals: Tree = {}
+        for block in self.layout.blocks:
+            originals |= block.originals(self.cells, rows.numpy())
+        return originals
 
     def fingerprint(self, index: Tensor) -> bytes:
         plain = self[index][:, ~self.layout.is_embedded].contiguous().numpy().tobytes()

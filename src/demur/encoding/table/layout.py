@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from demur.columns.schema import Cells
 from demur.encoding.scaling import Floats
-from demur.encoding.schema import Cells
 from demur.encoding.space import InputSpace
 from demur.encoding.table.block import Block, Positions
 from demur.encoding.table.space import TableSpace
@@ -17,26 +17,30 @@ class Layout:
     """Iterates over (block, its slice). Columns are numbered block by block, as in `names`."""
 
     def __init__(self, blocks: list[Block]) -> None:
-        self.blocks, self.slices = blocks, list[slice]()
+        self.blocks = blocks
+        self.slices: list[slice] = []
         self.names: list[str] = []
-        self.homes: list[tuple[Block, slice, int]] = []
+        self.locations: list[tuple[Block, slice, int]] = []
         """For each column: its block, the block's slice, and its position in the block."""
-        owners: list[int] = []
+        self.embeddings: list[tuple[int, InputSpace]] = []
+        """Where each run of an embedding's coordinates starts, and its space."""
+        column_ids: list[int] = []
         movable: list[int] = []
-        spaces: list[tuple[int, InputSpace]] = []
         for block in blocks:
-            self.slices.append(part := slice(len(owners), len(owners) + len(block.owners)))
+            part = slice(len(column_ids), len(column_ids) + len(block.column_ids))
+            self.slices.append(part)
             movable.extend(range(part.start, part.start + block.ranges.shape[1]))
-            spaces.extend((part.start + start, space) for start, space in block.spaces())
-            owners.extend(len(self.names) + block.owners)
-            self.homes.extend((block, part, i) for i in range(len(block.names)))
+            self.embeddings.extend((part.start + start, space) for start, space in block.spaces())
+            column_ids.extend(len(self.names) + block.column_ids)
+            self.locations.extend((block, part, i) for i in range(len(block.names)))
             self.names.extend(block.names)
         low, high = torch.from_numpy(np.hstack([block.ranges for block in blocks])).float()
-        self.space = TableSpace(
-            low, high, torch.tensor(owners), torch.tensor(movable).long(), spaces
+        numbers = torch.tensor(movable).long()
+        self.space = TableSpace(low, high, torch.tensor(column_ids), numbers, self.embeddings)
+        self.is_embedded = torch.cat(
+            [torch.full(b.column_ids.shape, b.is_embedded) for b in blocks]
         )
-        self.is_embedded = torch.cat([torch.full(b.owners.shape, b.is_embedded) for b in blocks])
-        self.weights = torch.cat([torch.full(b.owners.shape, b.weight) for b in blocks])
+        self.weights = torch.cat([torch.full(b.column_ids.shape, b.weight) for b in blocks])
 
     def __iter__(self) -> Iterator[tuple[Block, slice]]:
         return zip(self.blocks, self.slices, strict=True)

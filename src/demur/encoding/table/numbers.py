@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
-from demur.encoding.aspects import Aspect, Features, gap, residuals, thresholds
+from demur.columns.schema import Cells, Schema
+from demur.encoding.drift_features import DriftFeature, Features, gap, residuals, thresholds
 from demur.encoding.scaling import Floats, Squash, centre_and_scale
-from demur.encoding.schema import Cells, Schema
 from demur.encoding.table.block import Block, Positions, missing_phrase, surprise_at
 from demur.randomness import normal
 from demur.saved import Saved, Tree
@@ -59,7 +59,7 @@ class NumberBlock(Block):
         self.blank_surprise = np.array([c.blank_surprise for c in codings])
         self.change_surprise = np.array([c.change_surprise for c in codings])
         self.marked = np.flatnonzero([c.blank_share > 0 for c in codings])
-        self.owners = np.concatenate([np.arange(len(codings)), self.marked])
+        self.column_ids = np.concatenate([np.arange(len(codings)), self.marked])
         self.ranges = self._standardise(np.array([(c.low, c.high) for c in codings]).T)
 
     @classmethod
@@ -77,7 +77,9 @@ class NumberBlock(Block):
 
     def details(self) -> dict[str, str]:
         return {
-            column.name: "used as a number of days" for column in self.columns if column.is_date
+            column.name: "used as a number of days"
+            for column in self.columns
+            if column.kind == "date"
         }
 
     def _standardise(self, numbers: Floats) -> Floats:
@@ -97,7 +99,10 @@ class NumberBlock(Block):
 
     def _values(self, x: Any, column: int) -> Floats:
         """The numbers that one column's coordinates stand for."""
-        coding, own = self.codings[column], np.asarray(x[..., self.owners == column], np.float64)
+        coding, own = (
+            self.codings[column],
+            np.asarray(x[..., self.column_ids == column], np.float64),
+        )
         values = self.squash.undo(own[..., 0]) * coding.scale + coding.centre
         # A zero that passed through float32 comes back as a speck.
         values[np.abs(values) < 1e-6 * min(coding.scale, abs(coding.centre))] = 0
@@ -117,7 +122,7 @@ class NumberBlock(Block):
         of_values = np.where(changed, self.change_surprise, 0)
         return np.where(np.isnan(numbers), self.blank_surprise, of_values)
 
-    def oddity(self, cells: Cells, row: int, column: int) -> str:
+    def surprise_phrase(self, cells: Cells, row: int, column: int) -> str:
         coding, show = self.codings[column], self.columns[column].show
         if np.isnan(value := cells.numbers[row, self.places[column]]):
             return missing_phrase(coding.name, coding.blank_share)
@@ -158,7 +163,9 @@ class NumberBlock(Block):
         value = show(cells.numbers[row, self.places[column]])
         return f"{coding.name} = {value} (training rows: {show(coding.low)} to {show(coding.high)})"
 
-    def aspects(self, cells: Cells, rows: Positions, x: Features, n_old: int) -> list[Aspect]:
+    def drift_features(
+        self, cells: Cells, rows: Positions, x: Features, n_old: int
+    ) -> list[DriftFeature]:
         def old_and_new(column: int) -> tuple[Floats, Floats]:
             return self._values(x[:n_old], column), cells.numbers[rows, self.places[column]]
 
@@ -176,13 +183,17 @@ class NumberBlock(Block):
 
         n_columns, found = len(self.names), []
         for i, name in enumerate(self.names):
-            found.append(Aspect(name, partial(thresholds, x[:, i]), partial(of_values, i)))
+            found.append(DriftFeature(name, partial(thresholds, x[:, i]), partial(of_values, i)))
         for mark, i in enumerate(self.marked.tolist(), n_columns):
-            found.append(Aspect(self.names[i], x[:, mark : mark + 1].copy, partial(of_blanks, i)))
+            found.append(
+                DriftFeature(self.names[i], x[:, mark : mark + 1].copy, partial(of_blanks, i))
+            )
         if 2 <= n_columns <= min(MAX_RESIDUAL_COLUMNS, len(x) // 4):
             for name, values in zip(self.names, residuals(x[:, :n_columns]).T, strict=True):
                 describe = partial(_of_residuals, values, n_old)
-                found.append(Aspect(name, partial(thresholds, values), describe, indirect=True))
+                found.append(
+                    DriftFeature(name, partial(thresholds, values), describe, indirect=True)
+                )
         return found
 
     def _summary(self, column: int, values: Floats) -> str:

@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from demur.encoding.aspects import Features
+from demur.columns.schema import Cells
+from demur.encoding.drift_features import Features
+from demur.encoding.encoder import StoredInputs
 from demur.encoding.scaling import Floats
-from demur.encoding.schema import Cells
 from demur.encoding.table.block import Positions
 from demur.encoding.table.categories import CategoryBlock
 from demur.encoding.table.layout import Layout
-from demur.neighbours import Index, PartialIndex, nearest
+from demur.neighbours import PartialIndex, nearest
 
 N_SIMILAR = 12
 N_SUSPECTS = 4
@@ -26,12 +27,16 @@ class Reasons:
     """Compares each cell with the stored rows that are most like its row in the *other* columns.
     A text is compared with the stored texts that are most like it."""
 
-    def __init__(self, layout: Layout, index: Index) -> None:
-        self.layout, self.index, self.bank = layout, index, index.rows
-        self.columns, self.n_columns = layout.space.columns, len(layout.names)
-        self.partial_index = PartialIndex(index, self.columns)
-        self.largest_gaps = torch.tensor([block.largest_gap for block, *_ in layout.homes])
-        self.is_text = np.array([block.is_embedded for block, *_ in layout.homes])
+    def __init__(self, layout: Layout, stored: StoredInputs) -> None:
+        self.layout = layout
+        self.stored = stored
+        self.index = stored.index
+        self.bank = stored.points
+        self.columns = layout.space.columns
+        self.n_columns = len(layout.names)
+        self.partial_index = PartialIndex(stored.index, self.columns)
+        self.largest_gaps = torch.tensor([block.largest_gap for block, *_ in layout.locations])
+        self.is_text = np.array([block.is_embedded for block, *_ in layout.locations])
 
     def _gaps(self, points: Tensor, similar: Tensor) -> Tensor:
         """Each column's squared distance from the mean of the rows `similar` [B, k]."""
@@ -67,7 +72,7 @@ class Reasons:
                 own = self.columns == column
                 texts, stored = points[which][:, own], self.bank[:, own]
                 similar[which, rank] = nearest(texts, stored, N_SIMILAR)[1]
-            block, part, position = self.layout.homes[column]
+            block, part, position = self.layout.locations[column]
             like = self._like(column, similar[which, rank])
             deviations[which, column] = block.deviation(
                 position, x.numpy()[which, part], like, usual.numpy()[column]
@@ -76,16 +81,13 @@ class Reasons:
 
     def _like(self, column: int, similar: Positions) -> Features:
         """The stored rows at `similar`, as the block of this column encodes them."""
-        block, part, _ = self.layout.homes[column]
+        block, part, _ = self.layout.locations[column]
         return self.bank.numpy()[similar, part] / np.float32(block.weight)
 
     def of(self, cells: Cells, rows: Tensor) -> list[str]:
         surprise = self.layout.surprise(cells, rows.numpy())
-        phrases: list[list[str]] = [[] for _ in surprise]
-        for i in np.flatnonzero(is_odd := surprise.any(1)):
-            phrases[i] = self._oddities(cells, int(rows[i]), surprise[i])
-        if not len(self.bank):
-            return [self._alone(cells, *pair) for pair in zip(rows.tolist(), phrases, strict=True)]
+        phrases = _surprise_phrases(self.layout, cells, rows, surprise)
+        is_surprising = surprise.any(1)
         deviations, suspects, similar = self._compare(cells, rows)
         # A surprising cell has its own phrase, and what stands in for it in the tensor is no clue.
         deviations[surprise > 0] = 0
@@ -93,65 +95,97 @@ class Reasons:
         order = np.argsort(-deviations[each, suspects], kind="stable")
         suspects, similar = suspects[each, order], similar[each, order]
         sizes = deviations[each, suspects[:, :2]]
-        is_named = sizes >= np.maximum(np.where(is_odd, 3, 1) * NOTABLE, sizes[:, 0] / 2)[:, None]
+        is_named = (
+            sizes >= np.maximum(np.where(is_surprising, 3, 1) * NOTABLE, sizes[:, 0] / 2)[:, None]
+        )
         # The nearest text tells more than the word that nothing stands out.
-        is_named[:, 0] |= self.is_text[suspects[:, 0]] & ~is_odd
+        is_named[:, 0] |= self.is_text[suspects[:, 0]] & ~is_surprising
+        originals = self.stored.originals
         for rank, wanted in enumerate(is_named.T):
             for column in set(suspects[wanted, rank].tolist()):
                 which = np.flatnonzero(wanted & (suspects[:, rank] == column))
-                (block, _, position), found = self.layout.homes[column], similar[which, rank]
+                (block, _, position), found = self.layout.locations[column], similar[which, rank]
                 said = block.phrases(
                     cells, rows.numpy()[which], position, self._like(column, found)
                 )
                 for i, phrase, stored in zip(which, said, found.tolist(), strict=True):
-                    phrases[i].append(phrase and phrase + block.quote(position, stored))
+                    phrases[i].append(phrase and phrase + block.quote(position, originals, stored))
         return [
             "; ".join(filter(None, own)) or _combination([self.layout.names[c] for c in columns])
             for own, columns in zip(phrases, suspects[:, :3].tolist(), strict=True)
         ]
 
-    def _oddities(self, cells: Cells, row: int, surprise: Floats) -> list[str]:
-        columns = sorted(np.flatnonzero(surprise), key=lambda column: -surprise[column])[:3]
-        homes = (self.layout.homes[column] for column in columns)
-        return [block.oddity(cells, row, position) for block, _, position in homes]
+    def deviations(self, cells: Cells, rows: Tensor) -> Floats:
+        return self._compare(cells, rows)[0]
 
-    def _alone(self, cells: Cells, row: int, phrases: list[str]) -> str:
+
+class ReasonsByRange:
+    """Without stored rows, each cell is compared with its column's range in training."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+
+    def of(self, cells: Cells, rows: Tensor) -> list[str]:
         space = self.layout.space
-        x = self.layout.encode(cells, torch.tensor([row]))[0, space.numbers]
+        x = self.layout.encode(cells, rows)[:, space.numbers]
         excess = torch.maximum(space.low - x, x - space.high)
-        for number in excess.argsort(descending=True, stable=True)[:2].tolist():
-            if excess[number] > 0:
-                block, _, position = self.layout.homes[self.columns[space.numbers[number]]]
-                phrases.append(block.phrase_alone(cells, row, position))
-        unusual = "every value is in range, but their combination is unusual"
-        if texts := [name for b in self.layout.blocks if b.is_embedded for name in b.names]:
-            others = "" if len(texts) == self.n_columns else ", or the combination of values,"
-            unusual = f"{' or '.join(texts)}{others} is unlike the training rows"
-        return "; ".join(filter(None, phrases)) or unusual
+        surprise = self.layout.surprise(cells, rows.numpy())
+        phrases = _surprise_phrases(self.layout, cells, rows, surprise)
+        for row, beyond, own in zip(rows.tolist(), excess, phrases, strict=True):
+            for number in beyond.argsort(descending=True, stable=True)[:2].tolist():
+                if beyond[number] > 0:
+                    block, _, position = self.layout.locations[space.columns[space.numbers[number]]]
+                    own.append(block.phrase_alone(cells, row, position))
+        return ["; ".join(filter(None, own)) or self._nothing_stands_out() for own in phrases]
 
-    def shares(self, cells: Cells) -> Floats:
-        """Each column's share of each row's strangeness: [N, n_columns]. Each row sums to 1.
+    def _nothing_stands_out(self) -> str:
+        texts = [name for block in self.layout.blocks if block.is_embedded for name in block.names]
+        if not texts:
+            return "every value is in range, but their combination is unusual"
+        others = "" if len(texts) == len(self.layout.names) else ", or the combination of values,"
+        return f"{' or '.join(texts)}{others} is unlike the training rows"
 
-        A cell counts by the square of its deviation from the similar stored rows, or without stored
-        rows, from the column's centre. A surprising cell counts for more than any known category,
-        and a cell that cannot be read leaves nothing to the readable ones.
-        """
-        weights = np.zeros((len(cells.numbers), self.n_columns))
-        numbers = self.layout.space.numbers
-        for rows in torch.arange(len(weights)).split(4096):
-            if len(self.bank):
-                deviations = self._compare(cells, rows)[0]
-            else:
-                x = self.layout.encode(cells, rows)
-                deviations = np.zeros((len(rows), self.n_columns))
-                deviations[:, self.columns[numbers].numpy()] = x[:, numbers].numpy()
-            surprise = self.layout.surprise(cells, rows.numpy())
-            surprising = CategoryBlock.largest_gap + SPREADS_PER_NAT * surprise
-            weights[rows.numpy()] = np.where(surprise > 0, surprising, deviations) ** 2
-        for row, faults in cells.unreadable.items():
-            weights[row] = np.isin(self.layout.names, [name for name, _ in faults])
-        weights[weights.sum(1) == 0] = 1
-        return weights / weights.sum(1, keepdims=True)
+    def deviations(self, cells: Cells, rows: Tensor) -> Floats:
+        """Each number's standard score."""
+        space = self.layout.space
+        deviations = np.zeros((len(rows), len(self.layout.names)))
+        x = self.layout.encode(cells, rows)
+        deviations[:, space.columns[space.numbers].numpy()] = x[:, space.numbers].numpy()
+        return deviations
+
+
+def shares(reasons: Reasons | ReasonsByRange, cells: Cells) -> Floats:
+    """Each column's share of each row's strangeness: [N, n_columns]. Each row sums to 1.
+
+    A cell counts by the square of its deviation. A surprising cell counts for more than any known
+    category, and a cell that cannot be read leaves nothing to the readable ones.
+    """
+    layout = reasons.layout
+    weights = np.zeros((len(cells.numbers), len(layout.names)))
+    for rows in torch.arange(len(weights)).split(4096):
+        surprise = layout.surprise(cells, rows.numpy())
+        of_surprise = CategoryBlock.largest_gap + SPREADS_PER_NAT * surprise
+        weights[rows.numpy()] = (
+            np.where(surprise > 0, of_surprise, reasons.deviations(cells, rows)) ** 2
+        )
+    for row, faults in cells.unreadable.items():
+        weights[row] = np.isin(layout.names, [name for name, _ in faults])
+    weights[weights.sum(1) == 0] = 1
+    return weights / weights.sum(1, keepdims=True)
+
+
+def _surprise_phrases(
+    layout: Layout, cells: Cells, rows: Tensor, surprise: Floats
+) -> list[list[str]]:
+    """For each row, the causes of its three most surprising cells."""
+    phrases: list[list[str]] = [[] for _ in surprise]
+    for i in np.flatnonzero(surprise.any(1)):
+        for column in np.argsort(-surprise[i], kind="stable")[
+            : min(3, np.count_nonzero(surprise[i]))
+        ]:
+            block, _, position = layout.locations[column]
+            phrases[i].append(block.surprise_phrase(cells, int(rows[i]), position))
+    return phrases
 
 
 def _combination(names: list[str]) -> str:

@@ -1,7 +1,7 @@
 """Columns of free text, as a sentence encoder's embeddings and then a mark for a blank."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,17 +9,19 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from demur.encoding.aspects import Aspect, Features, along_main_axes
-from demur.encoding.pretrained.sentences import TextEmbedder, TextOrigin
+from demur.columns.schema import Cells, Schema
+from demur.columns.text import MISSING_TEXT, cell_text, distinct
+from demur.encoding.drift_features import DriftFeature, Features, along_main_axes
+from demur.encoding.pretrained.embedder import Origin
+from demur.encoding.pretrained.sentences import TextEmbedder
 from demur.encoding.pretrained.space import EmbeddingSpace
 from demur.encoding.scaling import Floats
-from demur.encoding.schema import Cells, Schema
-from demur.encoding.schema.text import MISSING_TEXT, cell_text, distinct, quoted
 from demur.encoding.space import InputSpace
 from demur.encoding.table.block import Block, Positions, missing_phrase, surprise_at
 from demur.errors import InputError
 from demur.neighbours import Index, nearest
 from demur.saved import Saved, Tree
+from demur.wording import quoted
 
 STORED_CHARS = 100
 UNIT_BESIDE_OTHERS = 0.05
@@ -71,8 +73,6 @@ class Embedded(NamedTuple):
 
 class TextSetup(NamedTuple):
     embedder: TextEmbedder
-    strata: Tensor | None
-    has_targets: bool
     max_stored_rows: int
     verbose: bool
 
@@ -80,15 +80,9 @@ class TextSetup(NamedTuple):
 @dataclass(frozen=True)
 class TextCoding(Saved):
     """Embeddings less their training mean, over one scale, which keeps the encoder's own notion of
-    distance. A training text is about `usual_gap` from its nearest, give or take `gap_spread`.
-    `stored` has the start of each stored row's text.
+    distance. A training text is about `usual_gap` from its nearest, give or take `gap_spread`."""
 
-    An embedding's last digits depend on its batch and on the processor. Where texts repeat, the
-    usual distance is zero and scores tie, so those digits would raise alarms. The commonest texts
-    therefore always get the very embeddings that they had in the fit, which are in `repeated`.
-    """
-
-    keys = "name centre scale blank_share blank_surprise usual_gap gap_spread stored repeated"
+    keys = "name centre scale blank_share blank_surprise usual_gap gap_spread"
     name: str
     centre: Tensor
     scale: float
@@ -96,8 +90,6 @@ class TextCoding(Saved):
     blank_surprise: float
     usual_gap: float
     gap_spread: float
-    stored: list[str]
-    repeated: Tensor
 
     @classmethod
     def fit(
@@ -107,73 +99,77 @@ class TextCoding(Saved):
         if not (codes >= 0).any():
             raise InputError(f"The text column {quoted(name)} is empty in every training row.")
         vectors = torch.from_numpy(column.vectors[codes[codes >= 0][:MAX_FITTED_ROWS]])
-        centre, blank_share = vectors.mean(0), float((codes < 0).mean())
+        centre = vectors.mean(0)
         scale = max(float((vectors - centre).square().mean().sqrt()), 1e-3) / unit
         some = vectors[: max(max_stored, 2)] / scale
         gaps = nearest(some[:N_PROBES], some, 2)[0][:, -1]
         usual, high = np.quantile(gaps.numpy(), [0.5, 0.9]).tolist()
         spread = max((high - usual) / 1.2816, 0.05 * unit * len(centre) ** 0.5)
-        stored = ["" if c < 0 else column.texts[c][: STORED_CHARS + 1] for c in codes[:max_stored]]
+        blank_share = float((codes < 0).mean())
         surprise = surprise_at(blank_share, len(rows))
-        counts = np.bincount(column.codes[column.codes >= 0])
-        commonest = np.argsort(-counts, kind="stable")[: min(MAX_REPEATED, max_stored)]
-        repeated = torch.from_numpy(column.vectors[commonest[counts[commonest] > 1]])
-        return cls(name, centre, scale, blank_share, surprise, usual, spread, stored, repeated)
+        return cls(name, centre, scale, blank_share, surprise, usual, spread)
 
-    @cached_property
-    def _repeated_index(self) -> Index:
-        return Index(self.repeated - self.centre)
-
-    def _centred(self, vectors: Tensor) -> Tensor:
-        centred, index = vectors - self.centre, self._repeated_index
-        if not len(index.rows):
-            return centred
-        gaps, closest = index.nearest(centred, 1)
-        is_same = gaps <= ROUNDING * vectors.norm(dim=1, keepdim=True)
-        return torch.where(is_same, index.rows[closest[:, 0]], centred)
-
-    def encode(self, column: Embedded, rows: Positions) -> Features:
+    def encode(self, column: Embedded, rows: Positions, repeated: Index | None) -> Features:
         codes = column.codes[rows]
         x = np.zeros((len(rows), len(self.centre) + 1), np.float32)
         if (present := codes >= 0).any():
             vectors = torch.from_numpy(column.vectors[codes[present]])
-            x[present, :-1] = self._centred(vectors).numpy() / self.scale
+            centred = vectors - self.centre
+            if repeated is not None:
+                gaps, closest = repeated.nearest(centred, 1)
+                is_same = gaps <= ROUNDING * vectors.norm(dim=1, keepdim=True)
+                centred = torch.where(is_same, repeated.rows[closest[:, 0]], centred)
+            x[present, :-1] = centred.numpy() / self.scale
         x[:, -1] = ~present
         return x
 
 
+def _repeated_vectors(column: Embedded, limit: int) -> Tensor:
+    counts = np.bincount(column.codes[column.codes >= 0])
+    commonest = np.argsort(-counts, kind="stable")[:limit]
+    return torch.from_numpy(column.vectors[commonest[counts[commonest] > 1]])
+
+
 class TextBlock(Block):
-    kind, is_embedded = "text", True
+    kind = "text"
+    is_embedded = True
 
     def __init__(self, embedder: TextEmbedder, codings: list[TextCoding], unit: float) -> None:
-        self.embedder, self.codings, self.names = embedder, codings, [c.name for c in codings]
-        self.width, self.unit = len(codings[0].centre) + 1, unit
-        self.owners = np.arange(len(codings)).repeat(self.width)
+        self.embedder = embedder
+        self.codings = codings
+        self.unit = unit
+        self.names = [coding.name for coding in codings]
+        self.width = len(codings[0].centre) + 1
+        self.column_ids = np.arange(len(codings)).repeat(self.width)
         # A whole text counts in distances as much as one number does.
         self.weight = self.width**-0.5 / unit
-        self._spaces = [
-            EmbeddingSpace(0.0, torch.zeros(1, self.width - 1), unit=unit) for _ in codings
-        ]
+        self.recognise({})
+
+    def recognise(self, repeated: Mapping[str, Tensor]) -> None:
+        """Give these texts, by column, the very embeddings that they had in the fit.
+
+        An embedding's last digits depend on its batch and on the processor. Where texts repeat,
+        the usual distance is zero and scores tie, so those digits would raise alarms.
+        """
+        self.repeated = {name: vectors for name, vectors in repeated.items() if len(vectors)}
+        self._indices = {
+            coding.name: Index(self.repeated[coding.name] - coding.centre)
+            for coding in self.codings
+            if coding.name in self.repeated
+        }
 
     @classmethod
     def fit(
         cls, schema: Schema, names: list[str], cells: Cells, rows: Positions, setup: Any = None
     ) -> Self:
         """`setup` is a `TextSetup`."""
-        columns = [Embedded.of(cells, name, setup.embedder, setup.verbose) for name in names]
+        columns = {name: Embedded.of(cells, name, setup.embedder, setup.verbose) for name in names}
         unit = 1.0 if len(names) == len(schema.used) else UNIT_BESIDE_OTHERS
-        pairs = list(zip(names, columns, strict=True))
-        block = cls(
-            setup.embedder,
-            [TextCoding.fit(*p, rows, setup.max_stored_rows, unit) for p in pairs],
-            unit,
-        )
-        some = rows[:MAX_FITTED_ROWS]
-        strata = None if setup.strata is None else setup.strata[: len(some)]
-        parts = torch.from_numpy(block.encode(cells, some)).split(block.width, 1)
-        block._spaces = [
-            EmbeddingSpace.fit(x[:, :-1], strata, setup.has_targets, unit) for x in parts
-        ]
+        n_stored = setup.max_stored_rows
+        codings = [TextCoding.fit(name, columns[name], rows, n_stored, unit) for name in names]
+        block = cls(setup.embedder, codings, unit)
+        limit = min(MAX_REPEATED, n_stored)
+        block.recognise({name: _repeated_vectors(columns[name], limit) for name in names})
         return block
 
     def to_tree(self) -> Tree:
@@ -182,7 +178,7 @@ class TextBlock(Block):
 
     @classmethod
     def from_tree(cls, tree: Tree, schema: Schema) -> Self:
-        embedder = TextEmbedder(TextOrigin.from_tree(tree["origin"]), torch.device("cpu"))
+        embedder = TextEmbedder(Origin.from_tree(tree["origin"]), torch.device("cpu"))
         return cls(
             embedder, [TextCoding.from_tree(column) for column in tree["columns"]], tree["unit"]
         )
@@ -191,7 +187,8 @@ class TextBlock(Block):
         self.embedder.device = device
 
     def spaces(self) -> list[tuple[int, InputSpace]]:
-        return [(column * self.width, space) for column, space in enumerate(self._spaces)]
+        space = EmbeddingSpace.noiseless(self.width - 1, self.unit)
+        return [(column * self.width, space) for column in range(len(self.names))]
 
     def fingerprint(self, cells: Cells, rows: Positions) -> bytes:
         """An embedding's last digits depend on its batch, so the text stands for it."""
@@ -205,9 +202,11 @@ class TextBlock(Block):
         return Embedded.of(cells, self.names[column], self.embedder)
 
     def encode(self, cells: Cells, rows: Positions) -> Features:
-        return np.hstack(
-            [c.encode(self.column(cells, i), rows) for i, c in enumerate(self.codings)]
-        )
+        parts = [
+            coding.encode(self.column(cells, position), rows, self._indices.get(coding.name))
+            for position, coding in enumerate(self.codings)
+        ]
+        return np.hstack(parts)
 
     def decode(self, x: Tensor) -> dict[str, Any]:
         raise InputError(
@@ -219,7 +218,7 @@ class TextBlock(Block):
         blank = np.stack([self.column(cells, i).codes[rows] < 0 for i in range(len(self.names))], 1)
         return blank * np.array([coding.blank_surprise for coding in self.codings])
 
-    def oddity(self, cells: Cells, row: int, column: int) -> str:
+    def surprise_phrase(self, cells: Cells, row: int, column: int) -> str:
         return missing_phrase(self.names[column], self.codings[column].blank_share)
 
     def empty_columns(self, cells: Cells) -> dict[str, float]:
@@ -228,7 +227,7 @@ class TextBlock(Block):
 
     def deviation(self, column: int, x: Features, similar: Features, usual: float) -> Features:
         coding = self.codings[column]
-        gaps = np.linalg.norm((x - similar[:, 0])[:, self.owners == column], axis=1)
+        gaps = np.linalg.norm((x - similar[:, 0])[:, self.column_ids == column], axis=1)
         # An ordinary cell of any kind is about one spread from its like.
         return np.maximum(1 + (gaps - coding.usual_gap) / coding.gap_spread, 0)
 
@@ -236,16 +235,27 @@ class TextBlock(Block):
         phrase = f"{self.names[column]} is unlike the training texts"
         return ["" if code < 0 else phrase for code in self.column(cells, column).codes[rows]]
 
-    def quote(self, column: int, positions: list[int]) -> str:
-        stored = self.codings[column].stored
-        text = next(filter(None, (stored[position] for position in positions)), None)
+    def originals(self, cells: Cells, rows: Positions) -> Tree:
+        """The start of each text."""
+        starts = {}
+        for position, name in enumerate(self.names):
+            column = self.column(cells, position)
+            texts = [*column.texts, ""]
+            starts[name] = [texts[code][: STORED_CHARS + 1] for code in column.codes[rows]]
+        return starts
+
+    def quote(self, column: int, originals: Tree, positions: list[int]) -> str:
+        texts = originals[self.names[column]]
+        text = next(filter(None, (texts[position] for position in positions)), None)
         return "" if text is None else f" (the nearest is {quoted(text, STORED_CHARS)})"
 
-    def aspects(self, cells: Cells, rows: Positions, x: Features, n_old: int) -> list[Aspect]:
+    def drift_features(
+        self, cells: Cells, rows: Positions, x: Features, n_old: int
+    ) -> list[DriftFeature]:
         found, change = [], "the texts are about other things, or come in another mix"
         for name, own in zip(self.names, np.split(x, len(self.names), axis=1), strict=True):
             old, new = own[:n_old, -1].mean(), own[n_old:, -1].mean()
             blanks = float(abs(new - old)), f"blank in {new:.0%} of rows, was {old:.0%}"
-            found.append(Aspect(name, own[:, -1:].round().copy, lambda blanks=blanks: blanks))  # type: ignore[misc]
+            found.append(DriftFeature(name, own[:, -1:].round().copy, lambda blanks=blanks: blanks))  # type: ignore[misc]
             found += along_main_axes(name, own[:, :-1], n_old, change)
         return found

@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.encoding.images.collection import has_image_suffix
-from demur.errors import InputError, warn
+from demur.errors import InputError
 from demur.io.images.arrays import is_array_file, read_arrays
 from demur.io.tables.unpacking import parquet_parts
+from demur.notices import warn
 
 SPLITS = frozenset({"train", "training", "val", "valid", "validation", "dev", "test", "testing"})
 COMPANIONS = frozenset({"images", "masks", "labels", "annotations", "ground_truth"})

@@ -4,46 +4,37 @@ import csv
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-import chardet
+import chardetng_py
+import webencodings
 
-from demur.encoding.schema.text import option_hint, quoted
 from demur.errors import InputError
 from demur.io.tables.dialect import declared_separator, detect_dialect
 from demur.io.tables.options import SEPARATORS, ReadOptions
 from demur.io.tables.sources import GridSource
-from demur.io.tables.unpacking import first_bytes
 from demur.limits import MAX_CELL_CHARS, MAX_LINE_CHARS
+from demur.wording import option_hint, quoted
 
 _SAMPLE_CHARS = 2**17
 _ENCODING_SAMPLE_BYTES = 2**26
 
 
 def guess_encoding(path: Path) -> str:
-    """The name of a text file's likeliest encoding."""
-    encoding = chardet.detect(
-        first_bytes(path, _ENCODING_SAMPLE_BYTES),
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
-        max_bytes=_ENCODING_SAMPLE_BYTES,
-        compat_names=False,
-    )["encoding"]
-    if encoding is None:
-        raise InputError(
-            "This is not a table: demur reads CSV, Excel, Parquet and JSON Lines. If it is text, "
-            f"name its encoding, as in {option_hint('encoding', 'utf-16-be')}."
-        )
-    return "utf-8" if encoding == "ascii" else encoding
+    """The encoding that a browser would read a text file in."""
+    with path.open("rb") as file:
+        data = file.read(_ENCODING_SAMPLE_BYTES) + file.readline(MAX_LINE_CHARS)
+    # The two libraries spell Thai's label differently.
+    label = chardetng_py.detect(data, allow_utf8=True).replace("cp874", "windows-874")
+    return webencodings.decode(data, label)[1].codec_info.name
 
 
 def read_lines(path: Path, encoding: str) -> Iterator[str]:
     """A text file's lines, with their line ends and without a byte-order mark."""
     try:
         with path.open(encoding=encoding, newline="") as file:
-            line, number = file.readline(MAX_LINE_CHARS + 1).lstrip("\ufeff"), 1
-            while line:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARS), ""), 1):
                 if len(line) >= MAX_LINE_CHARS:
                     raise _too_long(number)
-                yield line
-                line, number = file.readline(MAX_LINE_CHARS), number + 1
+                yield line.lstrip("\ufeff") if number == 1 else line
     except UnicodeError:
         raise InputError(
             f"It is not all {encoding} text. Save the file as UTF-8, or name its encoding, "
@@ -71,10 +62,11 @@ class DelimitedSource(GridSource):
         options: ReadOptions,
         expected: Collection[str],
     ) -> None:
-        super().__init__(only_text=True)
+        super().__init__()
         # The csv module has only this process-wide setting, so it is raised and never lowered.
         csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
-        self._path, self._encoding = path, encoding
+        self._path = path
+        self._encoding = encoding
         self._dialect = detect_dialect(sample[: 8 * _SAMPLE_CHARS], options.separator, expected)
         self._declares = declared_separator(sample) is not None
         self.separator = self._dialect.separator

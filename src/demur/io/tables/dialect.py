@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from demur.encoding.schema.text import name_key
+from demur.columns.names import name_key
 from demur.io.tables.options import SEPARATORS
 
 _SAMPLE_ROWS = 200

@@ -6,11 +6,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from demur.encoding.schema.dates import is_date
-from demur.encoding.schema.frames import check_width
-from demur.encoding.schema.text import MISSING_TEXT, name_key, quoted, tidy
+from demur.columns.amounts import looks_numeric
+from demur.columns.date_spellings import is_date
+from demur.columns.frames import check_width
+from demur.columns.names import name_key
+from demur.columns.text import MISSING_TEXT, tidy
 from demur.errors import InputError
-from demur.io.tables.marks import looks_numeric
+from demur.wording import quoted
 
 Row = tuple[int, Sequence[str]]  # its line, and its cells
 

@@ -1,12 +1,12 @@
 """What the user can say about a file instead of letting demur guess."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from demur.encoding.schema.dates import check_order
-from demur.encoding.schema.text import quoted
+from demur.columns.notation import Notation
 from demur.errors import InputError
+from demur.wording import quoted
 
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
 _SPELLED = {**SEPARATORS, "\\t": "\t", "point": ".", "dot": ".", "none": ""}
@@ -32,9 +32,6 @@ class ReadOptions:
             mark and _SPELLED.get(mark, mark)
             for mark in (self.separator, self.decimal, self.thousands)
         )
-        self.missing, self.not_missing = _words(self.missing), _words(self.not_missing)
-        if self.last_year is not None and self.last_year not in range(1000, 10_000):
-            raise InputError(f"The last year must have four digits, not {quoted(self.last_year)}.")
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n\0'):
             raise InputError(
                 f'The separator must be one character, or "tab", not {quoted(self.separator)}.'
@@ -52,7 +49,6 @@ class ReadOptions:
             self.decimal = "," if self.thousands == "." else "."
         if self.header_line is not None and self.header_line < 0:
             raise InputError("The header line counts from 1; 0 means that there is no header.")
-        check_order(self.date_order)
         try:
             io.TextIOWrapper(io.BytesIO(), encoding=self.encoding or "utf-8")
         except (LookupError, ValueError):
@@ -60,7 +56,13 @@ class ReadOptions:
                 f"{quoted(self.encoding)} is not a known encoding. Try utf-8, cp1252 or utf-16."
             ) from None
 
-
-def _words(given: object) -> tuple[str, ...]:
-    words = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    return tuple(dict.fromkeys(str(word).strip() for word in words))
+    def notation(self, separator: str) -> Notation:
+        return Notation(
+            decimal=self.decimal,
+            thousands=self.thousands,
+            date_order=self.date_order,
+            missing=self.missing,
+            not_missing=self.not_missing,
+            last_year=self.last_year,
+            separator=separator,
+        )

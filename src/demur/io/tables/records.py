@@ -6,20 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 
-from demur.encoding.schema.frames import check_width
-from demur.encoding.schema.text import quoted
+from demur.columns.frames import check_width
 from demur.errors import InputError, import_extra
 from demur.io.tables.delimited import read_lines
 from demur.io.tables.header import check_distinct
 from demur.io.tables.sources import BATCH_CHARS, CellBatch, Source
 from demur.io.tables.unpacking import parquet_parts
 from demur.limits import MAX_CELL_CHARS, MAX_JSON_ARRAY_BYTES, MAX_UNPACKED_BYTES
-
-_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
+from demur.wording import quoted
 
 
 class ParquetSource(Source):
@@ -27,54 +24,57 @@ class ParquetSource(Source):
 
     def __init__(self, path: Path) -> None:
         super().__init__(has_lines=False)
-        self._parquet = import_extra("pyarrow.parquet", "parquet", "Reading Parquet files")
-        self._path, self._parts = path, parquet_parts(path) if path.is_dir() else [path]
+        arrow = import_extra("pyarrow.dataset", "parquet", "Reading Parquet files")
+        import pyarrow as pa
+
         if any((path / name).is_dir() for name in ("_delta_log", ".hoodie")):
             raise InputError("This folder may hold deleted rows. Export the table as Parquet.")
-        layouts, size = [], 0
-        for part in self._parts:
-            with self._open(part) as file:
-                layouts.append([*file.schema_arrow.names, *self._keys(part)])
-                self.stated_rows += file.metadata.num_rows
-                groups = map(file.metadata.row_group, range(file.num_row_groups))
-                size += sum(group.total_byte_size for group in groups)
-            if layouts[-1] != layouts[0]:
-                raise InputError(f"{part.name} has other columns than {self._parts[0].name}.")
+        parts = parquet_parts(path) if path.is_dir() else [path]
+        # Folders such as year=2024 name more columns. They are read as text, as 007 may be.
+        folders = parts[0].relative_to(path).parts[:-1]
+        keys = pa.schema([(folder.partition("=")[0], pa.string()) for folder in folders])
+        with _blaming_the_file():
+            self._dataset = arrow.dataset(
+                list(map(str, parts)),
+                format=arrow.ParquetFileFormat(pre_buffer=False, use_buffered_stream=True),
+                partitioning=arrow.partitioning(keys, flavor="hive"),
+                partition_base_dir=str(path),
+            )
+            self.names = self._dataset.schema.names
+            size = 0
+            for part, fragment in zip(parts, self._dataset.get_fragments(), strict=True):
+                keys_here = arrow.get_partition_keys(fragment.partition_expression)
+                if {*fragment.physical_schema.names, *keys_here} != set(self.names):
+                    raise InputError(f"{part.name} has other columns than {parts[0].name}.")
+                self.stated_rows += fragment.metadata.num_rows
+                size += sum(group.total_byte_size for group in fragment.row_groups)
         if size > MAX_UNPACKED_BYTES:
             raise InputError(f"It unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB, the limit.")
-        check_width(len(layouts[0]))
-        check_distinct(layouts[0])
-        self.names = layouts[0]
+        check_width(len(self.names))
+        check_distinct(self.names)
         # pandas stores a frame's unnamed index as a column.
         self.index_names = [name for name in self.names if name.startswith("__index_level_")]
 
     def batches(self) -> Iterator[CellBatch]:
-        import pyarrow
-
         start = 0
-        for part in self._parts:
-            with self._open(part) as file:
-                for batch in file.iter_batches(self.batch_rows(), use_threads=False):
-                    keys = [pyarrow.repeat(key, len(batch)) for key in self._keys(part).values()]
-                    yield CellBatch([*batch.columns, *keys], np.arange(start, start + len(batch)))
-                    start += len(batch)
+        one_at_a_time = {"batch_readahead": 0, "fragment_readahead": 0, "use_threads": False}
+        with _blaming_the_file():
+            for batch in self._dataset.to_batches(batch_size=self.batch_rows(), **one_at_a_time):
+                if len(batch):
+                    yield CellBatch(batch.columns, np.arange(start, start + len(batch)))
+                start += len(batch)
 
-    def _keys(self, part: Path) -> dict[str, str]:
-        """The columns that a part's folders name, as in year=2024/part-0.parquet."""
-        folders = (name.partition("=") for name in part.relative_to(self._path).parts[:-1])
-        return {key: unquote(value.replace(_NO_KEY, "")) for key, _, value in folders}
 
-    @contextmanager
-    def _open(self, part: Path) -> Iterator[Any]:
-        import pyarrow
+@contextmanager
+def _blaming_the_file() -> Iterator[None]:
+    import pyarrow
 
-        try:
-            with self._parquet.ParquetFile(part, pre_buffer=False, buffer_size=2**16) as file:
-                yield file
-        except MemoryError:
-            raise
-        except (pyarrow.ArrowException, OSError, UnicodeError) as error:
-            raise InputError(f"The Parquet file is damaged or cut short ({error}).") from error
+    try:
+        yield
+    except MemoryError:
+        raise
+    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+        raise InputError(f"The Parquet file is damaged or cut short ({error}).") from error
 
 
 class JsonSource(Source):

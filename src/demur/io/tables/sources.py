@@ -1,22 +1,24 @@
 """Any table file as column names and batches of cells, as they were written."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from demur.encoding.schema.text import option_hint, quoted
 from demur.errors import InputError
 from demur.io.tables.header import find_header
+from demur.notices import warn
+from demur.wording import option_hint, quoted
 
 BATCH_CELLS = 400_000
 BATCH_ROWS = 20_000
 BATCH_CHARS = 16 * 2**20
 
-_TOTAL_WORDS = (
+_TOTAL_WORDS = {
     "total",
     "totals",
     "grand total",
@@ -26,7 +28,7 @@ _TOTAL_WORDS = (
     "totale",
     "合計",
     "合计",
-)
+}
 _CASES = (str.lower, str.upper, str.title, str.capitalize)
 _TOTALS = {case(word) + colon for word in _TOTAL_WORDS for case in _CASES for colon in ("", ":")}
 _FOOTNOTE = re.compile(r"\s*(#|```|\*|©|\(?\d+ rows?\b|(source|notes?|generated|exported)\b)", re.I)
@@ -40,18 +42,37 @@ class CellBatch:
     lines: np.ndarray
 
 
+def as_series(column: Any) -> pd.Series:
+    """One of a batch's columns. Text has "" for a blank, and what the file typed stays typed."""
+    if not isinstance(column, list):
+        import pyarrow as pa
+
+        if pa.types.is_decimal(column.type):
+            column = column.cast(pa.string()).cast(pa.float64())
+        is_text = str(column.type) in ("string", "large_string", "string_view")
+        if not (is_text or pa.types.is_nested(column.type)):
+            return column.to_pandas(date_as_object=False)
+        column = ["" if value is None else str(value) for value in column.to_pylist()]
+    return pd.Series(np.fromiter(column, object, len(column)), dtype=object, copy=False)
+
+
 @dataclass
 class Source:
     """A file's cells. `batches` can be called more than once."""
 
     names: list[str] = field(default_factory=list)
     index_names: list[str] = field(default_factory=list)  # passed through, but never loaded
-    only_text: bool = False  # every cell is a str
+    unnamed: set[int] = field(default_factory=set)  # the columns whose names are made up
     has_lines: bool = True
     separator: str = ""
     stated_rows: int = 0  # what the file says of itself, if anything
     understood: list[tuple[str, str, str]] = field(default_factory=list)  # what, guess, option
-    warnings: dict[str, str] = field(default_factory=dict)  # by topic, so that each stands once
+    _warned_of: set[str] = field(default_factory=set)
+
+    def warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned_of:
+            self._warned_of.add(topic)
+            warn(message)
 
     def batches(self) -> Iterator[CellBatch]:
         raise NotImplementedError
@@ -71,7 +92,7 @@ class GridSource(Source):
 
     def read_header(self, expected: Collection[str], line: int | None) -> None:
         head, size = [], 0
-        filled = ((n, row) for n, row in self.rows() if n >= (line or 0) and not _is_blank(row))
+        filled = ((n, row) for n, row in self.rows() if n >= (line or 0) and not is_blank(row))
         for number, row in islice(filled, 200):
             head.append((number, [str(cell) for cell in row]))
             size += len(row)
@@ -83,17 +104,17 @@ class GridSource(Source):
             ("header", f"line {header.line}" if header.line else "none", "--header-line")
         )
         if line is None and not header.line:
-            self.warnings["header"] = (
+            warn(
                 f"Line {header.first_line} looks like data, so the columns are named x0, x1 and so "
                 f"on. If it is the header, use {option_hint('header-line', header.first_line)}."
             )
         elif line is None and header.line > head[0][0] and not head[0][1][0].startswith("sep="):
-            self.warnings["header"] = (
+            warn(
                 f"The table starts at line {header.line}; what stands above was skipped. "
                 f"To change that, use {option_hint('header-line', head[0][0])}."
             )
         if header.remark:
-            self.warnings["below the header"] = header.remark
+            warn(header.remark)
 
     def batches(self) -> Iterator[CellBatch]:
         width, limit = len(self.names), self.batch_rows()
@@ -119,9 +140,9 @@ class GridSource(Source):
                 continue
             ordinary = len(row) == width and row[0] and row[-1] and row[0] not in _TOTALS
             if not ordinary or str(row[0]).isspace():
-                if _is_blank(row):
+                if is_blank(row):
                     # In a table of one column, a blank line may be a missing value.
-                    if width == 1 or (self.only_text and len(row) == width):
+                    if width == 1 or (self.separator and len(row) == width):
                         bare_line = bare_line or line
                     continue
                 after_gap = bool(held) or line > last_line + 1
@@ -130,7 +151,7 @@ class GridSource(Source):
                     held.append((line, row))
                     continue
             if bare_line:
-                self.warnings.setdefault(
+                self.warn_once(
                     "bare", f"Rows without any value were skipped, the first at line {bare_line}."
                 )
             if held or len(row) != width or not last_line:
@@ -142,21 +163,22 @@ class GridSource(Source):
                 yield line, row
             last_line = line
         if held:
-            self.warnings["footer"] = (
+            self.warn_once(
+                "footer",
                 f"From line {held[0][0]} ({quoted(_label(held[0][1]), 30)}) on, the file was "
-                "taken for totals or notes, and skipped."
+                "taken for totals or notes, and skipped.",
             )
 
     def _fit_width(self, line: int, row: list) -> list:
         width = len(self.names)
-        if not _is_blank(row[width:]):
+        if not is_blank(row[width:]):
             raise InputError(
                 f"Line {line} has {len(row)} cells, but the table has {width} columns. Put quotes "
                 f"around cells that contain {quoted(self.separator)}, "
                 "or check --separator and --header-line."
             )
-        if any(self.names[len(row) :]):
-            self.warnings.setdefault(
+        if not self.unnamed.issuperset(range(len(row), width)):
+            self.warn_once(
                 "short",
                 f"Line {line} has only {len(row)} of {width} cells. In it and any like it, "
                 "the last cells were taken as missing.",
@@ -164,7 +186,7 @@ class GridSource(Source):
         return row[:width] + [""] * (width - len(row))
 
 
-def _is_blank(row: list) -> bool:
+def is_blank(row: Sequence) -> bool:
     return not any(str(cell).strip(" \t\xa0\0\x1a\ufeff") for cell in row)
 
 
@@ -176,7 +198,7 @@ def _may_be_footer(row: list, width: int, total_is_data: bool, after_gap: bool) 
     label = _label(row)
     if label in _TOTALS:
         return width > 1 and not total_is_data
-    alone = width > 1 and _is_blank(row[1:])
+    alone = width > 1 and is_blank(row[1:])
     if len(row) < width and _FOOTNOTE.match(label):
         return True
     return alone and (

@@ -4,7 +4,6 @@ import bz2
 import csv
 import datetime as dt
 import gzip
-import io
 import json
 import lzma
 import math
@@ -26,7 +25,9 @@ from demur.errors import InputError, import_extra
 
 Write = Callable[[pd.DataFrame], None]
 
-EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_CELL_CHARS = 1_048_576, 16_384, 32_767
+EXCEL_ROWS = 1_048_576
+EXCEL_COLUMNS = 16_384
+EXCEL_CELL_CHARS = 32_767
 
 _PACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _FORMATS = {
@@ -43,8 +44,6 @@ _HARMLESS = (
     r"(?: ?[%$€£¥]| [^\W\d]{1,8})?) *"
 )
 _FORMULA = re.compile(rf"(?! *{_HARMLESS}\Z)\s*[-=+@＝＋－＠]")
-# A quick look at a whole column, joined by NULs, which passes over plain negative numbers.
-_ANY_FORMULA = re.compile(r"\0(?:[=@＝＋－＠\s]|[-+](?![0-9.,]*+\0))")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -158,40 +157,33 @@ def _text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _disarmed(texts: list[str]) -> list[str]:
-    """Put an apostrophe before whatever a spreadsheet would take for a formula."""
-    joined = "\0".join(texts)
-    if joined.count("\0") < len(texts) and not _ANY_FORMULA.search(f"\0{joined}\0"):
-        return texts
-    return ["'" + text if _FORMULA.match(text) else text for text in texts]
-
-
-def _csv_cells(column: pd.Series) -> list:
-    if column.dtype.kind in "fiub":
-        return _values(column)
-    try:
-        return _disarmed(column.tolist())
-    except TypeError:  # not all text
-        return _disarmed([_text(value) for value in _values(column)])
+def _disarmed(value: Any) -> str:
+    """With an apostrophe before whatever a spreadsheet would take for a formula."""
+    text = value if type(value) is str else _text(_plain(value))
+    return "'" + text if _FORMULA.match(text) else text
 
 
 def _delimited(emit: Callable[[str], object], separator: str) -> Write:
-    started = False
+    has_header = False
 
     def write(frame: pd.DataFrame) -> None:
-        nonlocal started
-        rows = [] if started else [tuple(_disarmed([str(name) for name in frame.columns]))]
-        rows += zip(*(_csv_cells(column) for _, column in frame.items()), strict=True)
-        started = True
-        for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL):
-            text = io.StringIO()
-            csv.writer(text, delimiter=separator, lineterminator="\n", quoting=quoting).writerows(
-                rows
-            )
-            # Before Python 3.13, minimal quoting leaves a lone carriage return bare.
-            if "\r" not in text.getvalue().replace("\r\n", ""):
-                break
-        emit(text.getvalue())
+        nonlocal has_header
+        safe = frame.rename(columns=_disarmed)
+        for position, (_, column) in enumerate(frame.items()):
+            if not (isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub"):
+                safe.isetitem(position, np.array(list(map(_disarmed, _values(column))), object))
+        options = {
+            "sep": separator,
+            "header": not has_header,
+            "index": False,
+            "lineterminator": "\n",
+        }
+        text = safe.to_csv(**options)
+        # Before Python 3.13, minimal quoting leaves a lone carriage return bare.
+        if "\r" in text.replace("\r\n", ""):
+            text = safe.to_csv(quoting=csv.QUOTE_ALL, **options)
+        emit(text)
+        has_header = True
 
     return write
 

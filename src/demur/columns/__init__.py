@@ -1,0 +1,1 @@
+"""A parser for each kind of column, which is learnt once and then replayed."""

@@ -1,0 +1,177 @@
+"""A table's columns as a model understands them."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from demur.columns.categories import CategoryColumn
+from demur.columns.dates import DateColumn
+from demur.columns.frames import labelled_frame, offered_names
+from demur.columns.marks import Marks
+from demur.columns.names import match_names
+from demur.columns.notation import blank_out
+from demur.columns.numbers import NumberColumn
+from demur.columns.survey import Parser
+from demur.errors import InputError
+from demur.wording import listed
+
+_FEW_COLUMNS = 12
+"""So many are fetched from a frame sooner one by one than together."""
+
+
+@dataclass
+class Cells:
+    """A table read by a schema."""
+
+    numbers: np.ndarray  # float64 [N, numeric columns]; NaN if missing or unreadable, else finite
+    codes: np.ndarray  # int64 [N, categorical columns]; a category's index, MISSING or UNSEEN
+    unreadable: dict[int, list[tuple[str, str]]] = field(default_factory=dict)
+    """By row: each such cell's column and text."""
+    unseen: dict[tuple[int, int], str] = field(default_factory=dict)
+    """By row and position in `Schema.categorical`: the cell's text."""
+    others: dict[str, pd.Series] = field(default_factory=dict)  # as they were given
+    parsed: dict[str, Any] = field(default_factory=dict)  # what their blocks have made of those
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Which columns a model reads, and the parser of each."""
+
+    names: tuple[str, ...]
+    numeric: tuple[Parser, ...]
+    categorical: tuple[CategoryColumn, ...]
+    left_out: tuple[tuple[str, str], ...] = ()  # (name, why)
+    unnamed: bool = False
+    others: tuple[tuple[str, str], ...] = ()  # (name, kind) of columns that their block parses
+    missing: tuple[str, ...] = ()  # the user's own spellings of a missing value
+    not_missing: tuple[str, ...] = ()  # labels, such as NA, that would pass for one
+
+    @cached_property
+    def used(self) -> tuple[str, ...]:
+        """The columns that the model needs, in the user's order."""
+        unused = dict(self.left_out)
+        return tuple(name for name in self.names if name not in unused)
+
+    @property
+    def dates(self) -> list[str]:
+        return [column.name for column in self.numeric if column.kind == DateColumn.kind]
+
+    def read(self, X: Any) -> Cells:
+        """The cells of the needed columns. Each row is read on its own."""
+        frame, labels, dtypes = labelled_frame(X)
+        position = dict(zip(self.used, self.positions(frame), strict=True))
+        cells = Cells(
+            numbers=np.empty((len(frame), len(self.numeric))),
+            codes=np.empty((len(frame), len(self.categorical)), dtype=np.int64),
+        )
+        plain = {
+            index: position[column.name]
+            for index, column in enumerate(self.numeric)
+            if not self.missing and column.takes_as_is(dtypes[position[column.name]])
+        }
+        if plain:
+            values = _floats(frame, labels, list(plain.values()))
+            cells.numbers[:, list(plain)] = values
+            plain = dict(compress(plain.items(), ~np.isinf(values).any(0)))
+        for index, column in enumerate(self.numeric):
+            if index not in plain:
+                self._read_numeric(index, frame[labels[position[column.name]]], cells)
+        for index, category in enumerate(self.categorical):
+            source = blank_out(frame[labels[position[category.name]]], self.missing)
+            cells.codes[:, index], unseen = category.read(source)
+            cells.unseen.update({(row, index): text for row, text in unseen.items()})
+        cells.others = {name: frame[labels[position[name]]] for name, _ in self.others}
+        return cells
+
+    def _read_numeric(self, index: int, source: pd.Series, cells: Cells) -> None:
+        column = self.numeric[index]
+        if self.missing:
+            # A missing value is matched by its number, so the marks must go first.
+            source = column.plain_cells(blank_out(source, self.missing))
+            source = blank_out(source, self.missing, column.unit)
+        if isinstance(column, NumberColumn):
+            column.check_percents(source)
+        cells.numbers[:, index], unreadable = column.read(source)
+        for row in np.flatnonzero(unreadable).tolist():
+            cells.unreadable.setdefault(row, []).append(
+                (column.name, str(source.iloc[row]).strip())
+            )
+
+    def describe(self) -> list[tuple[str, str, str]]:
+        """(column, kind, detail) for every input column."""
+        rows = {name: ("left out", why) for name, why in self.left_out}
+        rows |= {name: (kind, "") for name, kind in self.others}
+        for column in self.numeric:
+            rows[column.name] = (column.kind, ", ".join(filter(None, column.details())))
+        for category in self.categorical:
+            rows[category.name] = ("category", listed(category.categories, 4))
+        return [(name, *rows[name]) for name in self.names]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"numeric": [parser_to_json(column) for column in self.numeric]}
+
+    @classmethod
+    def from_json(cls, state: Mapping[str, Any]) -> "Schema":
+        schema = cls(
+            tuple(state["names"]),
+            tuple(map(parser_from_json, state["numeric"])),
+            tuple(
+                CategoryColumn(column["name"], tuple(column["categories"]), column["values"])
+                for column in state["categorical"]
+            ),
+            tuple((name, why) for name, why in state["left_out"]),
+            state["unnamed"],
+            tuple((name, kind) for name, kind in state["others"]),
+            tuple(map(str, state["missing"])),
+            tuple(map(str, state["not_missing"])),
+        )
+        described = [c.name for c in schema.numeric] + [c.name for c in schema.categorical]
+        if sorted([*described, *dict(schema.others)]) != sorted(schema.used):
+            raise InputError("The stored description of the columns contradicts itself.")
+        return schema
+
+    def positions(self, frame: pd.DataFrame) -> list[int]:
+        """Where each used column is in a result of `as_frame`."""
+        offered = offered_names(frame, self.used)
+        return self.locate(offered or list(frame.columns), by_position=offered is None)
+
+    def locate(self, offered: list[str], by_position: bool = False) -> list[int]:
+        """The position of each used column among a table's `offered` names."""
+        if self.unnamed and set(offered) == set(map(str, range(len(self.names)))):
+            # The model's x0, x1, ... may have been a frame's columns 0, 1, ...
+            return match_names(self.used, [f"x{name}" for name in offered])
+        unknown_names = self.unnamed and set(offered).isdisjoint(self.names)
+        if not (by_position or unknown_names):
+            return match_names(self.used, offered, known=self.names)
+        if len(offered) != len(self.names):
+            raise InputError(
+                f"X has {len(offered)} features, but demur is expecting {len(self.names)} "
+                "features as input. Without names, columns are matched by position."
+            )
+        return match_names(self.used, self.names)
+
+
+def _floats(frame: pd.DataFrame, labels: list[str], places: list[int]) -> np.ndarray:
+    """Numeric columns by position. Fetching them is most of the time that one row takes to read."""
+    if places == list(range(len(labels))):
+        return frame.to_numpy(np.float64)
+    if len(places) > _FEW_COLUMNS:
+        return frame.take(places, axis=1).to_numpy(np.float64)
+    return np.array([frame[labels[place]].values for place in places], np.float64).T
+
+
+def parser_to_json(parser: Parser) -> dict[str, Any]:
+    return {"kind": parser.kind, **asdict(parser)}
+
+
+def parser_from_json(state: Mapping[str, Any]) -> Parser:
+    values = {key: value for key, value in state.items() if key != "kind"}
+    if state["kind"] == DateColumn.kind:
+        return DateColumn(**values)
+    values["marks"] = Marks(**values["marks"])
+    return NumberColumn(**values)

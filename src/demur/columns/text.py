@@ -1,0 +1,78 @@
+"""Cells as text: what counts as missing, and which spellings are the same."""
+
+import heapq
+import re
+import unicodedata
+import zlib
+from collections.abc import Iterable
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+
+from demur.columns.clock import parse_clock, show_clock
+
+# Case matters here, and the list is short: "None", "unknown" and "Na" are often real categories.
+MISSING_TEXT = frozenset(
+    {"", "?", "NA", "na", "N/A", "n/a", "N/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N"}
+)
+# Among numbers and dates, more words can only mean "no value".
+_NO_VALUE = frozenset(
+    {word.lower() for word in MISSING_TEXT}
+    | {"none", "nat", "n.a.", "-nan", "+nan", "-", "--", "–", "—", "."}
+)
+_WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0+")
+_DECIMAL = re.compile(r"[-+]?[0-9]{1,20}(\.[0-9]{1,20})?")
+_COMMA_FRACTION = re.compile(r"[<>]?-?(0,[0-9]+|[0-9]+,(?![0-9]{3}$)[0-9]+)")
+_INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b\u200e\u200f"))
+
+
+def tidy(text: str) -> str:
+    """Remove the differences that nobody can see: spacing, and how accents are stored."""
+    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
+
+
+def means_no_value(text: str) -> bool:
+    """Whether `text`, found among numbers or dates, stands for a missing value."""
+    return tidy(text).lower() in _NO_VALUE
+
+
+def cell_text(value: object) -> str:
+    """One spelling for a cell, so that 1, 1.0 and "1" are the same category."""
+    text = tidy(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
+    if not text.isascii():
+        text = text.encode(errors="replace").decode()  # half a surrogate pair cannot be saved
+    whole = _WHOLE_WITH_POINT.fullmatch(text)
+    return whole[1] if whole else text
+
+
+def category_key(text: str) -> str:
+    """What is left of a category when case, spaces and the spelling of numbers are set aside."""
+    key = "".join(unicodedata.normalize("NFKC", text).casefold().split())
+    if key.endswith(".") and key[-3:-1].isalpha():
+        key = key[:-1]
+    elif _COMMA_FRACTION.fullmatch(key):
+        key = key.replace(",", ".")
+    elif key[:2] in ("'=", "'+", "'-", "'@"):
+        key = key[1:]  # as written to CSV, to keep it from running as a formula
+    if ":" in key and (seconds := parse_clock(key)) is not None:
+        return show_clock(seconds)
+    return str(Decimal(key).normalize()) if _DECIMAL.fullmatch(key) else key
+
+
+def distinct(column: pd.Series) -> tuple[np.ndarray, list]:
+    """Each cell's index among the column's distinct values (-1 for nulls), and those values."""
+    if len(column) == 1 and type(cell := column.array[0]) is str:
+        # Hashing would be much of the time that it takes to score one row.
+        return np.zeros(1, np.intp), [cell]
+    try:
+        codes, values = column.array.factorize()
+    except (TypeError, UnicodeError):  # lists or dicts as cells, or half a surrogate pair
+        texts = (None if cell is None or cell is pd.NA else cell_text(cell) for cell in column)
+        codes, values = pd.Series(texts, dtype=object).array.factorize()
+    return codes, list(values.to_numpy()) if values.dtype.kind == "f" else values.tolist()
+
+
+def even_sample(values: Iterable, size: int) -> list:
+    """Up to `size` of some distinct values: the same ones, in whatever order they come."""
+    return heapq.nsmallest(size, values, lambda v: zlib.crc32(str(v).encode(errors="replace")))

@@ -1,0 +1,1 @@
+"""The data set of a fit, where it comes from, and how it is split."""

@@ -1,0 +1,79 @@
+"""The data set of a fit: inputs, and all that travels with each row."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from demur.data.inputs import Inputs
+from demur.data.structure import Dependence, Structure
+from demur.randomness import draw_by_weight
+from demur.tasks.target import Target, labels_of
+
+_PER_ROW = ("rows", "targets", "groups", "times", "weights")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    inputs: Inputs
+    rows: NDArray[np.int64]
+    """Positions among the `inputs`. The next four have a value for each of them."""
+    targets: Any = None
+    groups: NDArray[np.int64] | None = None
+    times: NDArray[np.int64] | None = None
+    """The rank of each row's time."""
+    weights: NDArray[np.float64] | None = None
+    structure: Structure = field(default_factory=Structure)
+    weight_column: str | None = None
+    reference: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The positions of more inputs, without targets, for the alarms to compare with."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def index(self) -> Tensor:
+        return torch.from_numpy(self.rows)
+
+    @property
+    def dependence(self) -> Dependence:
+        return Dependence.of(self.groups, self.times)
+
+    def _per_row(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _PER_ROW if getattr(self, name) is not None}
+
+    def take(self, which: Any) -> Self:
+        """`which` indexes this data set, not the inputs."""
+        taken = {name: values[which] for name, values in self._per_row().items()}
+        return replace(self, **taken)
+
+    def head(self, count: int) -> Self:
+        return self.take(slice(count))
+
+    def joined(self, other: Self) -> Self:
+        longer: dict[str, Any] = {
+            name: np.concatenate([values, getattr(other, name)])
+            for name, values in self._per_row().items()
+        }
+        return replace(self, **longer)
+
+    def resampled(self) -> Self:
+        """As many rows, each about as often as its weight asks."""
+        if self.weights is None or not self.weights.any():
+            return self
+        return self.take(draw_by_weight(torch.from_numpy(self.weights), 0.5).numpy())
+
+    def encode_targets(self, target: Target | None) -> Tensor:
+        """Without a target, members learn the constant zero."""
+        if target is None:
+            return torch.zeros(len(self), dtype=torch.float64)
+        return target.encode(self.targets)
+
+    def classes(self, target: Target | None) -> Tensor | None:
+        """Each row's class, if it has one."""
+        if self.targets is None or labels_of(target) is None:
+            return None
+        return self.encode_targets(target)

@@ -1,0 +1,249 @@
+"""A file or a folder as the inputs and targets of a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from demur.columns.names import name_key
+from demur.data.table_file import TableFile, open_table
+from demur.data.tables import load_table
+from demur.encoding.encoder import Encoder
+from demur.encoding.images.listing import remember_folder
+from demur.errors import InputError
+from demur.io.images.folders import holds_images, read_images
+from demur.io.tables.options import ReadOptions
+from demur.notices import log
+from demur.tasks.target import CLASSIFICATION, NOVELTY, REGRESSION, Target, check_applies
+from demur.tasks.target_column import read_target
+from demur.wording import aligned, quoted
+
+Batches = Iterator[tuple[pd.DataFrame, Any]]
+"""The columns to pass through, and the inputs to score."""
+
+
+class TrainingData(NamedTuple):
+    X: Any
+    y: Any
+    task: str
+
+
+@dataclass(frozen=True)
+class DataSource(ABC):
+    path: Path
+    reading: ReadOptions
+    extra_columns: Sequence[str] = ()
+    """To read beside a model's own, if the file has them."""
+
+    @abstractmethod
+    def for_fitting(
+        self, target: str | None, task: str | None, kinds: Mapping[str, str]
+    ) -> TrainingData: ...
+
+    @abstractmethod
+    def inputs(self, encoder: Encoder | None = None) -> Any:
+        """Under the model's column names."""
+
+    @abstractmethod
+    def labelled(
+        self,
+        encoder: Encoder,
+        target: Target | None,
+        asked: str | None,
+        usual: str | None,
+        max_rows: int | None = None,
+    ) -> tuple[Any, Any]:
+        """The inputs, and the targets in the model's own spelling.
+
+        The targets are those `asked` for by name, or else any under the `usual` name. A missing
+        one is NaN or None. Of more than `max_rows` rows, a random sample is read.
+        """
+
+    @abstractmethod
+    def batches(self, encoder: Encoder, typed: bool) -> AbstractContextManager[tuple[int, Batches]]:
+        """How many inputs there are, and the inputs in batches."""
+
+
+def open_data(
+    path: Path | str, reading: ReadOptions | None = None, extra_columns: Sequence[str] = ()
+) -> DataSource:
+    source = ImageSource if holds_images(path) else TableSource
+    return source(Path(path), reading or ReadOptions(), extra_columns)
+
+
+def _needs_target(target: str | None, task: str | None) -> bool:
+    if task == NOVELTY and target is not None:
+        raise InputError(f"--target does not apply to {task}. Leave a column out with --ignore.")
+    return task != NOVELTY
+
+
+def _sample(n_rows: int, max_rows: int | None) -> Any:
+    """Which rows to read, or None for all."""
+    if max_rows is None or n_rows <= max_rows:
+        return None
+    return np.sort(np.random.default_rng(0).choice(n_rows, max_rows, replace=False))
+
+
+class TableSource(DataSource):
+    """A table file, which may list images. A frame's index holds the rows' lines in the file."""
+
+    def _check_rows(self, n_rows: int) -> None:
+        if not n_rows:
+            raise InputError(f"{self.path} has a header but no rows.")
+
+    @contextmanager
+    def _open(
+        self, encoder: Encoder, kinds: Mapping[str, str] | None = None, target: str | None = None
+    ) -> Iterator[TableFile]:
+        extra = {**dict.fromkeys(self.extra_columns), **(kinds or {})}
+        with open_table(self.path, encoder.schema, self.reading, extra, target) as table:
+            self._check_rows(table.n_rows)
+            yield table
+
+    def for_fitting(
+        self, target: str | None, task: str | None, kinds: Mapping[str, str]
+    ) -> TrainingData:
+        if _needs_target(target, task) and target is None:
+            raise InputError(
+                "Say which column to predict, with --target COL. With none, use --task novelty."
+            )
+        if target and name_key(target) in map(name_key, kinds):
+            raise InputError(f"{quoted(target)} is the target. Say what it is with --task.")
+        if target and task == REGRESSION:
+            kinds = {**kinds, target: "number"}
+        frame, name, understood = load_table(self.path, self.reading, kinds, target)
+        self._check_rows(len(frame))
+        if name is not None and frame.shape[1] < 2:
+            raise InputError(f"{self.path} has no column but the target. Is --separator right?")
+        log(f"Read {len(frame):,} rows and {frame.shape[1]:,} columns from {self.path}.")
+        if understood:
+            log(aligned(((what, guess, f"({flag})") for what, guess, flag in understood), "  "))
+        if name is None:
+            return TrainingData(frame, None, NOVELTY)
+        y, chosen, why = read_target(frame, name, task)
+        guess = "" if task else f", as it {why} (change with --task classification or regression)"
+        log(f"Target {quoted(name)}: {chosen}{guess}.")
+        del frame[name]
+        return TrainingData(frame, y, chosen)
+
+    def inputs(self, encoder: Encoder | None = None) -> pd.DataFrame:
+        if encoder is None:
+            frame = load_table(self.path, self.reading).frame
+            self._check_rows(len(frame))
+            return frame
+        with self._open(encoder) as table:
+            return remember_folder(table.load(), self.path)
+
+    def labelled(
+        self,
+        encoder: Encoder,
+        target: Target | None,
+        asked: str | None,
+        usual: str | None,
+        max_rows: int | None = None,
+    ) -> tuple[Any, Any]:
+        check_applies(target, y=asked is not None)
+        name = asked or usual
+        kinds = {name: target.column_kind} if name and target else {}
+        with self._open(encoder, kinds, asked) as table:
+            frame = remember_folder(table.load(_sample(table.n_rows, max_rows)), self.path)
+        if target is None or name is None or name not in frame:
+            return frame, None
+        return frame.drop(columns=name), target.from_cells(frame, name)
+
+    @contextmanager
+    def batches(self, encoder: Encoder, typed: bool) -> Iterator[tuple[int, Batches]]:
+        def parts() -> Batches:
+            for passed, values in table.stream(typed):
+                remember_folder(values, self.path)
+                for start in range(0, len(values), encoder.batch_size):
+                    rows = slice(start, start + encoder.batch_size)
+                    yield passed[rows].reset_index(drop=True), values[rows]
+
+        with self._open(encoder) as table:
+            yield table.n_rows, parts()
+
+
+class ImageSource(DataSource):
+    """A folder of images, one image, or a file of arrays."""
+
+    def _read(self, encoder: Encoder | None, target: str | None = None) -> tuple[Any, Any]:
+        if encoder is not None and encoder.schema is not None:
+            raise InputError(
+                f"This model was trained on a table, and {self.path} is not a table file."
+            )
+        images, labels = read_images(self.path, target)
+        if not len(images):
+            raise InputError(f"{self.path} holds no images.")
+        return images, labels
+
+    def for_fitting(
+        self, target: str | None, task: str | None, kinds: Mapping[str, str]
+    ) -> TrainingData:
+        needs_target = _needs_target(target, task)
+        images, labels = self._read(None, target)
+        found = f"Found {len(images):,} images in {self.path}"
+        if not needs_target:
+            log(f"{found}.")
+            return TrainingData(images, None, NOVELTY)
+        if labels is None:
+            raise InputError(
+                f"The images in {self.path} have no labels. Put each class in a subfolder, list "
+                "paths and targets in a table, or name an array of labels with --target. "
+                "If all of them are good examples, use --task novelty."
+            )
+        if not self.path.is_dir():
+            y, task, _ = read_target(pd.DataFrame({"label": labels}), "label", task)
+            labels = y.to_numpy()
+        what = "quantities" if task == REGRESSION else f"{pd.Series(labels).nunique():,} classes"
+        log(f"{found}, labelled with {what} (see --task).")
+        return TrainingData(images, labels, task or CLASSIFICATION)
+
+    def inputs(self, encoder: Encoder | None = None) -> Any:
+        return self._read(encoder)[0]
+
+    def labelled(
+        self,
+        encoder: Encoder,
+        target: Target | None,
+        asked: str | None,
+        usual: str | None,
+        max_rows: int | None = None,
+    ) -> tuple[Any, Any]:
+        check_applies(target, y=asked is not None)
+        images, labels = self._read(encoder, asked)
+        if (rows := _sample(len(images), max_rows)) is not None:
+            images = [images[row] for row in rows]
+            labels = None if labels is None else labels[rows]
+        if target is None or labels is None:
+            return images, None
+        if self.path.is_dir():
+            try:
+                target.from_cells(pd.DataFrame({"label": labels}), "label")
+            except InputError:
+                return images, None  # The folders' names are not meant as targets.
+        return images, labels
+
+    @contextmanager
+    def batches(self, encoder: Encoder, typed: bool) -> Iterator[tuple[int, Batches]]:
+        def parts() -> Batches:
+            for start in range(0, len(images), encoder.batch_size):
+                part = images[start : start + encoder.batch_size]
+                yield places(part, start), part
+
+        images = self.inputs(encoder)
+        yield len(images), parts()
+
+
+def places(images: Any, start: int = 0) -> pd.DataFrame:
+    """A column that says which image each row is about."""
+    if isinstance(images, np.ndarray):
+        return pd.DataFrame({"image": np.arange(start, start + len(images))})
+    # A name that is not UTF-8 could not be written.
+    names = [str(path or "").encode(errors="backslashreplace").decode() for path in images]
+    return pd.DataFrame({"path": names})

@@ -1,0 +1,60 @@
+"""The features of a batch that the drift test compares with older rows."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import ks_2samp
+from sklearn.utils.extmath import randomized_svd
+
+Features = NDArray[np.float32]
+
+N_CUTS, N_AXES = 15, 16
+TIE = 1e-4
+"""Standardised values this close are equal: a trip through float32 is no drift."""
+
+
+class DriftFeature(NamedTuple):
+    column: str
+    values: Callable[[], Features]
+    """[N, d], for the old rows and then the new."""
+    describe: Callable[[], tuple[float, str]]
+    """The effect size, and the change in words."""
+    indirect: bool = False
+    """Whether it also moves when other columns do."""
+
+
+def distribution(column: str, values: NDArray[Any], n_old: int, change: str) -> DriftFeature:
+    return DriftFeature(column, partial(thresholds, values), lambda: (gap(values, n_old), change))
+
+
+def along_main_axes(column: str, points: Features, n_old: int, change: str) -> list[DriftFeature]:
+    """Vectors [N, d] along the principal axes of both samples together."""
+    centred = points - points.mean(0)
+    axes = randomized_svd(centred, N_AXES, n_iter=3, transpose=False, random_state=0)[2]
+    return [distribution(column, values, n_old, change) for values in (centred @ axes.T).T]
+
+
+def thresholds(values: NDArray[np.floating]) -> Features:
+    """Whether each value [N] is at most each of some quantiles: [N, cuts]."""
+    cuts = np.quantile(values, np.arange(1, N_CUTS + 1) / (N_CUTS + 1), method="lower")
+    # The ends keep a rare value beside a constant from falling between the cuts.
+    cuts = np.unique([*cuts, values.min(), cuts[0] - 3 * TIE])
+    return (values[:, None] <= cuts + TIE).astype(np.float32)
+
+
+def residuals(numbers: NDArray[np.floating]) -> NDArray[np.float64]:
+    """What the other columns leave unexplained of each column, by ridge regression: [N, C]."""
+    centred = np.round(numbers.astype(np.float64) / TIE) * TIE
+    centred -= centred.mean(0)
+    precision = np.linalg.inv(centred.T @ centred / len(centred) + 1e-2 * np.eye(centred.shape[1]))
+    return centred @ (precision / precision.diagonal())
+
+
+def gap(values: NDArray[Any], n_old: int) -> float:
+    """Kolmogorov's distance between the old values and the new."""
+    rounded = np.round(values / TIE)
+    with np.errstate(all="ignore"):
+        return float(ks_2samp(rounded[:n_old], rounded[n_old:], method="asymp").statistic)

@@ -1,0 +1,154 @@
+"""A model file of format 2, as one of format 3."""
+
+import torch
+from torch import Tensor
+
+from demur.saved import Tree
+
+ADDED_SETTINGS: dict[str, Tree] = {
+    "feature-wgd": {"repulsion": 1.0, "relative": False},
+    "ebde-original": {"precision": "float32"},
+}
+"""Settings of methods that a file leaves out where they have these values."""
+NORMALISED_ANYWAY = {
+    "do_normalize": True,
+    "do_rescale": True,
+    "rescale_factor": None,
+    "unmasked": False,
+    **dict.fromkeys(("do_flip_channel_order", "do_flip_channels", "rescale_offset", "include_top")),
+}
+"""How 0.1.0 prepared pixels for any encoder. Its models may have been saved again in format 2."""
+
+
+def from_2(tree: Tree) -> Tree:
+    old = tree["model"]
+    task = old["task"]
+    reference = old["detector"]["reference"]
+    model = {
+        "encoder": _encoder(old["encoder"]),
+        "task": task["name"],
+        # The parts take their own keys, and pass over the rest.
+        "target": task | {"is_guarded": task.get("verbatim")},
+        "conformity": task,
+        "predictor": _predictor(old["predictor"], task),
+        "detector": {
+            "signals": [_signal(name, reference) for name in old["detector"]["names"]],
+            "fusion": old["detector"],
+            "gaussian": reference,
+        },
+        "stored_rows": _stored_rows(old) if len(reference["bank"]) else None,
+        "record": old["record"],
+        "structure": _structure(old["structure"]),
+        "calibration": old["calibration"] and _calibration(old["calibration"]),
+        "correction": old["correction"],
+    }
+    params = tree["params"]
+    if isinstance(params.get("method"), dict):
+        params = params | {"method": whole_method(params["method"])}
+    return tree | {"model": model, "params": params}
+
+
+def whole_method(old: Tree) -> Tree:
+    return old | {k: v for k, v in ADDED_SETTINGS.get(old["name"], {}).items() if k not in old}
+
+
+def _predictor(old: Tree, task: Tree) -> Tree:
+    if old["name"] != "ensemble":
+        return old
+    return old | {
+        "method": whole_method(old["method"]),
+        "variance_floor": task.get("variance_floor"),
+    }
+
+
+def _parser(old: Tree) -> Tree:
+    if old["is_date"]:
+        kept: tuple[str, ...] = ("name", "date_order", "last_year", "unit", "whole")
+        return {"kind": "date", **{key: old[key] for key in kept}}
+    kept = ("name", "unit", "has_bounds", "whole", "decimals")
+    marks = {"decimal": ".", "thousands": ""}
+    return {"kind": "number", "marks": marks, **{key: old[key] for key in kept}}
+
+
+def _encoder(old: Tree) -> Tree:
+    if old["name"] == "table":
+        schema = old["schema"] | {"numeric": list(map(_parser, old["schema"]["numeric"]))}
+        return old | {"schema": schema}
+    encoder = old | {"traits": old["gallery"]["traits"]}
+    if old["name"] == "embeddings":
+        encoder |= {"side": old["origin"]["side"], "preparations": [NORMALISED_ANYWAY]}
+    return encoder
+
+
+def _signal(name: str, reference: Tree) -> Tree:
+    text_ids = {"text_ids": reference["apart"]}
+    closest = {"n_neighbours": reference["n_closest"]}
+    if name.startswith("text "):
+        number = int(name.removeprefix("text "))
+        state = {"number": number, "coordinates": reference["apart"] == number}
+        return {"name": "text", "state": state | closest}
+    whitening = {"axes": reference["whitening_axes"], "variances": reference["whitening_variances"]}
+    relative, absolute = reference["radius_floors"]
+    floors = {"relative_floor": relative, "absolute_floor": absolute}
+    states = {
+        "distance": {"n_neighbours": reference["n_neighbours"]},
+        "features": closest,
+        "whitened": whitening | text_ids | closest,
+        "isolation": whitening | text_ids | closest | floors,
+        "ranks": text_ids | {"n_neighbours": 10, "n_quantiles": 500},
+        "mahalanobis": text_ids | {"gaussian": reference},
+    }
+    return {"name": name, "state": states.get(name, {})}
+
+
+def _dependence(kind: str, units: Tensor | None) -> Tree:
+    return {
+        "groups": units if kind == "groups" else None,
+        "times": units if kind == "time" else None,
+    }
+
+
+def _stored_rows(old: Tree) -> Tree:
+    reference = old["detector"]["reference"]
+    blocks = old["encoder"].get("blocks", ())
+    texts = [column for block in blocks if block["kind"] == "text" for column in block["columns"]]
+    originals = {column["name"]: column["stored"] for column in texts}
+    if gallery := old["encoder"].get("gallery"):
+        originals = {"thumbnails": gallery["thumbnails"], "names": gallery["names"]}
+    features = None
+    if old["predictor"]["name"] == "ensemble" or "features" in old["detector"]["names"]:
+        features = {
+            "rows": reference["feature_bank"],
+            "centre": reference["feature_centre"],
+            "axes": reference["feature_axes"],
+        }
+    calibration = old["calibration"]
+    return {
+        "training": {
+            "points": reference["bank"],
+            "dependence": _dependence(old["structure"]["kind"], old["structure"]["stored_units"]),
+            "features": features,
+            "originals": originals,
+        },
+        "calibration": calibration["alarms"]["points"] if calibration else torch.empty(0, 0),
+        "repeated": {column["name"]: column["repeated"] for column in texts},
+        "probes": old["predictor"].get("probes"),
+    }
+
+
+def _structure(old: Tree) -> Tree:
+    structure: Tree = {"groups": None, "time": None}
+    if old["kind"] == "groups":
+        structure["groups"] = {"column": old["column"]}
+    if old["kind"] == "time":
+        parser = _parser(old["schema"]["numeric"][0])
+        structure["time"] = {"column": old["column"], "parser": parser}
+    return structure
+
+
+def _calibration(old: Tree) -> Tree:
+    rows = {name: values for name, values in old["rows"].items() if name != "units"}
+    if old["structure"] == "groups" and "units" in old["rows"]:
+        rows["group"] = old["rows"]["units"]
+    dependence = _dependence(old["structure"], old["alarms"]["units"])
+    return old | {"rows": rows, "alarms": old["alarms"] | {"dependence": dependence}}

@@ -1,0 +1,166 @@
+"""Checkpoints of formats 1 and 2, which hold neither their split nor their encoder.
+
+Both are worked out again, under the rules of the release that began the run. The digest of the
+data then proves that they came out as they did then.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from demur.columns.clock import CLOCK
+from demur.columns.guess import is_named_like_a_date
+from demur.columns.learning import TypedTable
+from demur.data.building import Reading
+from demur.data.dataset import Dataset
+from demur.data.inputs import find_images, named_kinds, unnamed_table
+from demur.data.split import Shares, Split
+from demur.encoding.encoder import Encoded
+from demur.encoding.table.encoder import TableEncoder
+from demur.errors import InputError
+from demur.method import METHODS
+from demur.method.base import Method
+from demur.notices import silenced
+from demur.randomness import derive_seed
+from demur.saved import Tree
+from demur.storage.from_2 import ADDED_SETTINGS, whole_method
+from demur.storage.model_file import encoder_from_tree, encoder_to_tree
+from demur.storage.runs import FreshStart, SavedRun, Start
+from demur.training.checkpoints import Checkpoints
+
+FORMER_DEFAULTS: dict[str, Tree] = {
+    "feature-wgd": {
+        "prior": "half-cauchy",
+        "prior_precision": 5e-3,
+        "rank": 5,
+        "subspace": "largest",
+        "bandwidth": "squared-median",
+    },
+    "ebde-original": {"alpha": None},
+}
+"""Those of 0.1.0, where they were not today's."""
+
+
+def open_run(checkpoints: Checkpoints) -> SavedRun | None:
+    if (tree := checkpoints.saved) is None:
+        return None
+    if tree["format_version"] > 2:
+        return SavedRun(checkpoints)
+    # 0.2.0 wrote the runs that 0.1.0 began in format 2, with the "edition" 1.
+    return (FirstRun if tree.get("plan", {}).get("edition", 1) == 1 else SecondRun)(checkpoints)
+
+
+class SecondRun(SavedRun):
+    """Begun by 0.2.0, whose rules for the split and the encoder are still today's."""
+
+    def check_choices(self, choices: Tree) -> None:
+        choices = choices | {"method": self._meaning(choices["method"])}
+        if "method" in self.identity:
+            self.identity = self.identity | {"method": whole_method(self.identity["method"])}
+        # The choices that these files lack are those that the digest of the data shows.
+        super().check_choices({n: v for n, v in choices.items() if n != "reading"})
+
+    def _meaning(self, asked: Tree) -> Tree:
+        """What a method's settings meant when the run began."""
+        saved = self.tree.get("identity", {}).get("method", {})
+        added = ADDED_SETTINGS.get(asked["name"], {})
+        if saved.get("name") != asked["name"] or all(name in saved for name in added):
+            return asked
+        defaults = METHODS[asked["name"]]().to_json()
+        former = FORMER_DEFAULTS[asked["name"]] | added
+        # A value that the checkpoint shares was the caller's own choice, even if it is a default.
+        return asked | {
+            name: value
+            for name, value in former.items()
+            if asked[name] == defaults[name] and (name not in saved or saved[name] != asked[name])
+        }
+
+    def method(self, asked: Method) -> Method:
+        own = asked.to_json()
+        return replace(asked, **{k: v for k, v in self._meaning(own).items() if v != own[k]})
+
+    def check_data(self, digest: Callable[[Callable], str], encoded: Encoded) -> None:
+        # 0.1.0 hashed embeddings, and not the pixels that they come from.
+        ways = (encoded.fingerprint, partial(Encoded.fingerprint, encoded))
+        if not any(digest(way) == self.identity["data"] for way in ways):
+            raise InputError(
+                f"Cannot resume from {self.path}: it was made with different data, or by an "
+                "earlier demur that misread this data. Repeat the original call, or train anew "
+                "with another folder."
+            )
+
+    def start(self, data: Dataset, fresh: FreshStart) -> Start:
+        return fresh.encode(data, fresh.split(data))
+
+
+class FirstRun(SecondRun):
+    """Begun by 0.1.0."""
+
+    def reading(self, X: Any, asked: Reading) -> Reading:
+        with silenced():
+            if find_images(X, asked.columns) is not None:
+                return asked
+            frame = unnamed_table(X)
+            named = named_kinds(X, frame, asked.columns)
+            table = TypedTable.of(frame, named, asked.notation)
+        used = table.used_kinds()
+        kinds = {name: _first_kind(name, table, frame[name], used) for name in used}
+        changed = {name: kind for name, kind in kinds.items() if kind is not None}
+        return asked._replace(columns=changed | named)
+
+    def start(self, data: Dataset, fresh: FreshStart) -> Start:
+        start = fresh.encode(data, self._split(data, fresh.shares))
+        if not isinstance(start.encoded.encoder, TableEncoder):
+            return start
+        # No category had a coordinate beyond the first 128.
+        tree = encoder_to_tree(start.encoded.encoder)
+        for block in tree["blocks"]:
+            for column in block["columns"] if block["kind"] == "category" else ():
+                if column["own_slots"] > 128:
+                    column |= {"own_slots": 128, "shared_slot": True}
+        encoder = encoder_from_tree(tree, {}, fresh.device)
+        return start._replace(encoded=encoder.encode(data.inputs.typed))
+
+    def _split(self, data: Dataset, shares: Shares) -> Split:
+        n_calibration = 0
+        if (fraction := self.identity["calibration_fraction"]) is not None:
+            n_calibration = round(fraction * len(data))
+        elif len(data) >= 50:
+            n_calibration = int(np.clip(round(shares.calibration * len(data)), 20, 5000))
+        n_rest = len(data) - n_calibration
+        n_validation = 0
+        if n_rest >= 30:
+            n_validation = int(np.clip(round(shares.validation * n_rest), 12, 2000))
+        order = np.random.default_rng(derive_seed(self.identity["seed"], 0)).permutation(len(data))
+        parts = np.split(order, [n_calibration, n_calibration + n_validation])
+        return Split(*map(data.take, reversed(parts)))
+
+
+def _first_kind(
+    name: str, table: TypedTable, given: pd.Series, used: Mapping[str, str]
+) -> str | None:
+    """The kind that 0.1.0 gave to a column, if it is not today's."""
+    parser = table.columns[name].parser
+    if parser is None:
+        return "category" if used[name] == "text" else None
+    values = table.columns[name].read()[0]
+    known = values[~np.isnan(values)]
+    falls, rises = sorted([(np.diff(known) > 0).sum(), (np.diff(known) < 0).sum()])
+    is_one_way = len(known) >= 10 and rises >= 3 and 50 * falls <= rises and len(used) > 1
+    is_date = parser.kind == "date"
+    is_digits = given.dtype.kind in "iuf"
+    is_stamp = is_named_like_a_date(name) or (is_date and (parser.unit or not is_digits))
+    if is_stamp and is_one_way:
+        return "ignore"
+    if is_date:
+        return "number" if is_digits else "date"
+    n_distinct = len(np.unique(known))
+    if given.dtype.kind == "O" and parser.unit == CLOCK:
+        return "category" if n_distinct <= 50 else "ignore"
+    if given.dtype.kind == "O" and parser.unit == "%" and n_distinct <= 12:
+        return "category"
+    return None

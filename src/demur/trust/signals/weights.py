@@ -1,0 +1,44 @@
+"""Which signals a new model fuses, and how much each counts."""
+
+from demur.tasks.target import CLASSIFICATION, NOVELTY, REGRESSION
+from demur.trust.signals import SIGNALS
+from demur.trust.signals.base import OrdinaryRows, Signal
+from demur.trust.signals.mahalanobis import Mahalanobis
+
+_CLASS_EMBEDDINGS = {"epds": 1.0, "entropy": 1.0, "whitened": 1.5, "distance": 0.5}
+_NUMBER_EMBEDDINGS = {"epds": 1.0, "whitened": 1.5, "distance": 0.5}
+WEIGHTS: dict[str, dict[str, dict[str, float]]] = {
+    CLASSIFICATION: {
+        "table": {"features": 2.75, "evs": 1.0, "whitened": 1.25, "isolation": 1.0, "text": 5.0},
+        "text": _CLASS_EMBEDDINGS,
+        "pixels": {"epds": 2.0, "features": 3.0, "distance": 1.0, "entropy": 0.5},
+        "embeddings": _CLASS_EMBEDDINGS,
+        "single": {"whitened": 2.0, "isolation": 1.0, "ranks": 1.0, "features": 1.0, "text": 5.0},
+    },
+    REGRESSION: {
+        "table": {"epds": 1.0, "whitened": 3.0, "isolation": 0.5, "text": 4.0},
+        "text": _NUMBER_EMBEDDINGS,
+        "pixels": {"epds": 2.0, "features": 3.0, "distance": 1.0},
+        "embeddings": _NUMBER_EMBEDDINGS,
+        "single": {"whitened": 3.0, "isolation": 0.5, "text": 4.0},
+    },
+    NOVELTY: {
+        "table": {"epds": 0.5, "distance": 2.0, "ranks": 2.0, "isolation": 1.0, "text": 5.0},
+        "text": {"epds": 0.5, "distance": 2.0, "whitened": 1.0, "isolation": 0.5},
+        "pixels": {"epds": 0.5, "distance": 2.0, "whitened": 2.0, "isolation": 1.0},
+        "embeddings": {"epds": 0.5, "distance": 1.0, "whitened": 2.0, "isolation": 1.0},
+    },
+}
+"""By the task, and then by the encoder's profile, or "single" for a predictor without members."""
+
+
+def fit_signals(rows: OrdinaryRows, task: str, profile: str) -> dict[Signal, float]:
+    """Those of the table that this model can have, with their weights."""
+    weights: dict[Signal, float] = {}
+    for name, weight in WEIGHTS[task][profile if "members" in rows.offers else "single"].items():
+        parts = SIGNALS[name].fit(rows)
+        weights |= {part: weight / len(parts) ** 0.5 for part in parts}
+    if rows.stored is None:
+        # In place of the neighbours, it counts as much as all the others.
+        weights[Mahalanobis.fit(rows)[0]] = sum(weights.values()) or 1.0
+    return weights
