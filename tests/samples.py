@@ -7,6 +7,7 @@ from torch import nn
 import demur
 
 METHODS = ["ebde", "ebde-original", "deep-ensemble", "weight-wgd", "function-wgd", "feature-wgd"]
+SCORES = ["auto", "evs", "epds", "ams", "distance", "entropy"]
 SMALL = {"network": demur.MLP((24, 24), "silu"), "n_members": 3, "random_state": 0}
 
 
@@ -26,6 +27,16 @@ def mixed_table(n_rows, seed=0):
         }
     )
     return frame, length / 5 + 2 * (colour == "red") + rng.normal(0, 0.3, n_rows)
+
+
+def regressor(steps=100, **settings):
+    return demur.EnsembleRegressor(max_steps=steps, **SMALL | settings)
+
+
+def typical_row(**cells):
+    """Two rows like those of `mixed_table`, the first of them with other `cells`."""
+    row = {"length": 50.0, "mass": 100.0, "pH": 3.3, "age": 5.0, "version": 2.0, "colour": "red"}
+    return pd.DataFrame([row | cells, row])
 
 
 def batch_norm_network(input_shape):

@@ -1,5 +1,3 @@
-import copy
-
 import numpy as np
 import pytest
 from scipy.stats import norm
@@ -98,9 +96,9 @@ def test_several_sets_of_outliers_keep_apart_whatever_their_names(regressor):
     assert "cannot be read" in figures.outliers["same rows"].examples[0].reason
 
 
-def test_a_model_without_calibration_rows_still_has_errors_and_an_auroc(regressor):
-    model = copy.deepcopy(regressor)
-    model.model_.calibration = None
+def test_a_model_without_calibration_rows_still_has_errors_and_an_auroc():
+    model = demur.EnsembleRegressor("deep-ensemble", max_steps=60, calibration_fraction=0, **SMALL)
+    model.fit(X, 100 * Y)
     with pytest.warns(demur.DemurWarning, match="no calibration rows"):
         figures = demur.evaluate(model, NEW, 100 * NEW_Y, outliers=STRANGE)
     assert {"rmse", "auroc"} <= set(figures)

@@ -9,7 +9,6 @@ import pytest
 
 import demur
 from demur.cli import main
-from demur.io.datasets import open_data
 from demur.io.tables import sources
 
 DATA = Path(__file__).parents[1] / "data"
@@ -173,13 +172,36 @@ def test_fit_reports_its_guesses_and_obeys_overrides(tmp_path, capsys):
     assert fitted.classes_.dtype.kind == "i"
 
 
-def test_loading_a_file_for_a_model(model, tmp_path):
+def test_a_labelled_file_is_read_in_the_models_own_spelling(model, tmp_path, capsys):
+    def figures(model, data):
+        assert run("evaluate", model, data, "--json") == 0
+        return json.loads(capsys.readouterr().out)
+
     table = pd.read_csv(CLEAN)
     table.assign(species=table["species"].str.upper()).rename(columns=str.upper).to_csv(
         tmp_path / "t"
     )
-    fitted = demur.load(model).model_
-    X, y = open_data(tmp_path / "t").labelled(fitted.encoder, fitted.task, None, "species")
-    pd.testing.assert_frame_equal(X.reset_index(drop=True), table.drop(columns="species"))
-    assert y.tolist() == table["species"].tolist()
-    assert open_data(CLEAN).labelled(fitted.encoder, fitted.task, None, None)[1] is None
+    expected = figures(model, CLEAN)
+    assert expected["accuracy"] > 0
+    assert figures(model, tmp_path / "t") == expected
+
+    unnamed = demur.EnsembleClassifier("deep-ensemble", n_members=2, max_steps=3, random_state=0)
+    unnamed.fit(table.drop(columns="species"), table["species"].tolist()).save(tmp_path / "m")
+    assert "accuracy" not in figures(tmp_path / "m", CLEAN)
+
+
+@pytest.mark.usefixtures("beside_a_model")
+def test_the_model_remembers_its_missing_values():
+    for name, options in (("a.csv", []), ("b.csv", ["--missing", "-999.00"])):
+        assert main(["predict", "m", "t.csv", "-q", "-o", name, *options]) == 0
+    scored = pd.read_csv("a.csv")
+    pd.testing.assert_frame_equal(scored, pd.read_csv("b.csv"))
+    assert scored.prediction.min() > 0
+    assert not scored.reason.astype(str).str.contains("-999").any()
+
+
+@pytest.mark.usefixtures("beside_a_model")
+@pytest.mark.parametrize("second", [["--target", "mass"], ["--target=mass"]])
+def test_two_targets_are_refused(second, capsys):
+    assert main(["fit", "t.csv", "--target", "y", *second, "-o", "never"]) == 2
+    assert "--target takes one column" in capsys.readouterr().err

@@ -7,6 +7,7 @@ from scipy.stats import binom
 
 import demur
 from demur.report.verdict import verdict
+from tests.info import facts
 from tests.samples import SMALL
 from tests.storage.fixtures import FORMATS, cases
 
@@ -144,8 +145,9 @@ def test_the_report_gives_no_clean_verdict_while_a_class_is_far_off(model, tmp_p
     assert "some classes" not in verdict(demur.evaluate(model, X, y, per_class=True)).headline
 
 
-def test_a_released_model_gets_the_new_promises_by_calibrating_or_following():
-    model, (_, X, y, new) = demur.load(FORMATS / "1" / "classifier.demur"), cases()["classifier"]
+def test_a_format_1_file_gets_per_class_sets_and_decisions_by_calibrating_or_following():
+    model, case = demur.load(FORMATS / "1" / "classifier.demur"), cases()["classifier"]
+    X, y, new = case.X, case.y, case.new
     with pytest.raises(demur.InputError, match="Call calibrate"):
         model.assess(new, per_class=True)
     X = X.assign(bill_length_mm=X.bill_length_mm + 0.3)
@@ -173,7 +175,7 @@ def test_an_update_passes_over_a_label_that_is_new(model):
     X, y = customers(100, 8)
     with pytest.warns(demur.DemurWarning, match='Ignored 3 target.*"new"'):
         followed = copy.copy(model).update(X, np.where(np.arange(100) < 3, "new", y))
-    assert followed.model_.calibration.n_outcomes == 97
+    assert facts(followed)["outcomes_followed"] == 97
 
 
 def test_a_few_targets_earn_no_clean_verdict(model):

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import demur
+from tests.info import row_counts
 from tests.pictures import shapes, write_folder
 from tests.samples import SMALL, patients
 
@@ -58,12 +59,10 @@ def test_images_of_one_group_stay_together(tmp_path):
     model = demur.EnsembleClassifier(max_steps=1, n_members=2, random_state=0)
     for X, groups in ((table, "camera"), (x, table.camera)):
         model.fit(X, y, groups=groups)
-        assert model.model_.record.row_counts == {
-            "training": 70,
-            "validation": 10,
-            "calibration": 40,
-        }
-    trained = {int(name.split()[1]) % 12 for name in model.model_.encoder.gallery.names}
+        assert row_counts(model) == {"training": 70, "validation": 10, "calibration": 40}
+    # Each training image is its own nearest, so every one of them is named.
+    nearest = demur.explain(model, x).neighbour_names
+    trained = {int(name.split()[1]) % 12 for names in nearest for name in names}
     assert len(trained) == 7
 
 

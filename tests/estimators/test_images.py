@@ -1,5 +1,9 @@
+import threading
+
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from PIL import Image
 from torch import nn
 
@@ -8,6 +12,7 @@ from demur import CNN, DemurWarning, EnsembleClassifier, EnsembleRegressor, Inpu
 from demur.encoding.pretrained.hub import EncoderUnavailableError
 from demur.fitting import images
 from demur.method import METHODS
+from tests.info import row_counts
 from tests.pictures import noise, shapes, write_folder
 
 X, Y = shapes(500)
@@ -67,22 +72,28 @@ def test_samples_are_images_of_the_class_asked_for(model):
 
 
 def test_a_training_image_is_its_own_nearest(model):
-    name = model.model_.encoder.gallery.names[7]
+    name = demur.explain(model, NEW_X[:1]).neighbour_names[0][0]
     image = X[int(name.split()[1])]
     explanation = demur.explain(model, [image])
     assert explanation.neighbour_names[0][0] == name
     np.testing.assert_array_equal(explanation.neighbours[0, 0, ..., 0], image)
 
 
-def test_no_image_is_stored_when_the_user_says_so():
+def test_no_image_is_stored_when_the_user_says_so(model, tmp_path):
+    def saves_an_image(fitted):
+        fitted.save(tmp_path / "m.demur")
+        saved = (tmp_path / "m.demur").read_bytes()
+        return any(image.tobytes() in saved for image in X[:150])
+
     private = quick(max_stored_rows=0).fit(X[:150], Y[:150])
-    gallery = private.model_.encoder.gallery
-    assert (gallery.thumbnails.numel(), gallery.names) == (0, [])
+    assert (saves_an_image(model), saves_an_image(private)) == (True, False)
     result = private.assess(noise(2))
     assert result["is_ood"].all()
     assert all("unlike the training images" in why for why in result.reason)
     with pytest.warns(DemurWarning, match="stores no training images"):
-        assert demur.plots.contact_sheet(demur.explain(private, X[:1])).axes
+        explanation = demur.explain(private, X[:1])
+    assert (explanation.neighbours.size, explanation.neighbour_names) == (0, [[]])
+    assert demur.plots.contact_sheet(explanation).axes
 
 
 @pytest.mark.parametrize("network", [SMALL, "wrn-10-1"])
@@ -109,7 +120,7 @@ def test_regression_learns_a_position_without_mirrors_or_shifts():
 
     settings = {"network": SMALL, "max_steps": 150, "batch_size": 32, "n_members": 2}
     fitted = EnsembleRegressor(random_state=0, **settings).fit(X, position(X))
-    assert (fitted.model_.encoder.space.flip, fitted.model_.encoder.space.pad) == (False, 0)
+    assert "Images are read as 16×16 pixels in grey." in fitted.notes_
     assert fitted.score(NEW_X, position(NEW_X)) > 0.9
     assert fitted.assess(noise(3))["reason"].all()
     assert demur.explain(fitted, X[:2]).maps.any()
@@ -117,8 +128,8 @@ def test_regression_learns_a_position_without_mirrors_or_shifts():
 
 def test_images_are_mirrored_only_where_that_keeps_their_labels():
     both_ways = np.concatenate([X[:150], X[150:300, :, ::-1]])
-    assert quick().fit(both_ways, Y[:300]).model_.encoder.space.flip
-    assert not quick().fit(both_ways, np.arange(300) < 150).model_.encoder.space.flip
+    assert "mirrored" in " ".join(quick().fit(both_ways, Y[:300]).notes_)
+    assert "mirrored" not in " ".join(quick().fit(both_ways, np.arange(300) < 150).notes_)
 
 
 def test_mixed_files_train_and_a_broken_one_is_skipped_by_name(tmp_path):
@@ -127,7 +138,7 @@ def test_mixed_files_train_and_a_broken_one_is_skipped_by_name(tmp_path):
     paths[1].write_bytes(paths[1].read_bytes()[:60])
     with pytest.warns(DemurWarning, match=r"Skipped 1 input.*001\.png"):
         fitted = quick().fit(paths, Y[:30])
-    assert sum(fitted.model_.record.row_counts.values()) == 29
+    assert sum(row_counts(fitted).values()) == 29
     assert any("16×16 pixels in colour" in note for note in fitted.notes_)
 
 
@@ -138,7 +149,7 @@ def test_auto_falls_back_to_the_cnn_and_says_so(monkeypatch):
     monkeypatch.setattr(images, "load_backbone", offline)
     with pytest.warns(DemurWarning, match="photographs|No connection.*CNN"):
         fitted = quick(network="auto").fit(noise(12, side=100), Y[:12])
-    assert fitted.model_.encoder.space.shape == (1, 64, 64)
+    assert any("read as 64×64 pixels in grey" in note for note in fitted.notes_)
 
 
 def test_an_image_network_refuses_a_table():
@@ -164,3 +175,39 @@ def test_cifar_c_labels_meet_numbered_and_named_classes(tmp_path, names):
     assert row.name == ("cifar-c", "weather", "fog", 3)
     expected = -np.log(fitted.predict_proba(X[40:60])[np.arange(20), labels[40:60]]).mean()
     assert row["nll"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("spelling", ["img/{}", "img\\{}.png", "img\\{}"])
+def test_paths_without_extensions_or_with_backslashes(tmp_path, spelling):
+    images, labels = shapes(60)
+    (tmp_path / "img").mkdir()
+    for number, image in enumerate(images):
+        Image.fromarray(image).save(tmp_path / "img" / f"{number}.png")
+    paths = [spelling.format(number) for number in range(60)]
+    pd.DataFrame({"file": paths, "y": labels}).to_csv(tmp_path / "t.csv", index=False)
+    table = demur.read_table(tmp_path / "t.csv")
+    fitted = EnsembleClassifier(network="cnn", max_steps=2, n_members=2).fit(
+        table[["file"]], labels
+    )
+    np.testing.assert_array_equal(fitted.predict_proba(table), fitted.predict_proba(images))
+
+
+def test_explaining_beside_another_threads_pass():
+    images, labels = shapes(60)
+    fitted = EnsembleClassifier(network="cnn", max_steps=2, n_members=2).fit(images, labels)
+    expected = demur.explain(fitted, images[:3]).maps
+    found, main = [], threading.get_ident()
+
+    def explain_in_another_thread(*_):
+        if threading.get_ident() == main and torch.is_grad_enabled():
+            thread = threading.Thread(
+                target=lambda: found.append(demur.explain(fitted, images[:3]))
+            )
+            thread.start()
+            thread.join()
+
+    with nn.modules.module.register_module_forward_pre_hook(explain_in_another_thread):
+        np.testing.assert_array_equal(demur.explain(fitted, images[:3]).maps, expected)
+    assert found
+    for explanation in found:
+        np.testing.assert_array_equal(explanation.maps, expected)

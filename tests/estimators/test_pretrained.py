@@ -1,6 +1,7 @@
 import json
 import shutil
 import threading
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -49,17 +50,18 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def embedded(monkeypatch):
-    """The size of each batch that has gone through an encoder, probes aside."""
-    sizes, embed = [], Backbone.embed
+@contextmanager
+def no_embedding():
+    """Any image that reaches an encoder fails. The blank one that tries a size may pass."""
+    embed = Backbone.embed
 
-    def counting(self, x):
-        sizes.extend([len(x)] if x.any() else [])
+    def refusing(self, x):
+        assert not x.any(), "An image was embedded."
         return embed(self, x)
 
-    monkeypatch.setattr(Backbone, "embed", counting)
-    return sizes
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Backbone, "embed", refusing)
+        yield
 
 
 def fit(network, count=60, **settings):
@@ -87,13 +89,11 @@ def test_embeddings_are_the_encoders_own_and_maps_flow_through_it(tmp_path, kind
     assert not any(layer._forward_hooks for layer in loaded.model.modules())
 
 
-def test_it_learns_and_embeds_each_image_once(folder, embedded):
+def test_it_learns_and_a_second_fit_needs_only_the_cache(folder):
     model = fit(str(folder), count=200, max_steps=100)
-    assert sum(embedded) == 200
-    np.testing.assert_array_equal(
-        fit(str(folder), count=200, max_steps=100).ood_score(X), model.ood_score(X)
-    )
-    assert sum(embedded) == 200
+    with no_embedding():
+        again = fit(str(folder), count=200, max_steps=100)
+        np.testing.assert_array_equal(again.ood_score(X), model.ood_score(X))
     assert model.score(*shapes(100, seed=1)) > 0.85
     assert model.assess(noise(10))["is_ood"].all()
     with pytest.warns(DemurWarning, match="nearest to the samples"):
@@ -107,13 +107,16 @@ def test_every_method_trains_on_embeddings(folder, method):
     assert np.isfinite(fit(folder, count=20, method=method).ood_score(X[:3])).all()
 
 
-def test_the_cache_can_be_off_is_bounded_and_may_fail(folder, tmp_path, embedded, monkeypatch):
+def test_the_cache_can_be_off_is_bounded_and_may_fail(folder, tmp_path, monkeypatch):
     fit(Pretrained(folder, cache=False), count=20)
     assert not (tmp_path / "cache").exists()
     monkeypatch.setattr(embedding_cache, "MAX_ENTRIES", 15)
-    for _ in range(2):
-        fit(folder, count=20)
-    assert embedded == [20, 20, 5]
+    model = fit(folder, count=20)
+    with no_embedding():
+        assert np.isfinite(model.ood_score(X[5:20])).all()
+        for forgotten in X[:5]:
+            with pytest.raises(AssertionError, match="An image was embedded"):
+                model.ood_score([forgotten])
     (tmp_path / "cache/embeddings.sqlite").write_text("damaged " * 100)
     with pytest.warns(DemurWarning, match="not cached"):
         fit(folder, count=20)
@@ -188,16 +191,16 @@ def test_a_fit_resumes_where_embeddings_round_otherwise(folder, tmp_path, monkey
         )
         return model.fit(images[:60], Y[:60], checkpoint=tmp_path / run, **options)
 
-    with monkeypatch.context() as first_release:
-        first_release.setattr(Embeddings, "hashes", lambda self, index: None)
-        fit("old")
-    fit("old", resume=True)
-    fit("new")
+    with monkeypatch.context() as patch:
+        patch.setattr(Embeddings, "hashes", lambda self, index: None)
+        fit("without hashes")
+    fit("without hashes", resume=True)
+    fit("with hashes")
     embed = Backbone.embed
     monkeypatch.setattr(Backbone, "embed", lambda self, x: embed(self, x) + 1e-6)
-    fit("new", resume=True)
+    fit("with hashes", resume=True)
     with pytest.raises(InputError, match="different data"):
-        fit("new", X[::-1], resume=True)
+        fit("with hashes", X[::-1], resume=True)
 
 
 def test_threads_do_not_share_a_transformers_activations(tmp_path):

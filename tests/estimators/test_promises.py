@@ -1,12 +1,8 @@
-"""The guarantees, by simulation, and the other promises of the README."""
-
-import random
+"""The false-alarm and coverage guarantees, and what calibration may and may not change."""
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
-import torch
 
 import demur
 from demur.fitting.sample import Sample
@@ -122,40 +118,3 @@ def test_intervals_widen_with_the_predicted_spread(model):
     np.testing.assert_allclose(result.prediction, mean)
     np.testing.assert_allclose(result.aleatoric + result.epistemic, std**2)
     assert (result.upper - result.lower)[np.argsort(std)].is_monotonic_increasing
-
-
-def test_a_seed_gives_one_model_and_global_state_is_left_alone():
-    def global_state():
-        numpy_state = np.random.get_state()[1].tolist()
-        return (
-            random.getstate(),
-            numpy_state,
-            torch.get_rng_state().tolist(),
-            torch.get_num_threads(),
-        )
-
-    X, y = mixed_table(100)
-    before = global_state()
-    first, second, other = (
-        demur.EnsembleRegressor(max_steps=10, random_state=seed).fit(X, y).predict(X)
-        for seed in (1, 1, None)
-    )
-    assert global_state() == before
-    assert (first == second).all()
-    assert (first != other).any()
-
-
-def test_polars_and_pandas_agree(model):
-    X, _ = mixed_table(50, seed=4)
-    pd.testing.assert_frame_equal(model.assess(pl.DataFrame(X.to_dict("list"))), model.assess(X))
-
-
-def test_samples_follow_the_data_and_the_asked_target(model):
-    low, high = model.sample(40, y=8.5), model.sample(40, y=13.0)
-    assert list(low.columns) == list(mixed_table(1)[0].columns)
-    assert model.predict(low).mean() == pytest.approx(8.5, abs=0.7)
-    assert model.predict(high).mean() == pytest.approx(13, abs=0.7)
-    free = model.sample(70)
-    assert len(free) == 70
-    assert free.length.corr(free.mass) > 0.6
-    assert model.assess(free).is_ood.mean() < 0.2

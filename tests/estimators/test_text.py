@@ -55,7 +55,7 @@ def test_embeddings_are_those_of_transformers_whatever_the_batch(pooling, tmp_pa
         torch.testing.assert_close(found, expected / expected.norm())
 
 
-def test_a_lone_column_is_text_unasked_and_a_reason_quotes_the_nearest(quick):
+def test_a_lone_column_is_text_unasked_and_a_reason_quotes_the_nearest(quick, tmp_path):
     (old, topics), (new, new_topics) = texts(600), texts(300, seed=1)
     with pytest.warns(DemurWarning, match='Left out "id"'):
         model = EnsembleClassifier(**quick).fit(
@@ -68,7 +68,9 @@ def test_a_lone_column_is_text_unasked_and_a_reason_quotes_the_nearest(quick):
     pattern = r'^sms is unlike the training texts \(the nearest is "(.*)"\)$'
     quotes = result.reason[result.is_ood].str.extract(pattern)[0]
     assert quotes.isin(old).all()
-    stored = model.model_.encoder.layout.blocks[0].codings[0].stored
+    model.save(tmp_path / "m")
+    saved = (tmp_path / "m").read_bytes()
+    stored = [text for text in old if text.encode() in saved]
     embed = load_encoder(quick["network"].source, None, CPU).embed
     nearest = (embed(SEA) @ embed(stored).T).argmax(1)[quotes.index]
     assert quotes.tolist() == [stored[position] for position in nearest]
@@ -125,15 +127,20 @@ def test_a_saved_model_checks_its_encoder_and_follows_it(quick, tmp_path):
         demur.load(tmp_path / "m").assess(["a text that no cache holds"])
 
 
-def test_no_text_is_embedded_twice_or_stored_against_the_users_wish(quick, monkeypatch, tmp_path):
-    counts, embed = [], SentenceEncoder.embed
-    monkeypatch.setattr(SentenceEncoder, "embed", lambda s, t: counts.append(len(t)) or embed(s, t))
+def test_a_second_fit_on_the_same_texts_needs_only_the_cache(quick, monkeypatch):
     old, topics = texts(100, seed=7)
-    for _ in range(2):
-        model = EnsembleClassifier(max_stored_rows=0, columns={"text": "text"}, **quick)
-        model.fit(old * 2, np.tile(topics, 2))
-    assert sum(counts) == 100
-    model.save(tmp_path / "m")
+    model = EnsembleClassifier(columns={"text": "text"}, **quick | {"max_steps": 5})
+    expected = model.fit(old * 2, np.tile(topics, 2)).predict_proba(old)
+    monkeypatch.setattr(SentenceEncoder, "embed", lambda *_: pytest.fail("A text was embedded."))
+    np.testing.assert_array_equal(
+        model.fit(old * 2, np.tile(topics, 2)).predict_proba(old), expected
+    )
+
+
+def test_no_text_is_stored_against_the_users_wish(quick, tmp_path):
+    old, topics = texts(100, seed=7)
+    model = EnsembleClassifier(max_stored_rows=0, columns={"text": "text"}, **quick)
+    model.fit(old * 2, np.tile(topics, 2)).save(tmp_path / "m")
     assert not any(text.encode() in (tmp_path / "m").read_bytes() for text in old)
     assert set(model.assess(SEA).query("is_ood").reason) == {"text is unlike the training rows"}
 

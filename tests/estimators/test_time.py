@@ -7,6 +7,7 @@ import pytest
 
 import demur
 from demur.report.verdict import verdict
+from tests.info import column_lines
 from tests.samples import SMALL, daily_sales
 
 PAST, LATER = daily_sales(0, 180), daily_sales(180, 600)
@@ -37,16 +38,14 @@ def test_the_season_is_used_once_the_history_repeats_it(n_days, cycles):
     X = pd.DataFrame({"day": pd.date_range("2020", periods=n_days), "x": np.arange(n_days) % 5})
     with pytest.warns(demur.DemurWarning, match='only the cycles.*--time "day"'):
         model = demur.EnsembleRegressor(max_steps=1).fit(X, X.x)
-    assert model.model_.encoder.describe()[0] == ("day", "date", f"used as its {cycles}")
+    assert column_lines(model)[0] == ("day", "date", f"used as its {cycles}")
 
 
 def test_a_birthday_and_a_date_asked_for_keep_their_trend():
     days = pd.Series(pd.date_range("1950", periods=300, freq="50D"))
     X = pd.DataFrame({"date_of_birth": days, "built": days, "x": np.arange(300) % 7})
     model = demur.EnsembleRegressor(max_steps=1, columns={"built": "date"}).fit(X, X.x)
-    assert [row[2] for row in model.model_.encoder.describe()[:2]] == [
-        "used as a number of days"
-    ] * 2
+    assert [row[2] for row in column_lines(model)[:2]] == ["used as a number of days"] * 2
 
 
 @pytest.mark.parametrize("time", [None, "date"])
@@ -54,9 +53,7 @@ def test_the_order_of_the_rows_does_not_change_how_columns_are_read(time):
     (X, y), order = PAST, np.random.default_rng(0).permutation(len(PAST[1]))
     with pytest.warns(demur.DemurWarning):
         described = [
-            demur.EnsembleRegressor(max_steps=1)
-            .fit(X.iloc[rows], y[rows], time=time)
-            .model_.encoder.describe()
+            column_lines(demur.EnsembleRegressor(max_steps=1).fit(X.iloc[rows], y[rows], time=time))
             for rows in (np.sort(order), order)
         ]
     assert described[0] == described[1]

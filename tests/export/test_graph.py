@@ -1,4 +1,3 @@
-import copy
 import json
 
 import numpy as np
@@ -111,8 +110,7 @@ def test_what_cannot_be_exported_is_refused_by_name(regressor, tmp_path):
     X, y = mixed_table(60)
     branching = demur.EnsembleRegressor(network=lambda shape: Branching(shape[0], 4), **quick)
     images = np.random.default_rng(0).integers(256, size=(60, 8, 8), dtype=np.uint8)
-    uncalibrated = copy.deepcopy(regressor)
-    uncalibrated.model_.calibration = None
+    uncalibrated = demur.EnsembleRegressor(calibration_fraction=0, **quick).fit(X, y)
     for model, words in [
         (branching.fit(X, y), "network cannot be exported"),
         (demur.EnsembleRegressor(**quick, **SMALL).fit(images, y), "model of images"),
@@ -130,7 +128,8 @@ def test_skewed_intervals_quantiles_and_a_followed_bias_are_carried(tmp_path):
     y = np.maximum(y * rng.exponential(size=900) - 3, 0)
     model = demur.EnsembleRegressor("deep-ensemble", max_steps=20, random_state=0).fit(X, y)
     model.update(table(900, seed=2)[0], 1.5 * y)
-    assert model.model_.task.shape is not None
+    unclipped = model.assess(X, coverage=0.3).query("lower > 0")
+    assert not np.allclose((unclipped.lower + unclipped.upper) / 2, unclipped.prediction)
     demur.export_onnx(model, tmp_path / "m.onnx", quantiles=[0.2, 0.99])
     new = new_rows()
     new.loc[20, "day"] = pd.NaT

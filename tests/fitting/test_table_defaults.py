@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 import demur
-from demur.tasks.regression import Regression
 
 pytestmark = pytest.mark.filterwarnings("ignore:The rows look grouped")
 
@@ -38,11 +37,12 @@ def test_categories_that_are_not_told_apart_are_named():
         ({}, {"groups": np.arange(600) % 100}, False),
     ],
 )
-def test_members_take_turns_to_validate_only_on_independent_rows(settings, facts, has_folds):
-    model = demur.EnsembleRegressor(max_steps=1, random_state=0, **settings)
-    predictor = model.fit(*shops(600, 5), **facts).model_.predictor
-    assert bool(predictor.plan.recipe.folds) == has_folds
-    assert predictor.history.validation_nll[-1] is not None
+def test_members_take_turns_to_validate_only_on_independent_rows(
+    settings, facts, has_folds, capsys
+):
+    model = demur.EnsembleRegressor(max_steps=1, random_state=0, verbose=True, **settings)
+    model.fit(*shops(600, 5), **facts)
+    assert "keeping step 1, validation NLL" in capsys.readouterr().err
     assert any("take turns" in note for note in model.notes_) == has_folds
 
 
@@ -54,12 +54,12 @@ def test_a_row_far_out_along_its_own_class_is_flagged():
     assert model.assess(x[600:] + 8 * np.eye(6)[y[600:]]).is_ood.mean() > 0.95
 
 
-def test_intervals_are_shaped_by_predictions_that_never_saw_their_rows(monkeypatch):
-    rng, seen = np.random.default_rng(0), []
-    x, y = rng.normal(size=(300, 20)), rng.normal(size=300)
-    tuned = Regression.tuned
-    monkeypatch.setattr(Regression, "tuned", lambda *given: seen.append(given) or tuned(*given))
+def test_intervals_are_shaped_by_predictions_that_never_saw_their_rows():
+    """The targets are skewed noise, so only rows that were learnt by heart would suggest that the
+    quantiles rise with the prediction."""
+    rng = np.random.default_rng(0)
+    x, y, new = rng.normal(size=(600, 20)), rng.normal(size=600).clip(0), rng.normal(size=(300, 20))
     model = demur.EnsembleRegressor(max_steps=100, random_state=0).fit(x, y)
-    [(_, prediction, targets, _)] = seen
     assert np.corrcoef(model.predict(x), y)[0, 1] > 0.5
-    assert abs(np.corrcoef(prediction.value, targets)[0, 1]) < 0.25
+    slopes = np.polyfit(model.predict(new), model.predict_quantiles(new, [0.5, 0.75]), 1)[0]
+    assert np.abs(slopes).max() < 0.25

@@ -6,7 +6,7 @@ import torch
 from scipy import integrate, stats
 from torch import distributions
 
-from demur.likelihood import Categorical, Gaussian
+from demur.likelihood import Categorical, Gaussian, Likelihood
 
 both = pytest.mark.parametrize("likelihood", [Categorical(4), Gaussian()], ids=lambda x: x.name)
 
@@ -108,3 +108,12 @@ def test_temperature_undoes_a_known_overconfidence():
     y = 2 * torch.randn(20_000, generator=generator).double()
     unit = gaussian_outputs([0.0], [1.0]).expand(1, len(y), 2)
     assert Gaussian().fit_temperature(unit, y) == pytest.approx(4, rel=0.05)
+
+
+def test_the_temperature_for_classes_is_the_one_that_the_general_search_finds(monkeypatch):
+    generator = torch.Generator().manual_seed(0)
+    outputs = 3 * torch.randn(3, 50, 7, generator=generator, dtype=torch.float64)
+    likelihood, y = Categorical(7), torch.arange(50) % 7
+    found = likelihood.fit_temperature(outputs, y)
+    monkeypatch.setattr(Categorical, "_nll_by_temperature", Likelihood._nll_by_temperature)
+    assert found == pytest.approx(likelihood.fit_temperature(outputs, y), rel=1e-9)

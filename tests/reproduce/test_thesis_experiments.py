@@ -11,6 +11,7 @@ from demur.reproduce import fashion_mnist, uci
 from demur.reproduce.experiment import Experiment
 from demur.reproduce.lab import Lab
 from demur.reproduce.names import EXPERIMENTS, SCALES, find_experiment
+from tests.sabotage import no_training
 
 FIGURES = {
     "energies": ["gradients"],
@@ -72,12 +73,11 @@ def test_a_second_call_trains_nothing(smoke):
     assert "steps" not in later_progress
 
 
-def test_the_curves_go_on_from_where_a_shorter_call_ended(smoke, tmp_path, monkeypatch):
+def test_the_curves_go_on_from_where_a_shorter_call_ended(smoke, tmp_path):
     smoke("fashion-curves", "--steps", "10")
-    steps, take_step = [], Trainer.take_step
-    monkeypatch.setattr(Trainer, "take_step", lambda t: steps.append(t.step) or take_step(t))
-    status, printed, _ = smoke("fashion-curves")
-    assert (status, steps) == (0, 3 * list(range(10, 20)))
+    with no_training(before=10):
+        status, printed, progress = smoke("fashion-curves")
+    assert (status, progress.count(": 20 steps")) == (0, 3)
     assert "ebde-original, 20 steps" in printed
     assert (tmp_path / "out/fashion-curves-smoke-steps.png").exists()
 

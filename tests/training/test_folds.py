@@ -75,14 +75,17 @@ def test_the_temperature_from_pairs_is_nearer_the_whole_ensembles_than_a_pairs_o
     assert abs(math.log(found / whole)) < 0.5 * math.log(pair / whole)
 
 
-def test_the_energy_term_comes_at_every_third_step_if_asked(monkeypatch):
-    run, steps = trainer(demur.EBDE(), max_steps=10, contrast_every=3), []
-    negatives = run.objective._negatives
-    monkeypatch.setattr(
-        run.objective, "_negatives", lambda x: steps.append(run.step) or negatives(x)
-    )
-    run.run()
-    assert steps == [0, 3, 6, 9]
+def test_the_energy_term_comes_at_every_third_step_if_asked():
+    """A step without the term has the gradient of a run in which the term weighs nothing."""
+
+    def gradient(step, weight):
+        run = trainer(demur.EBDE(weight=weight), max_steps=10, contrast_every=3)
+        run.step = step
+        run.take_step()
+        return run.ensemble.bodies.layers[0].weight.grad
+
+    differing = [s for s in range(10) if not torch.equal(gradient(s, 1.0), gradient(s, 0.0))]
+    assert differing == [0, 3, 6, 9]
 
 
 def test_a_run_stops_once_validation_has_turned_and_stays_stopped_when_resumed(tmp_path):

@@ -12,6 +12,7 @@ from torch import nn
 import demur
 from demur.tensorfile import read_tree, write_tree
 from demur.training import Checkpoints, Trainer
+from tests.sabotage import interrupted_at, no_training
 from tests.samples import SMALL, batch_norm_network, mixed_table
 
 X, Y = mixed_table(200)
@@ -31,29 +32,14 @@ def saved_bytes(model, path):
     return path.read_bytes()
 
 
-def interrupt(monkeypatch, at, run):
-    real = Trainer.take_step
-
-    def take_step(self):
-        if self.step == at:
-            raise KeyboardInterrupt
-        return real(self)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "take_step", take_step)
-        with pytest.raises(KeyboardInterrupt):
-            run()
-
-
 @pytest.mark.parametrize("name", RUNS)
-def test_an_interrupted_fit_resumes_to_the_same_file(name, tmp_path, monkeypatch):
+def test_an_interrupted_fit_resumes_to_the_same_file(name, tmp_path):
     folder = {"checkpoint": tmp_path / "run", "checkpoint_every": 7, "resume": True}
     for step in (9, 45):
-        interrupt(monkeypatch, step, lambda: fit(name, **folder))
-    steps, real = [], Trainer.take_step
-    monkeypatch.setattr(Trainer, "take_step", lambda self: steps.append(self.step) or real(self))
-    resumed = saved_bytes(fit(name, **folder), tmp_path / "resumed.demur")
-    assert steps[0] == 42
+        with interrupted_at(step):
+            fit(name, **folder)
+    with no_training(before=42):
+        resumed = saved_bytes(fit(name, **folder), tmp_path / "resumed.demur")
     assert resumed == saved_bytes(fit(name), tmp_path / "straight.demur")
 
 
@@ -114,7 +100,7 @@ def channels_last(shape):
     return nn.Sequential(*layers).to(memory_format=torch.channels_last)
 
 
-def test_a_channels_last_network_resumes_exactly(tmp_path, monkeypatch):
+def test_a_channels_last_network_resumes_exactly(tmp_path):
     images, labels = np.random.default_rng(0).integers(256, size=(60, 8, 8, 3)), np.arange(60) % 2
 
     def run(**checkpointing):
@@ -124,7 +110,8 @@ def test_a_channels_last_network_resumes_exactly(tmp_path, monkeypatch):
         return model.fit(images, labels, **checkpointing).predict_proba(images)
 
     folder = {"checkpoint": tmp_path, "checkpoint_every": 5, "resume": True}
-    interrupt(monkeypatch, 7, lambda: run(**folder))
+    with interrupted_at(7):
+        run(**folder)
     np.testing.assert_array_equal(run(**folder), run())
 
 

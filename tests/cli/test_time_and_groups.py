@@ -1,3 +1,5 @@
+"""From fit to update, on rows that are ordered in time or come in groups."""
+
 import json
 
 import numpy as np
@@ -98,13 +100,3 @@ def test_groups_weights_and_decisions(capsys):
     assert main(["predict", "m", "new.csv", "--quantile", "0.5"]) == 2
     assert main(["fit", "train.csv", "--target", "y", "-o", "m", "--bounds", "0:1"]) == 2
     assert "--bounds does not apply to classification" in capsys.readouterr().err
-
-
-def test_flagged_rows_show_their_id(tmp_path):
-    X, y = patients(300, visits=1)
-    write("train.csv", X.rename(columns={"patient": "order_id"}), y)
-    X.loc[5, "dose"] = 90.0
-    write("new.csv", X.rename(columns={"patient": "order_id"}), y)
-    assert main(["fit", "train.csv", "--target", "y", "-o", "m", *QUICK]) == 0
-    assert main(["evaluate", "m", "new.csv", "--report", "r.html"]) == 0
-    assert "order_id p0-5 (line 7)" in (tmp_path / "r.html").read_text()
