@@ -19,12 +19,12 @@ import numpy as np
 from sklearn.metrics import log_loss
 
 import demur
+from benchmarks.runs import Store
 from benchmarks.tables.suite import TABLES, Case, make_case
 from demur.reproduce.data.cifar import CIFAR100
 from demur.reproduce.data.files import DataFiles
 from demur.reproduce.data.synthetic import Plane
 from demur.reproduce.results import Cell, ResultTable
-from demur.reproduce.store import Store
 from demur.trust.metrics import auroc
 
 SHAPES = ("two-moons", "five-blobs", "two-rings")
@@ -38,7 +38,9 @@ class Fits:
     """Figures of fits, which are kept on disk and whose CPU time is summed."""
 
     def __init__(self, output: Path, data: Path | None):
-        self.store, self.data, self.seconds = Store(output / "runs"), data, 0.0
+        self.store = Store(output / "methods.jsonl")
+        self.data = data
+        self.seconds = 0.0
 
     def figures(self, measure, name: str, seed: int, method) -> dict:
         def compute():
@@ -46,8 +48,9 @@ class Fits:
             figures = measure(self.data, name, method=method, random_state=seed)
             return figures | {"seconds": time.process_time() - started}
 
-        settings = {"data": name, "seed": seed, "method": method.to_json()}
-        figures = self.store.cached("fit", settings, compute)
+        # With the method's settings in the key, a changed default is measured again.
+        settings = json.dumps(method.to_json(), sort_keys=True)
+        figures = self.store.get((name, seed, settings), compute)
         self.seconds += figures["seconds"]
         return figures
 

@@ -1,4 +1,4 @@
-"""Write docs/results-tables.md from the files in benchmarks/results/.
+"""Write docs/evidence/results-tables.md from the files in benchmarks/results/.
 
     python benchmarks/results_tables.py [--processor "AMD EPYC" results/uci-paper.json ...]
 
@@ -7,13 +7,19 @@ Files that are named, as `demur reproduce` wrote them, first replace those of th
 
 import argparse
 import json
+import sys
 from pathlib import Path
 
+# Run as a script, this file has only its own folder on the path.
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from benchmarks.report import markdown
 from demur.reproduce.names import EXPERIMENTS
 from demur.reproduce.results import cell_text
 
 ROOT = Path(__file__).parents[1]
-FOLDER, PAGE = ROOT / "benchmarks" / "results", ROOT / "docs" / "results-tables.md"
+FOLDER = ROOT / "benchmarks" / "results"
+PAGE = ROOT / "docs" / "evidence" / "results-tables.md"
 INTRODUCTION = """# Tables of results
 
 [Results](results.md) says what these show. A cell reads *our mean ± standard error (published
@@ -29,12 +35,11 @@ def add(path: Path, processor: str) -> None:
     (FOLDER / path.name).write_text(json.dumps(record, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
-def markdown(table: dict) -> str:
-    columns = list(dict.fromkeys(column for row in table["rows"].values() for column in row))
-    lines = [["", *columns], ["---"] * (1 + len(columns))]
-    for name, row in table["rows"].items():
-        lines.append([name, *(cell_text(row[c]) if c in row else "" for c in columns)])
-    return f"{table['title']}:\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
+def titled_table(table: dict) -> str:
+    rows = []
+    for name, cells in table["rows"].items():
+        rows.append({"": name} | {column: cell_text(cell) for column, cell in cells.items()})
+    return f"{table['title']}:\n\n{markdown(rows)}"
 
 
 def section(record: dict) -> str:
@@ -46,7 +51,7 @@ def section(record: dict) -> str:
     time = f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:.0f} minutes"
     cost = f"`{command}` trains for {time} on an {record['processor']}."
     summary = " ".join([cost, *record["notes"]])
-    return "\n\n".join([f"## {name}", summary, *map(markdown, record["tables"])])
+    return "\n\n".join([f"## {name}", summary, *map(titled_table, record["tables"])])
 
 
 def page() -> str:

@@ -1,17 +1,75 @@
-"""What the resumable benchmarks share: a file with a line for each finished run, and its tables."""
+"""The store of finished runs, from which an interrupted benchmark resumes."""
 
 import argparse
 import json
 import sys
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
 import demur
+
+Runs = dict[tuple, dict]
+"""The results of each run, by its arguments: ("bag", "diamonds", 0) -> {"error": 530.1}."""
+
+
+class Store:
+    """A JSON Lines file with a line for each finished run."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.runs: Runs = {}
+        self._ends_mid_line = False
+        if not path.exists():
+            return
+        for line in path.read_text().splitlines(keepends=True):
+            self._ends_mid_line = not line.endswith("\n")
+            try:
+                self._load(line)
+            except json.JSONDecodeError:
+                # A process that is killed as it writes leaves half a line.
+                print(f"Skipping an incomplete line of {path}.", file=sys.stderr)
+
+    def get(self, run: tuple, measure: Callable[[], dict]) -> dict:
+        """The results of `run`. Only a run that is not stored yet is measured."""
+        if run not in self.runs:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            print(*run, file=sys.stderr, flush=True)
+            line = json.dumps({"run": run, **measure()}) + "\n"
+            with self.path.open("a") as file:
+                if self._ends_mid_line:
+                    file.write("\n")
+                file.write(line)
+            self._ends_mid_line = False
+            self._load(line)
+        return self.runs[run]
+
+    def _load(self, line: str) -> None:
+        results = json.loads(line)
+        run = tuple(results.pop("run"))
+        self.runs[run] = results
+
+
+def complete(
+    path: Path, wanted: Iterable[tuple], measure: Callable[..., dict], threads: int = 1
+) -> Runs:
+    """All runs in the file, after `measure(*run)` has added the `wanted` ones that it lacked."""
+    torch.set_num_threads(threads)
+    warnings.simplefilter("ignore", demur.DemurWarning)
+
+    def limited(*run) -> dict:
+        # For each run anew: the limit misses libraries that are loaded after it is set.
+        with threadpool_limits(threads):
+            return measure(*run)
+
+    store = Store(path)
+    for run in wanted:
+        store.get(run, partial(limited, *run))
+    return store.runs
 
 
 def parser_for(name: str, jobs: Iterable[str]) -> argparse.ArgumentParser:
@@ -22,34 +80,3 @@ def parser_for(name: str, jobs: Iterable[str]) -> argparse.ArgumentParser:
     parser.add_argument("--jobs", nargs="*", choices=list(jobs), default=list(jobs))
     parser.add_argument("--development", action="store_true", help="skip the held-out sets")
     return parser
-
-
-def read_runs(path: Path) -> list[dict]:
-    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
-
-
-def complete(path: Path, wanted: Iterable[tuple], measure: Callable[..., dict]) -> list[dict]:
-    """All runs of the file, after `measure(*run)` has added those `wanted`, on one thread."""
-    torch.set_num_threads(1)
-    warnings.simplefilter("ignore", demur.DemurWarning)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    done = {tuple(run["run"]) for run in read_runs(path)}
-    for run in (run for run in wanted if run not in done):
-        print(*run, file=sys.stderr, flush=True)
-        with threadpool_limits(1):
-            figures = measure(*run)
-        with path.open("a") as file:
-            file.write(json.dumps({"run": run, **figures}) + "\n")
-    return read_runs(path)
-
-
-def mean(values, factor=100, digits=1) -> str:
-    values = factor * np.asarray(values, float)
-    error = f" ± {values.std(ddof=1) / len(values) ** 0.5:.{digits}f}" if len(values) > 1 else ""
-    return f"{values.mean():.{digits}f}{error}"
-
-
-def markdown(rows: list[dict]) -> str:
-    columns = list(dict.fromkeys(column for row in rows for column in row))
-    cells = [columns, ["---"] * len(columns), *([row.get(c, "") for c in columns] for row in rows)]
-    return "".join("| " + " | ".join(map(str, line)) + " |\n" for line in cells)

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 import demur
-from benchmarks.runs import markdown
+from benchmarks.report import markdown
 from benchmarks.tables.suite import TABLES, read, wrong_unit
 
 NAMES = ("kin8nm", "letter", "adult", "covertype_sample")

@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.datasets import load_digits, load_iris, make_classification
 
 import demur
+from benchmarks.report import markdown
 from benchmarks.tables.measure import detection, prediction
 from benchmarks.tables.peers import Stack, detectors
 from benchmarks.tables.suite import TABLES, Case, make_case, read, shuffled
@@ -21,13 +22,17 @@ def fit(case: Case, seed: int):
 
 
 def seeds(data: Path, count: int) -> None:
-    print("| table | rollbacks | lowest error | highest error |\n|---|---|---|---|")
+    rows = []
     for name in SEEDED:
         case = make_case(data, name, "main", 0)
         models = [fit(case, seed) for seed in range(count)]
         errors = [prediction(case, model)["error"] for model in models]
         rollbacks = sum(len(model.model_.predictor.history.rollbacks) for model in models)
-        print(f"| {name} | {rollbacks} | {min(errors):.3g} | {max(errors):.3g} |", flush=True)
+        row = {"table": name, "rollbacks": rollbacks}
+        row["lowest error"] = f"{min(errors):.3g}"
+        row["highest error"] = f"{max(errors):.3g}"
+        rows.append(row)
+    print(markdown(rows))
 
 
 def odd_tables(data: Path):
@@ -49,10 +54,7 @@ def odd_tables(data: Path):
 
 
 def shapes(data: Path, count: int) -> None:
-    print(
-        "| table | error ÷ CatBoost's | coverage % | false alarms % | shuffled, AUROC | best peer |"
-    )
-    print("|---|---|---|---|---|---|")
+    rows = []
     for name, is_regression, X, y in odd_tables(data):
         runs = []
         # Thirty test rows say little about a rate, and such fits are quick.
@@ -69,9 +71,17 @@ def shapes(data: Path, count: int) -> None:
             peers = detectors(case.X, seed).items()
             runs.append(ours | {f"peer {who}": detection(case, f)["shuffled"] for who, f in peers})
         mean = pd.DataFrame(runs).mean()
-        figures = (mean.coverage, mean.false_alarms, mean.shuffled, mean.filter(like="peer").max())
-        cells = " | ".join(f"{figure:.1f}" for figure in figures)
-        print(f"| {name} | {np.exp(mean.error):.2f} | {cells} |", flush=True)
+        rows.append(
+            {
+                "table": name,
+                "error ÷ CatBoost's": f"{np.exp(mean.error):.2f}",
+                "coverage %": f"{mean.coverage:.1f}",
+                "false alarms %": f"{mean.false_alarms:.1f}",
+                "shuffled, AUROC": f"{mean.shuffled:.1f}",
+                "best peer": f"{mean.filter(like='peer').max():.1f}",
+            }
+        )
+    print(markdown(rows))
 
 
 def main() -> None:

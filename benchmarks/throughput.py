@@ -9,6 +9,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import demur
+from benchmarks.report import markdown
 from benchmarks.tables.peers import Stack
 
 N_TRAINING, N_SCORED = 50_000, 20_000
@@ -30,10 +31,11 @@ def main() -> None:
     parser.add_argument("--max-steps", type=int, help="shortens demur's fit, not its scoring")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
-    print("| table | demur, rows/s | stack, rows/s | ratio |\n|---|---|---|---|")
+    table = []
     for name, is_regression, X, y in tables(args.data):
         ours = demur.EnsembleRegressor if is_regression else demur.EnsembleClassifier
-        rows, rates = X[N_TRAINING:].sample(N_SCORED, replace=True, random_state=0), []
+        rows = X[N_TRAINING:].sample(N_SCORED, replace=True, random_state=0)
+        rates = []
         for model in (
             ours(max_steps=args.max_steps, random_state=0),
             Stack(is_regression, 0, args.threads),
@@ -43,10 +45,12 @@ def main() -> None:
                 start = time.perf_counter()
                 model.assess(rows)
                 rates.append(N_SCORED / (time.perf_counter() - start))
-        print(
-            f"| {name} | {rates[0]:,.0f} | {rates[1]:,.0f} | {rates[0] / rates[1]:.1f} |",
-            flush=True,
-        )
+        row = {"table": name}
+        row["demur, rows/s"] = f"{rates[0]:,.0f}"
+        row["stack, rows/s"] = f"{rates[1]:,.0f}"
+        row["ratio"] = f"{rates[0] / rates[1]:.1f}"
+        table.append(row)
+    print(markdown(table))
 
 
 if __name__ == "__main__":

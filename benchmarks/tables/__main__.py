@@ -1,22 +1,109 @@
 """Run whatever the output folder lacks, then print the report."""
 
 import argparse
-import itertools
-import json
-import sys
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
+import pandas as pd
+import torch
 
-from benchmarks.tables.measure import CONTENDERS, measure
-from benchmarks.tables.suite import QUICK, TABLES, make_case, variants
-from demur.atomic import replacing
+import demur
+from benchmarks import report
+from benchmarks.runs import Runs, complete
+from benchmarks.tables.measure import CONTENDERS, DETECTORS, measure
+from benchmarks.tables.plot import plot
+from benchmarks.tables.suite import QUICK, SHIFTS, TABLES, make_case, variants
 
 GROUPS = {
     "quick": QUICK,
     "development": [name for name, table in TABLES.items() if not table.held_out],
     "all": list(TABLES),
 }
+OURS = ["demur", "demur, EPDS alone", "deep-ensemble", "deep-ensemble, EPDS alone"]
+
+
+def ratio_cell(ratios: pd.Series, digits: int) -> str:
+    return report.geometric_mean(report.geometric_by_seed(ratios), digits)
+
+
+def prediction_table(results: pd.DataFrame) -> str:
+    rows = []
+    for contender in ("demur", "deep-ensemble", "stack"):
+        if contender not in results.index:
+            continue
+        own = results.loc[contender].dropna(subset="error")
+        stack = results.loc["stack"].loc[own.index]
+        rows.append(
+            {
+                "": contender,
+                "error ÷ stack's": ratio_cell(own.error / stack.error, 3),
+                "width ÷ stack's": ratio_cell(own["size"] / stack["size"], 3),
+                "coverage %": report.mean(report.by_seed(own.coverage)),
+                "false alarms %": report.mean(report.by_seed(own.false_alarms)),
+                "fit ÷ stack's": f"{own.cpu_seconds.sum() / stack.cpu_seconds.sum():.2f}",
+            }
+        )
+    return report.markdown(rows)
+
+
+def detection_table(results: pd.DataFrame) -> str:
+    aurocs = results.reindex(columns=SHIFTS).dropna(axis=1, how="all")
+    rows = []
+    for contender in OURS + DETECTORS:
+        if contender not in results.index:
+            continue
+        row = {"AUROC %": contender}
+        for shift, values in aurocs.loc[contender].items():
+            row[shift.replace("_", " ")] = report.mean(report.by_seed(values))
+        rows.append(row)
+    return report.markdown(rows)
+
+
+def table_row(name: str, results: pd.DataFrame) -> dict:
+    ours = results.loc["demur"]
+    stack = results.loc["stack"]
+    row = {
+        "table": report.row_label(name, TABLES[name].held_out),
+        "CatBoost's error": f"{stack.error.mean():.3g}",
+        "error ÷": ratio_cell(ours.error / stack.error, 2),
+        "width ÷": ratio_cell(ours["size"] / stack["size"], 2),
+    }
+    means = results.reindex(columns=SHIFTS).groupby("contender").mean()
+    for shift, aurocs in means.drop(columns="natural").items():
+        best = aurocs.reindex(DETECTORS).max()
+        row[shift.replace("_", " ")] = (
+            "" if pd.isna(best) else f"{aurocs['demur']:.1f} / {best:.1f}"
+        )
+    return row
+
+
+def paired_results(runs: Runs) -> pd.DataFrame:
+    """The tables and seeds that demur and the stack both finished. Variants are averaged."""
+    results = report.by_contender(runs, ["table", "variant", "seed", "job"])
+    results = results.groupby(["contender", "table", "seed"]).mean()
+    paired = results.loc["demur"].index.intersection(results.loc["stack"].index)
+    return results[results.index.droplevel("contender").isin(paired)]
+
+
+def sections(results: pd.DataFrame) -> list[str]:
+    names = results.index.get_level_values("table")
+    is_development = names.isin(GROUPS["development"])
+    subsets = {
+        "Development tables": results[is_development],
+        "Held-out tables": results[~is_development],
+        "All tables": results,
+    }
+    parts = []
+    for title, subset in subsets.items():
+        if not subset.empty:
+            parts += [f"### {title}", prediction_table(subset), detection_table(subset)]
+    rows = [table_row(name, results[names == name]) for name in TABLES if name in names]
+    return [*parts, "### Each table", report.markdown(rows)]
+
+
+def warm_up(threads: int) -> None:
+    """Imports are no part of any contender's fit time."""
+    torch.set_num_threads(threads)
+    demur.EnsembleRegressor(max_steps=1).fit([[0, 1], [1, 0], [2, 2]], [0, 1, 2])
 
 
 def main() -> None:
@@ -29,35 +116,28 @@ def main() -> None:
     parser.add_argument("--only", nargs="*", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--main-only", action="store_true", help="skip the fits that only detect")
     args = parser.parse_args()
+    wanted = (
+        (name, variant, seed, contender)
+        for seed in range(args.seeds)
+        for name in GROUPS[args.tables]
+        for variant in variants(name)
+        for contender in args.only
+        if variant == "main" or not args.main_only
+    )
+
+    def measure_run(name: str, variant: str, seed: int, contender: str) -> dict:
+        case = make_case(args.data, name, variant, seed)
+        return {"figures": measure(contender, case, variant == "main", seed, args.threads)}
 
     if {"demur", "deep-ensemble"} & set(args.only):
         warm_up(args.threads)
-    for seed, name in itertools.product(range(args.seeds), GROUPS[args.tables]):
-        fits = ["main"] if args.main_only else variants(name)
-        for variant, contender in itertools.product(fits, args.only):
-            path = args.output / f"{name}.{variant}.{seed}.{contender}.json"
-            if path.exists():
-                continue
-            print(path.stem, file=sys.stderr, flush=True)
-            case = make_case(args.data, name, variant, seed)
-            with threadpool_limits(args.threads):
-                rows = measure(contender, case, variant == "main", seed, args.threads)
-            with replacing(path) as partial:
-                partial.write_text(json.dumps({"table": name, "seed": seed, "rows": rows}))
-
-    from benchmarks.tables.report import report
-
-    print(report(args.output))
-
-
-def warm_up(threads: int) -> None:
-    """Imports are no part of any contender's fit time."""
-    import torch
-
-    import demur
-
-    torch.set_num_threads(threads)
-    demur.EnsembleRegressor(max_steps=1).fit([[0, 1], [1, 0], [2, 2]], [0, 1, 2])
+    runs = complete(args.output / "runs.jsonl", wanted, measure_run, args.threads)
+    if not {"demur", "stack", "detectors"} <= {contender for *_, contender in runs}:
+        print("The report needs runs of demur, the stack and the detectors.")
+        return
+    results = paired_results(runs)
+    plot(results, args.output / "tables.png")
+    report.print_report(sections(results))
 
 
 if __name__ == "__main__":

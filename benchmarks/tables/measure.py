@@ -9,6 +9,7 @@ import demur
 from benchmarks.tables.suite import Case
 
 CONTENDERS = ("demur", "deep-ensemble", "stack", "detectors")
+DETECTORS = ["5 neighbours", "LOF", "Mahalanobis", "Isolation Forest"]
 
 
 def auroc(ordinary, strange):

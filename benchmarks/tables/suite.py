@@ -42,6 +42,7 @@ TABLES = {
     "bank_additional": Table("y", False, True, 2),
 }
 QUICK = ("concrete", "wine", "satimage", "steel_plates")
+SHIFTS = ["novel_class", "natural", "wrong_unit", "shuffled"]
 WINES = {"red": "winequality-red", "white": "winequality-white"}
 
 
