@@ -18,6 +18,10 @@ ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
 
 
+def read(path):
+    return (ROOT / path).read_text(encoding="utf-8")
+
+
 @pytest.fixture
 def workplace(tmp_path, monkeypatch):
     """A folder with the files that the pages speak of, and fits that are short."""
@@ -47,14 +51,14 @@ def workplace(tmp_path, monkeypatch):
 
 def run_blocks(page):
     names, n_run = {}, 0
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", read(page), re.DOTALL):
         if language == "python":
             exec(code, names)
             n_run += 1
         for line in code.splitlines() if language == "sh" else []:
             program, *arguments = shlex.split(line, comments=True)
             if program == "make":
-                assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text()
+                assert f"\n{arguments[0]}:" in read("Makefile")
             else:
                 allowed = (0, DRIFT_FOUND) if arguments[0] == "drift" else (0,)
                 assert (program, main(arguments) in allowed) == ("demur", True), line
@@ -86,7 +90,7 @@ def test_the_tutorial_shows_what_it_says(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     found = run_blocks("docs/tutorial.md")
     assert found["evaluation"]["coverage"] == pytest.approx(0.9, abs=0.04)
-    assert "The class “good” is covered least" in (tmp_path / "report.html").read_text()
+    assert "The class “good” is covered least" in read(tmp_path / "report.html")
     assert (
         found["evaluation"]["worst_class_coverage"]
         < 0.8
@@ -103,7 +107,7 @@ def test_the_tutorial_shows_what_it_says(tmp_path, monkeypatch):
 def test_python_blocks_run_on_the_demos_files(page):
     assert main(["demo"]) == 0
     names = {}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
+    for code in re.findall(r"```python\n(.*?)```", read(f"docs/{page}"), re.DOTALL):
         exec(code, names)
     assert "model" in names
 
@@ -114,14 +118,32 @@ def test_the_own_loop_example_finds_its_outliers():
     assert example() > 0.95
 
 
+def windows_commands(page):
+    return re.findall(r"^\.\\\.venv\\Scripts\\(.*)", read(page), re.MULTILINE)
+
+
+def make_commands(target):
+    recipe = re.search(rf"^{re.escape(target)}:.*\n((?:\t.*\n)+)", read("Makefile"), re.MULTILINE)
+    return re.findall(r"\$\(BIN\)/(.*)", recipe[1])
+
+
+def test_the_windows_commands_are_those_of_the_makefile():
+    install, demo, tests = windows_commands("README.md")
+    (make_install,) = make_commands(".venv/.dev")
+    assert shlex.split(install) == [word for word in shlex.split(make_install) if word != "-q"]
+    assert [demo] == make_commands("demo")
+    assert tests in make_commands("test")
+    assert windows_commands("CONTRIBUTING.md") == make_commands("test")
+
+
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", read(page), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(page):
-    for link in re.findall(r'(?:\]\(|src=")(?!https?:)([^)"\s]+)', page.read_text()):
+    for link in re.findall(r'(?:\]\(|src=")(?!https?:)([^)"\s]+)', read(page)):
         file, _, anchor = link.partition("#")
         target = page.parent / file if file else page
         assert target.exists(), link
