@@ -6,7 +6,7 @@ PINS ?=
 TEST_TOOLS := hypothesis onnxruntime openpyxl polars pytest
 QUICK_TESTS ?= tests/io tests/encoding tests/export tests/likelihood tests/trust tests/cli/test_fit_predict.py
 
-.PHONY: demo test test-lowest format
+.PHONY: demo test docs test-lowest format
 
 demo: .venv/.core
 	$(BIN)/demur demo
@@ -15,7 +15,12 @@ test: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mkdocs build
 	$(BIN)/pytest -q -n auto --dist loadfile
+
+# The site, in site/. A broken link or anchor fails the build.
+docs: .venv/.docs
+	$(BIN)/mkdocs build
 
 # The demo and the quick tests, on the oldest release of each dependency that pyproject.toml admits.
 test-lowest:
@@ -34,6 +39,10 @@ $(BIN)/python:
 
 .venv/.core: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/.docs: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install -q -c constraints.txt -e '.[docs]'
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
