@@ -3,8 +3,8 @@ BIN := .venv/bin
 LOWEST ?= .venv-lowest
 # Versions to take instead of the lowest, such as torch==2.13.0 where only that is a CPU build.
 PINS ?=
-TEST_TOOLS := hypothesis onnxruntime openpyxl polars pytest
-QUICK_TESTS ?= tests/io tests/encoding tests/export tests/likelihood tests/trust tests/cli/test_fit_predict.py
+TEST_TOOLS := hypothesis onnxruntime polars pytest
+QUICK_TESTS ?= tests/io tests/columns tests/encoding tests/export tests/likelihood tests/trust tests/cli/test_fit_predict.py
 
 .PHONY: demo test docs test-lowest format
 

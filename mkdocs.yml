@@ -45,7 +45,6 @@ plugins:
               - "!^_"
               # What demur itself calls on the settings objects.
               - "!^(adjust|head_bound|named|takes_masks|to_json|from_json)$"
-              - "!^(added_settings|former_defaults|resuming)$"
             inherited_members: true
             members_order: source
             merge_init_into_class: true

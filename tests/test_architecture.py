@@ -11,7 +11,8 @@ import pytest
 import demur
 
 ROOT = Path(demur.__file__).parent
-LAYERS = re.findall(r"^\| `(\w+)/`", (ROOT.parents[1] / "docs/architecture.md").read_text(), re.M)
+ARCHITECTURE = (ROOT.parents[1] / "docs/architecture.md").read_text("utf-8")
+LAYERS = re.findall(r"^\| `(\w+)/`", ARCHITECTURE, re.M)
 FACES = {"demur", "demur.nn", "demur.plots", "demur.__main__"}
 """These only hand on what the folders define."""
 
@@ -50,7 +51,7 @@ def imported(source, package):
 def import_graph():
     graph = {name: set() for name in MODULES}
     for path in PATHS:
-        found = imported(path.read_text(), name_of(path.with_name("__init__.py")))
+        found = imported(path.read_text("utf-8"), name_of(path.with_name("__init__.py")))
         graph[name_of(path)] |= (set(found) & MODULES) - {name_of(path)}
     return graph
 
@@ -92,7 +93,7 @@ def test_there_is_no_import_cycle():
 
 
 def test_every_public_name_exists_and_is_in_the_reference():
-    reference = (Path(__file__).parents[1] / "docs" / "reference.md").read_text()
+    reference = (Path(__file__).parents[1] / "docs" / "reference.md").read_text("utf-8")
     assert [
         name for name in demur.__all__ if not re.search(rf"`(demur\.)?{name}\b", reference)
     ] == []
@@ -107,3 +108,20 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert "predict" in done.stdout
+
+
+def test_a_folder_imports_none_that_it_is_said_to_know_nothing_of():
+    rows = re.findall(r"^\| `(\w+)/` \|.*\|(.*)\|$", ARCHITECTURE, re.M)
+    unknown = {(folder, other) for folder, last in rows for other in re.findall(r"`(\w+)/`", last)}
+    edges = [(user, used) for user, uses in import_graph().items() for used in uses]
+    folders = {(f"{user}.".split(".")[1], f"{used}.".split(".")[1]) for user, used in edges}
+    assert unknown
+    assert folders & unknown == set()
+
+
+def test_only_storage_knows_of_older_versions():
+    mention = re.compile(
+        r"edition|former_|(?i:version|release|format) (0\.[12]|[12])\b|older (demur|version|file)"
+    )
+    others = (path for path in PATHS if "storage" not in path.relative_to(ROOT).parts)
+    assert [path.name for path in others if mention.search(path.read_text("utf-8"))] == []

@@ -9,13 +9,20 @@ import torch
 
 import demur
 from demur.cli import main
+from demur.data.building import Arguments
 from demur.encoding.table.block import Block
 from demur.encoding.table.encoder import BLOCKS
 from demur.estimators.base import Estimator
 from demur.estimators.loading import ESTIMATORS
+from demur.fitting.job import Trained
 from demur.predictors.base import Predictor
 from demur.storage.model_file import PREDICTORS
-from demur.tasks import Prediction, Regression
+from demur.tasks.prediction import Prediction
+from demur.tasks.target import REGRESSION
+from demur.trust.signals import SIGNALS
+from demur.trust.signals.base import Signal
+from demur.trust.signals.weights import WEIGHTS
+from tests.info import facts
 from tests.samples import SMALL, mixed_table
 
 
@@ -25,8 +32,8 @@ class Bearings(Block):
     kind, weight = "bearing", 2.0
 
     def __init__(self, names):
-        self.names, self.owners = names, np.tile(np.arange(len(names)), 2)
-        self.ranges = np.outer([-1.0, 1.0], np.ones(len(self.owners)))
+        self.names, self.column_ids = names, np.tile(np.arange(len(names)), 2)
+        self.ranges = np.outer([-1.0, 1.0], np.ones(len(self.column_ids)))
 
     @classmethod
     def fit(cls, schema, names, cells, rows):
@@ -91,27 +98,26 @@ class LeastSquares(Predictor):
         return {"weights": self.weights}
 
     @classmethod
-    def from_tree(cls, tree, encoder, task, code, device):
+    def from_tree(cls, tree, encoder, target, code, device):
         return cls(tree["weights"])
 
 
 class LeastSquaresRegressor(Estimator):
-    task_type = Regression
-
     def __init__(self, random_state=None):
         self.random_state = random_state
 
     def fit(self, X, y):
         def train(job):
-            x, y = job.encoded[job.split.training.index], job.task.encode(job.split.training.y)
-            return LeastSquares(torch.linalg.pinv(x.double()) @ y)
+            x = job.encoded[job.training.index]
+            y = job.training.encode_targets(job.target)
+            return Trained(LeastSquares(torch.linalg.pinv(x.double()) @ y))
 
-        return self._fit(X, y, train)
+        return self._fit(Arguments(X, y), REGRESSION, train)
 
 
 def test_a_new_predictor_gets_intervals_alarms_reasons_and_reports(monkeypatch, tmp_path):
     monkeypatch.setitem(PREDICTORS, LeastSquares.name, LeastSquares)
-    monkeypatch.setitem(ESTIMATORS, (LeastSquares.name, Regression.name), LeastSquaresRegressor)
+    monkeypatch.setitem(ESTIMATORS, (LeastSquares.name, REGRESSION), LeastSquaresRegressor)
     LeastSquaresRegressor(random_state=0).fit(*mixed_table(3000)).save(tmp_path / "m")
     model, (X, y) = demur.load(tmp_path / "m"), mixed_table(2000, seed=1)
     strange = X.assign(pH=10 * X.pH)
@@ -125,3 +131,46 @@ def test_a_new_predictor_gets_intervals_alarms_reasons_and_reports(monkeypatch, 
     assert main(["info", str(tmp_path / "m")]) == 0
     with pytest.raises(demur.InputError, match="needs an ensemble"):
         model.ood_score(X, "epds")
+
+
+@dataclass(eq=False)
+class Roundness(Signal):
+    """A toy that sees what no distance can: a first column that has gained decimals."""
+
+    name = "roundness"
+    levels: torch.Tensor
+
+    @classmethod
+    def fit(cls, rows):
+        return [cls(rows.points[:, 0].unique())]
+
+    def score(self, seen):
+        return (seen.chunk.points[:, :1] - self.levels).abs().amin(1).double()
+
+    def to_tree(self):
+        return {"levels": self.levels}
+
+    @classmethod
+    def from_tree(cls, tree, stored):
+        return cls(tree["levels"])
+
+
+@pytest.mark.parametrize("max_stored_rows", [0, 5000])
+def test_a_new_signal_is_fitted_fused_saved_and_loaded(monkeypatch, tmp_path, max_stored_rows):
+    def table(n_rows, seed):
+        X, y = mixed_table(n_rows, seed)
+        return X.assign(length=X.length.clip(45, 55).round()), y
+
+    model = demur.EnsembleRegressor(max_steps=30, max_stored_rows=max_stored_rows, **SMALL)
+    normal = table(300, 1)[0]
+    unrounded = normal.assign(length=normal.length + 0.1)
+    assert model.fit(*table(1000, 0)).assess(unrounded).is_ood.mean() < 0.15
+
+    monkeypatch.setitem(SIGNALS, Roundness.name, Roundness)
+    monkeypatch.setitem(WEIGHTS[REGRESSION]["table"], Roundness.name, 1.0)
+    model.fit(*table(1000, 0)).save(tmp_path / "m")
+    loaded = demur.load(tmp_path / "m")
+    assert "roundness" in facts(loaded)["signals"]
+    assert loaded.assess(unrounded).is_ood.all()
+    assert loaded.assess(normal).is_ood.mean() < 0.1
+    assert loaded.assess(unrounded).equals(model.assess(unrounded))

@@ -11,8 +11,8 @@ import demur
 from benchmarks.alarms.novelty import auroc
 from benchmarks.tables import peers
 from benchmarks.tables.suite import TABLES, Case, make_case, variants
-from demur.fitting.sample import Sample
-from demur.fitting.split import RandomSplitter
+from demur.data.dataset import Dataset
+from demur.data.split import RandomSplitter
 from demur.fitting.tables import TableKind
 from demur.randomness import derive_seed
 
@@ -43,12 +43,12 @@ def guarded(case: Case, seed: int) -> demur.Guard:
 
 
 def _mapie(case: Case, guard: demur.Guard, seed: int) -> dict:
-    every = Sample(np.arange(len(case.y)), case.y.to_numpy())
+    every = Dataset(None, np.arange(len(case.y)), case.y.to_numpy())
     split = RandomSplitter(None, TableKind.held_out_shares).split(every, derive_seed(seed, 0))
     wrap = peers.FittedRegressor if case.is_regression else peers.FittedClassifier
     conformal = SplitConformalRegressor if case.is_regression else SplitConformalClassifier
     mapie = conformal(wrap(guard.estimator_).fit(case.X, case.y), confidence_level=0.9, prefit=True)
-    mapie.conformalize(case.X.iloc[split.calibration.rows], split.calibration.y)
+    mapie.conformalize(case.X.iloc[split.calibration.rows], split.calibration.targets)
     y = case.y_test.to_numpy()
     if case.is_regression:
         lower, upper = mapie.predict_interval(case.X_test)[1][:, :, 0].T

@@ -11,8 +11,8 @@ from sklearn.metrics import root_mean_squared_error
 
 import demur
 from benchmarks.alarms.novelty import auroc, neighbours
+from demur.columns.text import cell_text
 from demur.encoding.pretrained.sentences import DEFAULT_SOURCE, TextEmbedder
-from demur.encoding.schema.text import cell_text
 
 TEXTS = ["Title", "Review Text"]
 CLOTHING_ROWS = {"validation": (6000, 8000), "test": (8000, 12_000)}

@@ -10,7 +10,7 @@ from benchmarks import report
 from benchmarks.business.suite import MANY_CLASSES, TABLES, error, make_case
 from benchmarks.runs import Runs, complete, parser_for
 from benchmarks.tables.measure import detection, prediction, timed_fit
-from demur.fitting.split import held_out_sizes
+from demur.data.split import held_out_sizes
 from demur.fitting.tables import TableKind
 
 JOBS = {

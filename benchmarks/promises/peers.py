@@ -2,16 +2,16 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from catboost import CatBoostClassifier, CatBoostRegressor
 
 from benchmarks.promises.suite import COVERAGE, Case, interval_figures, set_figures, weeks
-from demur.fitting.sample import Sample
-from demur.fitting.split import SPLITTERS
+from demur.data.dataset import Dataset
+from demur.data.split import split_dataset
 from demur.fitting.tables import TableKind
-from demur.randomness import derive_seed
 
 
 def _inputs(X: pd.DataFrame, by: str | None) -> pd.DataFrame:
@@ -29,14 +29,18 @@ class Boosted:
 
     def __init__(self, case: Case, structure: str, seed: int, **settings) -> None:
         by = case.table.by
-        units = None if by is None else pd.factorize(case.X[by], sort=structure == "time")[0]
-        sample = Sample(np.arange(len(case.y)), case.y.to_numpy(), units)
-        splitter = SPLITTERS[structure](None, TableKind.held_out_shares)
-        training, validation, calibration = splitter.split(sample, derive_seed(seed, 0))
+        data = Dataset(None, np.arange(len(case.y)), case.y.to_numpy())
+        if structure == "time":
+            data = replace(data, times=pd.factorize(case.X[by], sort=True)[0])
+        if structure == "groups":
+            data = replace(data, groups=pd.factorize(case.X[by])[0])
+        training, validation, calibration = split_dataset(
+            data, None, TableKind.held_out_shares, seed
+        )
         calibration = calibration.take(calibration.rows.argsort())
         X = _inputs(case.X, by)
         known = (
-            validation.take(np.isin(validation.y, training.y))
+            validation.take(np.isin(validation.targets, training.targets))
             if case.table.has_classes
             else validation
         )
@@ -48,9 +52,9 @@ class Boosted:
             allow_writing_files=False,
             verbose=False,
             **settings,
-        ).fit(X.iloc[training.rows], training.y, eval_set=(X.iloc[known.rows], known.y))
+        ).fit(X.iloc[training.rows], training.targets, eval_set=(X.iloc[known.rows], known.targets))
         predict = booster.predict_proba if case.table.has_classes else booster.predict
-        self.case, self.y = case, calibration.y
+        self.case, self.y = case, calibration.targets
         self.classes = np.asarray(booster.classes_) if case.table.has_classes else None
         self.calibration, self.test = (
             predict(X.iloc[calibration.rows]),

@@ -14,7 +14,7 @@ from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from demur.fitting.split import held_out_sizes
+from demur.data.split import held_out_sizes
 from demur.fitting.tables import TableKind
 
 

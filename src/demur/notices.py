@@ -28,6 +28,7 @@ class Notice:
         example: A sentence that quotes one of your rows. A model file never holds it.
 
     Examples:
+        >>> import demur
         >>> print(demur.Notice("Skipped 2 rows.", True, "The first is row 7."))
         Skipped 2 rows. The first is row 7.
     """
@@ -99,10 +100,14 @@ def collect_notices() -> AbstractContextManager[list[Notice]]:
     Unlike `warnings.catch_warnings`, this is safe in threads: each gets its own notices.
 
     Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
         >>> with demur.collect_notices() as notices:
-        ...     _ = regressor.assess(X.assign(alcohol=None))
+        ...     result = model.assess(X[300:].assign(bmi=None))
         >>> print(notices[0])
-        Column 'alcohol' is empty in every row. ...
+        Column 'bmi' is empty in every row. ...
     """
     return _setting(_collected, [])
 

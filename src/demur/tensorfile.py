@@ -25,7 +25,8 @@ _MARK = "$tensor"
 def write_tree(path: str | os.PathLike[str], kind: str, tree: dict[str, Any]) -> None:
     """Write `tree` atomically. `kind` says what the file is: "model" or "checkpoint"."""
     tensors: dict[str, Tensor] = {}
-    text = json.dumps(_extract(tree, "", tensors))
+    # The version stands here too, where the checksum covers it.
+    text = json.dumps(_extract(tree | {"format_version": FORMAT_VERSION}, "", tensors))
     header = {"kind": kind, "format_version": FORMAT_VERSION, "sha256": checksum(text, tensors)}
     # One key, because safetensors writes several in no fixed order.
     data = safetensors.torch.save(tensors, {"demur": f"{json.dumps(header)}\n{text}"})
@@ -52,10 +53,20 @@ def read_tree(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if checksum(text, tensors) != header["sha256"]:
             raise InputError(f"{path} was altered or damaged: its checksum does not match.")
-        return _insert(json.loads(text), tensors) | {"format_version": header["format_version"]}
+        tree = _insert(json.loads(text), tensors)
+        if tree.setdefault("format_version", header["format_version"]) != header["format_version"]:
+            raise InputError(f"{path} was altered or damaged: it states two format versions.")
+        return tree
     except InputError:
         raise
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RuntimeError) as error:
+    except (
+        safetensors.SafetensorError,
+        AttributeError,
+        ValueError,
+        KeyError,
+        TypeError,
+        RuntimeError,
+    ) as error:
         raise InputError(f"{path} is truncated or damaged ({error}).") from error
 
 

@@ -4,7 +4,7 @@ from scipy.stats import binom
 
 from demur.analysis.permutation import of_rows
 from demur.analysis.permutation import permutation_test as under_labellings
-from demur.encoding.aspects import residuals, thresholds
+from demur.encoding.drift_features import residuals, thresholds
 
 
 def permutation_test(aspects, n_old, n_new, level, seed):

@@ -8,16 +8,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from demur.encoding.scaling import Squash, centre_and_scale
-from demur.encoding.schema import Schema
 from demur.encoding.table.categories import MORE_SLOTS, USUAL_SLOTS
 from demur.encoding.table.encoder import TableEncoder
 from demur.randomness import seeded
 from tests.samples import mixed_table
+from tests.schemas import infer
 
 
 def encoder_of(frame, **options):
     rows = np.arange(len(frame))
-    return TableEncoder.fit(Schema.infer(frame, rows, **options), frame, rows).encoder
+    schema = infer(frame, **options)
+    return TableEncoder.fit(schema, schema.read(frame), rows)
 
 
 def tensor_of(encoder, frame):

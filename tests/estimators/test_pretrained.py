@@ -11,10 +11,12 @@ import demur
 from demur import DemurWarning, EnsembleClassifier, InputError, Pretrained
 from demur.encoding.images import backbone
 from demur.encoding.images.backbone import Backbone, load_backbone
-from demur.encoding.images.embeddings import Embeddings
+from demur.encoding.images.embeddings import Embeddings, ImageEmbedder
 from demur.encoding.pretrained import cache as embedding_cache
+from demur.encoding.pretrained.embedder import Origin
 from demur.method import METHODS
 from demur.randomness import borrowed_global_state
+from demur.storage.from_2 import NORMALISED_ANYWAY
 from tests.pictures import noise, shapes
 
 transformers = pytest.importorskip("transformers")
@@ -160,10 +162,10 @@ def test_an_encoders_own_preprocessing_is_followed_or_refused(tmp_path):
     made, cpu, x = write_encoder(tmp_path), torch.device("cpu"), torch.rand(2, 3, 32, 32)
     usual = load_backbone(str(tmp_path), None, cpu)
 
-    def load(fingerprint=None, **settings):
+    def load(overrides=None, **settings):
         (tmp_path / "preprocessor_config.json").write_text(json.dumps(PROCESSOR | settings))
         backbone._load.cache_clear()
-        return load_backbone(str(tmp_path), None, cpu, fingerprint).embed(2 * x - 1)
+        return load_backbone(str(tmp_path), None, cpu, overrides).embed(2 * x - 1)
 
     for pixels, settings in ((x, {}), (255 * x, {"do_rescale": False})):
         expected = made(pixels).last_hidden_state.mean((2, 3))
@@ -173,7 +175,9 @@ def test_an_encoders_own_preprocessing_is_followed_or_refused(tmp_path):
     with pytest.raises(InputError, match="do_flip_channel_order"):
         load(do_flip_channel_order=True)
     # A model saved by version 0.1 has the fingerprint of normalised pixels, and keeps them.
-    assert torch.equal(load(usual.fingerprint, do_normalize=False), usual.embed(2 * x - 1))
+    assert torch.equal(load(NORMALISED_ANYWAY, do_normalize=False), usual.embed(2 * x - 1))
+    origin = Origin(str(tmp_path), None, usual.fingerprint, cache=False)
+    assert ImageEmbedder(origin, cpu, 32, [NORMALISED_ANYWAY]).encoder.mean.equal(usual.mean)
 
 
 def test_a_masked_autoencoder_sees_the_whole_image_every_time(tmp_path):

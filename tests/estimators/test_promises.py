@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import demur
-from demur.fitting.sample import Sample
-from demur.fitting.split import RandomSplitter
+from demur.data.dataset import Dataset
+from demur.data.split import RandomSplitter
 from demur.fitting.tables import TableKind
 from demur.randomness import derive_seed
 from tests.samples import SMALL, mixed_table
@@ -58,7 +58,7 @@ def test_calibration_rows_shape_nothing_but_the_calibration():
     X, y = mixed_table(300)
     aside = (
         RandomSplitter(None, TableKind.held_out_shares)
-        .split(Sample(np.arange(300), y), derive_seed(0, 0))
+        .split(Dataset(None, np.arange(300)), derive_seed(0, 0))
         .calibration.rows
     )
     other_X, other_y = X.copy(), y.copy()

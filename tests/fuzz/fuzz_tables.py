@@ -21,9 +21,17 @@ import pandas as pd
 import xlsxwriter
 
 with atheris.instrument_imports(include=["demur"]):
-    from demur.encoding.schema import Schema, clock, dates, numbers
+    from demur.columns import clock, date_spellings
+    from demur.columns.frames import as_frame
+    from demur.columns.learning import TypedTable, learn_schema
+    from demur.columns.marks import Marks, other_mark
+    from demur.columns.notation import Notation
+    from demur.columns.numbers import NumberColumn
+    from demur.data.table_file import open_table
+    from demur.data.tables import read_table
     from demur.errors import InputError
-    from demur.io.tables import dialect, header, mark_evidence, marks, open_table, table_writer
+    from demur.io.tables import dialect, header
+    from demur.io.tables.writing import table_writer
 
 SEEDS = [
     b'Title\n\na;b;c\nmm;;\n1.234,5;"x;y";31/01/2024\n2;z;?\nTotal;;\n',
@@ -56,12 +64,13 @@ def fuzz_file(data):
     path = Path(scratch, "table")
     path.write_bytes(data)
     try:
-        with open_table(path) as table, table_writer(Path(scratch, "out.parquet")) as write:
-            frame = table.load()
-            assert len(frame) == table.n_rows
+        frame = read_table(path)
+        typed = TypedTable.of(as_frame(frame), {}, Notation())
+        schema = learn_schema(typed, np.arange(len(frame)))
+        with open_table(path, schema) as table, table_writer(Path(scratch, "o.parquet")) as write:
+            assert len(table.load()) == table.n_rows
             for written, _ in table.stream(typed=True):
                 write(written)
-        schema = Schema.infer(frame, np.arange(len(frame)))
     except InputError:
         return
     cells = schema.read(frame)
@@ -81,7 +90,7 @@ def workbook_parts():
 
 
 def fuzz_sheet(data):
-    """Each three bytes change one character in the XML that demur parses itself."""
+    """Each three bytes change one character in a workbook's XML."""
     parts = {name: bytearray(part) for name, part in WORKBOOK.items()}
     for high, low, choice in zip(data[0:9:3], data[1::3], data[2::3], strict=False):
         part = parts["xl/styles.xml" if high > 200 else "xl/worksheets/sheet1.xml"]
@@ -109,32 +118,24 @@ def fuzz_header(data):
 def fuzz_cells(data):
     parts = data[:24].split(b"\xff")[:2]
     texts = ["".join(PIECES[byte % len(PIECES)] for byte in part) for part in parts]
-    evidence = mark_evidence.MarkEvidence()
-    evidence.add(texts)
+    cells = pd.Series(texts, dtype=object)
     for decimal in ".,":
-        together = marks.NumberFormat(decimal).parse(texts)
-        for text, value in zip(texts, together, strict=True):
+        for unit in ("", "$", "EUR", "%", clock.CLOCK):
+            parser = NumberColumn("", unit, Marks(decimal, other_mark(decimal)))
+            values = parser.read(cells)[0]
             # The quick path and the careful one must agree, or rows would depend on each other.
-            careful = marks.NumberFormat(decimal).parse([text, "forces the careful path"])[0]
-            assert value == careful or (pd.isna(value) and pd.isna(careful)), (text, decimal)
+            careful = parser.read(pd.Series([*texts, "forces the careful path"], dtype=object))[0]
+            np.testing.assert_array_equal(values, careful[:-1], repr(texts))
+            # Plain cells mean the same to a model that learnt the other marks.
+            other = NumberColumn("", unit, Marks(other_mark(decimal), decimal))
+            again = other.read(parser.plain_cells(cells))[0]
+            is_read = ~np.isnan(values)
+            np.testing.assert_array_equal(again[is_read], values[is_read], repr(texts))
     for text in texts:
-        readings = {marks.plain(text, decimal) for decimal in ".,"} - {None}
-        if (
-            len({float(reading) for reading in readings}) == 2
-            and "\n" not in text
-            and "\0" not in text
-        ):
-            assert evidence.proofs.total() or evidence.examples, text
-        number = numbers.parse_number(text)
-        column, unreadable = numbers.to_numbers(pd.Series([text], dtype=object))
-        assert unreadable[0] == (number is None or math.isinf(number)), text
-        assert unreadable[0] or math.isnan(number) or column[0] == number, text
-        for unit in ("$", "EUR", "%", clock.CLOCK):
-            numbers.parse_number(marks.NumberFormat(unit=unit).parse([text])[0], unit)
         if (seconds := clock.parse_clock(text)) is not None and abs(seconds) < 1e9:
             assert abs(clock.parse_clock(clock.show_clock(seconds)) - seconds) < 1e-3, text
-        for order in (None, dates.DAY_FIRST, dates.MONTH_FIRST, dates.YEAR_FIRST):
-            day = dates.parse_date(text, order)
+        for order in (None, "day-first", "month-first", "year-first"):
+            day = date_spellings.parse_date(text, order)
             assert day is None or not math.isinf(day), text
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import getitem
 
-import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
@@ -24,9 +23,7 @@ from tests.storage.fixtures import (
     FORMATS,
     SENTENCES,
     TABLE,
-    UNFINISHED,
     cases,
-    copied_encoders,
     fitted,
     results,
     weigh,
@@ -59,27 +56,6 @@ def test_a_released_model_gives_its_results_and_keeps_them_when_saved_again(fold
     model.save(tmp_path / "again")
     assert_recorded(demur.load(tmp_path / "again", **code), folder, name, tolerance)
     assert describe_file(folder / f"{name}.demur")[0]["format_version"] == int(folder.name)
-
-
-@pytest.mark.parametrize(
-    ("folder", "name"),
-    [(f, name) for f in VERSIONS for name, run in UNFINISHED.items() if (f / run).exists()],
-    ids=lambda value: getattr(value, "name", value),
-)
-def test_a_released_checkpoint_resumes(folder, name, tmp_path):
-    model, X, y, new, facts, _ = cases(*copied_encoders())[name]
-    shutil.copytree(folder / UNFINISHED[name], tmp_path / "run")
-    expected = pd.read_json(folder / f"{name}.json")
-    # The second time it is the checkpoint as today's code has rewritten it.
-    for _ in range(2):
-        model.fit(X, y, checkpoint=tmp_path / "run", resume=True, **facts)
-        found = results(model, new)
-        for column, tolerance in {"prediction": 1e-3, "aleatoric": 1e-2, "ood_score": 1e-2}.items():
-            # The signals and their weights are those of today, and version 1 had others.
-            if column in expected and (column != "ood_score" or folder.name != "1"):
-                pd.testing.assert_series_equal(
-                    found[column], expected[column], check_dtype=False, rtol=tolerance
-                )
 
 
 def layout(tree):
@@ -126,7 +102,7 @@ def test_damaged_files_give_only_clear_errors(tmp_path):
 @pytest.mark.parametrize("read", [describe_file, demur.load])
 def test_a_tensor_in_place_of_the_weights_is_refused(read, tmp_path):
     tree = read_tree(VERSIONS[-1] / "classifier.demur", "model")
-    tree["model"]["predictor"]["weights"] = tree["model"]["detector"]["weights"]
+    tree["model"]["predictor"]["weights"] = tree["model"]["detector"]["fusion"]["weights"]
     write_tree(tmp_path / "m", "model", tree)
     with pytest.raises(demur.InputError, match="not a whole demur model"):
         read(tmp_path / "m")
@@ -183,3 +159,26 @@ def test_a_file_forgets_where_its_encoder_used_to_be(tmp_path):
     demur.load(VERSIONS[0] / "pretrained.demur", demur.Pretrained(place)).save(tmp_path / "m")
     assert demur.load(tmp_path / "m").network.source == str(place)
     assert str(place) in describe_file(tmp_path / "m")[0]["network"]
+
+
+def lengths(node):
+    """Of every tensor's axes, and of every list."""
+    if isinstance(node, dict):
+        return {length for value in node.values() for length in lengths(value)}
+    if isinstance(node, list):
+        return {len(node)}.union(*map(lengths, node))
+    return set(getattr(node, "shape", ()))
+
+
+@pytest.mark.parametrize(
+    "name", ["classifier", "images", "pretrained", "text", "groups", "time", "guard", "novelty"]
+)
+def test_stored_rows_are_in_one_part_of_the_file(name, tmp_path):
+    case = cases()[name]
+    for count in (43, 0):
+        case.estimator.set_params(max_stored_rows=count)
+        fitted(case).save(tmp_path / "m")
+        model = read_tree(tmp_path / "m", "model")["model"]
+        stored = model.pop("stored_rows")
+        assert 43 in lengths(stored) if count else stored is None
+        assert 43 not in lengths(model)

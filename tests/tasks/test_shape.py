@@ -5,7 +5,10 @@ from scipy.stats import norm
 from sklearn.linear_model import QuantileRegressor
 
 from demur.randomness import seeded
-from demur.tasks import Prediction, Regression
+from demur.tasks.conformity import Trial
+from demur.tasks.intervals import Intervals
+from demur.tasks.prediction import Prediction
+from demur.tasks.quantity import Quantity
 from demur.tasks.shape import POSITIONS, Shape
 
 
@@ -47,15 +50,17 @@ def test_a_quantile_has_its_own_position(z):
 @pytest.mark.parametrize("zero_share", [0, 0.3, 0.98])
 def test_intervals_cover_and_each_tail_keeps_its_share(zero_share):
     rng = np.random.default_rng(0)
-    task = Regression(0.0, 1.0, [0.0, None], 1e-6).tuned(*claims(rng, 4000, zero_share), 1000)
+    intervals = Intervals.fit(
+        Quantity(0.0, 1.0, [0.0, None]), Trial(*claims(rng, 4000, zero_share), 1000)
+    )
     prediction, y = claims(rng, 8000, zero_share)
     covered, above = [], []
     for seed in range(100):
-        conformity = task.errors(*claims(rng, 99, zero_share), seeded(seed))["conformity"]
+        conformity = intervals.scores(*claims(rng, 99, zero_share), seeded(seed))["conformity"]
         threshold = float(conformity.sort().values[89]) + 1e-9
-        results = task.results(prediction, threshold)
+        results = intervals.results(prediction, threshold)
         inside = (results["lower"] <= y) & (y <= results["upper"])
-        assert torch.equal(inside, task.covered(prediction, y, threshold))
+        assert torch.equal(inside, intervals.covers(prediction, y, threshold))
         assert results["lower"].min() >= 0
         covered.append(inside.double().mean())
         above.append((y > results["upper"]).double().mean())

@@ -97,7 +97,6 @@ def test_a_run_stops_once_validation_has_turned_and_stays_stopped_when_resumed(t
     expected = full.run()
     for run, resume in ((short, False), (again, True)):
         store = nn.Checkpoints(tmp_path, 1000, resume)
-        store.claim({}, {})
         assert run.run(store).kept_step == expected.kept_step
         assert run.step == expected.kept_step + 120
         assert torch.equal(run.ensemble(X), full.ensemble(X))

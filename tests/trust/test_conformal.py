@@ -4,9 +4,8 @@ import torch
 
 import demur
 from demur.neighbours import Index, PartialIndex, nearest
-from demur.tasks.classification import label_conformity
+from demur.tasks.label_sets import label_conformity
 from demur.trust.conformal import Scale
-from demur.trust.reference import Reference
 
 
 def scale(values):
@@ -70,26 +69,3 @@ def test_neighbours_without_a_group_equal_a_full_search_without_it():
     squares = (queries.double()[:, None] - bank.double()).square()
     expected = (squares[:, None] * (groups != ignored[..., None, None])).sum(3).argsort()[..., :5]
     assert torch.equal(PartialIndex(Index(bank), groups).nearest(queries, ignored, 5), expected)
-
-
-def test_mahalanobis_equals_the_textbook_formula():
-    rng = np.random.default_rng(0)
-    points = torch.tensor(rng.normal(size=(500, 4)) @ (np.eye(4) + 0.3)).float()
-    reference = Reference.fit([(points, points[None])], torch.zeros(500).long(), 0)
-    centred = (points - points.mean(0)).double().numpy()
-    precision = np.linalg.inv(np.cov(centred.T, bias=True))
-    expected = np.sqrt(np.einsum("bi,ij,bj->b", centred, precision, centred))
-    np.testing.assert_allclose(reference.mahalanobis(points), expected, rtol=0.02)
-
-
-@pytest.mark.parametrize("width", [4, 300])
-def test_whitening_evens_out_the_spread_within_groups_but_not_between_them(width):
-    rng = np.random.default_rng(0)
-    groups = np.arange(3000) % 2
-    points = rng.normal(size=(3000, width))
-    points[:, 0] *= 3
-    points[:, 1] += 20 * groups
-    points = torch.tensor(points).float()
-    reference = Reference.fit([(points, points[None])], torch.tensor(groups), 0)
-    steps = reference.whiten(torch.eye(width)[:2]).norm(dim=1)
-    assert steps.tolist() == pytest.approx([1 / 3, 1], rel=0.12)

@@ -46,12 +46,11 @@ def test_the_design_effect_has_its_textbook_value():
     half_shared = torch.tensor(rng.normal(size=2000))[groups] + torch.tensor(
         rng.normal(size=20_000)
     )
-    assert design_effect(half_shared, "groups", groups) == pytest.approx(1 + 9 * 0.5, rel=0.1)
-    assert design_effect(half_shared, "", None) == 1
-    assert design_effect(torch.zeros(20_000), "groups", groups) == 10
+    assert design_effect(half_shared, groups, False) == pytest.approx(1 + 9 * 0.5, rel=0.1)
+    assert design_effect(half_shared, None, False) == 1
+    assert design_effect(torch.zeros(20_000), groups, False) == 10
     # Values that each last five steps.
     effects = [
-        design_effect(torch.tensor(rng.normal(size=400).repeat(5)), "time", None)
-        for _ in range(200)
+        design_effect(torch.tensor(rng.normal(size=400).repeat(5)), None, True) for _ in range(200)
     ]
     assert np.mean(effects) == pytest.approx(5, rel=0.2)

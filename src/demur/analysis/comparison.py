@@ -75,6 +75,15 @@ def compare(
         methods: Names or settings objects. By default, all six.
         test_fraction: The share of the rows that no method sees.
         false_alarm_rate, coverage: As for `assess`.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> estimator = demur.EnsembleRegressor(max_steps=20, random_state=0)
+        >>> result = demur.compare(estimator, X, y, methods=["ebde", "deep-ensemble"])
+        >>> list(result.table.index)
+        ['ebde', 'deep-ensemble']
     """
     if not isinstance(estimator, EnsembleEstimator):
         raise InputError("compare takes an estimator first, such as demur.EnsembleRegressor().")

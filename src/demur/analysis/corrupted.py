@@ -51,6 +51,18 @@ def evaluate_corrupted(
         max_images: Any in each set. By default all of CIFAR-C's, or else up to 1,000, which
             with a pretrained encoder becomes 100.
         false_alarm_rate, coverage: As for `assess`.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_digits
+        >>> digits = load_digits()
+        >>> images, y = digits.images / 16, digits.target
+        >>> network = demur.CNN(channels=4)
+        >>> model = demur.EnsembleClassifier(network=network, max_steps=20)
+        >>> model = model.fit(images[:200], y[:200])
+        >>> table = demur.evaluate_corrupted(model, images[200:210], y[200:210])
+        >>> list(table.index.names)
+        ['source', 'family', 'corruption', 'severity']
     """
     encoder = assessor_of(model).encoder
     if not isinstance(encoder, ImageEncoder):

@@ -108,6 +108,15 @@ def drift(
         ignore: Columns that are expected to move.
         reference: Inputs to compare with, in place of the model's own.
         groups, time: For a model that was fitted with them, where `X` has no such column.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
+        >>> result = demur.drift(model, X[300:].assign(bmi=X.bmi + 0.1))
+        >>> result.drifted, "bmi" in list(result.columns.column[:2])
+        (True, True)
     """
     fitted = assessor_of(model)
     check_range("level", level, 0.001, 1)

@@ -122,6 +122,15 @@ def evaluate(
         false_alarm_rate, coverage, per_class, max_error: As for `assess`.
         groups, time: An array or a column of X, by which to break the coverage down. By default
             they are the fit's, or for `time` a column of dates.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
+        >>> evaluation = demur.evaluate(model, X[300:], y[300:])
+        >>> evaluation["rmse"] < evaluation["baseline_rmse"]
+        True
     """
     fitted = assessor_of(model)
     check_applies(fitted.target, y=y is not None)

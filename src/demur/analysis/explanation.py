@@ -18,6 +18,14 @@ def explain(model: Estimator, X: Any) -> Any:
     Shares say where a row departs from the training rows most like it, not how far: read them
     for the rows that `assess` flags. For images, the result holds Grad-CAM maps and the nearest
     training images, which `demur.plots.contact_sheet` draws.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
+        >>> demur.explain(model, X[300:301].assign(bmi=5)).idxmax(axis=1).item()
+        'bmi'
     """
     assessor = assessor_of(model)
     return EXPLAINERS[assessor.encoder.kind](assessor, assessor.encode(X))

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from demur.columns.guess import guess_kind, holds_codes
-from demur.columns.names import match_names
+from demur.columns.names import KINDS, match_names
 from demur.columns.notation import Notation, blank_out
 from demur.columns.numbers import NumberColumn
 from demur.columns.reading import hand_on
@@ -67,7 +67,7 @@ class TableFile:
         if schema is not None:
             self._notation = notation.with_words(schema.missing, schema.not_missing)
             learnt = {column.name: column for column in schema.numeric}
-            kinds |= {name: kind for name, kind, _ in schema.describe() if name in schema.used}
+            kinds |= {name: kind for name, kind, _ in schema.describe() if kind in KINDS}
         self.n_rows = 0
         self._empty = set(source.unnamed)
         survey = Survey(self._notation)

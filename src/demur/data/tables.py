@@ -69,6 +69,8 @@ def read_table(
             guessed.
 
     Examples:
+        >>> from pathlib import Path
+        >>> import demur
         >>> _ = Path("prices.csv").write_text("town;price\\nBonn;1.234,50\\nKiel;-999\\n")
         >>> demur.read_table("prices.csv", missing=["-999"]).to_dict("list")
         {'town': ['Bonn', 'Kiel'], 'price': [1234.5, nan]}

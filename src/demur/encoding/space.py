@@ -35,7 +35,20 @@ def index_chunks(n_rows: int, size: int) -> tuple[Tensor, ...]:
 
 
 class InputSpace(ABC):
-    """The set that encoded inputs live in. Methods work on any device."""
+    """The set that encoded inputs live in. Methods work on any device.
+
+    Examples:
+        >>> import torch
+        >>> from demur import nn
+        >>> class Sequences(nn.InputSpace):
+        ...     shape = (3,)
+        ...     def corrupt(self, x, generator):
+        ...         return x.flip(1)
+        ...     def clamp(self, x):
+        ...         return x.clamp(-5, 5)
+        >>> Sequences().corrupt(torch.tensor([[1.0, 2.0, 3.0]]), torch.Generator())
+        tensor([[3., 2., 1.]])
+    """
 
     kind: str = "table"
     """Which of a method's defaults apply: "table", "image" or "embedding"."""

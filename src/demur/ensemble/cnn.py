@@ -46,6 +46,12 @@ class CNN(ImageNetwork):
     Args:
         channels: The number of channels in the first layer.
         features: The width of the dense layer.
+
+    Examples:
+        >>> import demur
+        >>> model = demur.EnsembleClassifier(network=demur.CNN(channels=16, flip=False))
+        >>> model.network.channels
+        16
     """
 
     name = "cnn"

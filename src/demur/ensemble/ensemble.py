@@ -22,6 +22,15 @@ class Ensemble(nn.Module):
         n_members: M.
         shared_head: One linear head for all members, as feature-WGD needs.
         seed: Decides the initial weights.
+
+    Examples:
+        >>> import torch
+        >>> import demur
+        >>> from demur import nn
+        >>> x = torch.randn(32, 4)
+        >>> ensemble = nn.Ensemble(demur.MLP((16,)), (4,), n_outputs=2, n_members=5)
+        >>> ensemble(x).shape
+        torch.Size([5, 32, 2])
     """
 
     def __init__(

@@ -60,6 +60,12 @@ class MLP(Network):
             Bins are then placed as if all classes were equally common.
         columns: For the gains, the column that each coordinate belongs to. By default, its own.
         scaling: For the gains, how each input is bent and centred. From the data unless given.
+
+    Examples:
+        >>> import demur
+        >>> model = demur.EnsembleRegressor(network=demur.MLP((50, 50), activation="silu"))
+        >>> model.network.hidden
+        (50, 50)
     """
 
     name = "mlp"

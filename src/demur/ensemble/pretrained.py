@@ -23,6 +23,12 @@ class Pretrained(Network):
             enlarges small images no more than four times.
         hidden: The widths of each member's hidden layers.
         cache: Keep embeddings on disk, so that nothing is embedded twice.
+
+    Examples:
+        >>> import demur
+        >>> model = demur.NoveltyDetector(network=demur.Pretrained("microsoft/resnet-50"))
+        >>> model.network.source
+        'microsoft/resnet-50'
     """
 
     name = "pretrained"

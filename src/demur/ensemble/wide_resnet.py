@@ -22,6 +22,12 @@ class WideResNet(ImageNetwork):
         depth: 10, 16, 22, 28 and so on: each stage has (depth − 4) / 6 blocks.
         widen: The stages have 16, 32 and 64 times this many channels.
         stem_stride: The stride of the first convolution. 2 makes the network four times cheaper.
+
+    Examples:
+        >>> import demur
+        >>> model = demur.EnsembleClassifier(network=demur.WideResNet(depth=28, widen=2))
+        >>> model.network.depth
+        28
     """
 
     name = "wrn"

@@ -19,6 +19,15 @@ class EnsembleClassifier(ClassifierMixin, EnsembleEstimator):
     __doc__ = f"""{EnsembleEstimator.__doc__}\
     class_weight: "balanced", or a weight for each label. Training then draws rows by it, so the
             probabilities are those of a world with that mix of classes.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_wine
+        >>> X, y = load_wine(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleClassifier(max_steps=50, random_state=0).fit(X[1:], y[1:])
+        >>> model.assess(X[:1])[["prediction", "label_set"]]
+           prediction label_set
+        0           0       [0]
     """
     task = CLASSIFICATION
     class_weight: str | Mapping[Any, float] | None = None

@@ -64,6 +64,15 @@ class Guard(Estimator):
         columns: How the alarms read a column. It hides none from the model.
 
     The other arguments are those of `EnsembleClassifier`.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> from sklearn.linear_model import Ridge
+        >>> guard = demur.Guard(Ridge(), random_state=0).fit(X[:300], y[:300])
+        >>> list(guard.assess(X[300:]))[:3]
+        ['prediction', 'lower', 'upper']
     """
 
     estimator: Any = None

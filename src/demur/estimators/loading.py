@@ -42,6 +42,15 @@ def load(
             pretrained encoder that has moved, `Pretrained(new_place)`.
         device: Where to score, whatever it was trained on.
         model: The trained model that a `Guard` was fitted around.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
+        >>> model.save("diabetes.demur")
+        >>> demur.load("diabetes.demur").assess(X).equals(model.assess(X))
+        True
     """
     tree = read_model(path)
     place = choose_device(device)

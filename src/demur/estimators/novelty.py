@@ -24,6 +24,14 @@ class NoveltyDetector(OutlierMixin, EnsembleEstimator):
     Args:{str(EnsembleEstimator.__doc__).partition("Args:")[2]}\
     false_alarm_rate: The share of ordinary inputs that `predict` may call outliers, and the
             default for `assess`.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> detector = demur.NoveltyDetector(max_steps=50, random_state=0).fit(X[1:])
+        >>> print(detector.assess(X[:1].assign(bmi=5)).reason[0])
+        bmi = 5 (similar training rows: ...)
     """
     task = NOVELTY
     max_stored_rows: int = 20_000

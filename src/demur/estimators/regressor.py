@@ -20,6 +20,15 @@ class EnsembleRegressor(RegressorMixin, EnsembleEstimator):
             By default (0, None) if no target is negative. (None, None) sets none.
         variance_floor: The least variance that a member predicts, as a share of the target's. By
             default 1e-6. Raise it for a target without noise.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
+        >>> result = model.assess(X[300:], coverage=0.9)
+        >>> bool(y[300:].between(result.lower, result.upper).mean() > 0.8)
+        True
     """
     task = REGRESSION
     bounds: tuple[float | None, float | None] | None = None

@@ -41,6 +41,14 @@ def export_onnx(
     The graph has an input [N] for each column: float64 for numbers, and for dates as days since
     1970; strings for categories. `quantiles` adds an output such as `quantile_0.9` for each.
     Returns each input's kind, by name.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
+        >>> demur.export_onnx(model, "diabetes.onnx")["bmi"]
+        'number'
     """
     fitted = assessor_of(model)
     if not isinstance(encoder := fitted.encoder, TableEncoder):

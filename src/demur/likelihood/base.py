@@ -14,6 +14,16 @@ DIVERGENCES = ("kl", "bhattacharyya", "hellinger")
 
 
 class Likelihood(ABC):
+    """What the members' outputs [M, B, O] mean. `Categorical` and `Gaussian` are the two kinds.
+
+    Examples:
+        >>> import torch
+        >>> from demur import nn
+        >>> agreeing = torch.ones(5, 1, 2)
+        >>> nn.Gaussian().epds(agreeing)
+        tensor([0.])
+    """
+
     name: ClassVar[str]
     n_outputs: int
 

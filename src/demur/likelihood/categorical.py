@@ -16,7 +16,15 @@ def _entropy(log_probs: Tensor) -> Tensor:
 
 
 class Categorical(Likelihood):
-    """A softmax over `n_classes` logits."""
+    """A softmax over `n_classes` logits.
+
+    Examples:
+        >>> import torch
+        >>> from demur import nn
+        >>> logits = torch.zeros(2, 1, 4)  # two members, one row, four classes
+        >>> nn.Categorical(4).mixture_nll(logits, torch.tensor([0])).exp()
+        tensor([4.])
+    """
 
     name = "categorical"
 

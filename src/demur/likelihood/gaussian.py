@@ -24,6 +24,14 @@ class Gaussian(Likelihood):
     Args:
         variance_floor: Added to every variance. Targets without noise drive the variances down to
             it, and the divergence between members grows as its inverse.
+
+    Examples:
+        >>> import torch
+        >>> from demur import nn
+        >>> outputs = torch.tensor([[[1.0, 0.0]], [[3.0, 0.0]]])  # two members, with means 1 and 3
+        >>> aleatoric, epistemic = nn.Gaussian().uncertainty(outputs)
+        >>> epistemic
+        tensor([1.])
     """
 
     name = "gaussian"

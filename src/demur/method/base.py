@@ -22,6 +22,17 @@ class Batch:
     """Inputs [B, ...] and targets [B], and if the method asks, one more batch for each member.
 
     `learners`, `shown` and `step` are for demur's own loop.
+
+    Examples:
+        >>> import torch
+        >>> import demur
+        >>> from demur import nn
+        >>> x = torch.randn(32, 4)
+        >>> ensemble = nn.Ensemble(demur.MLP((16,)), (4,), n_outputs=2, n_members=5)
+        >>> space = nn.TableSpace.around(x)
+        >>> setup = nn.Setup(ensemble, nn.Gaussian(), space, len(x), torch.Generator())
+        >>> loss_of = demur.EBDE().bind(setup)
+        >>> loss_of(nn.Batch(x, x.sum(1))).backward()
     """
 
     x: Tensor
@@ -65,7 +76,19 @@ class Reduction:
 
 @dataclass(frozen=True)
 class Setup:
-    """What a method's loss works with."""
+    """What a method's loss works with.
+
+    Examples:
+        >>> import torch
+        >>> import demur
+        >>> from demur import nn
+        >>> x = torch.randn(32, 4)
+        >>> ensemble = nn.Ensemble(demur.MLP((16,)), (4,), n_outputs=2, n_members=5)
+        >>> space = nn.TableSpace.around(x)
+        >>> setup = nn.Setup(ensemble, nn.Gaussian(), space, len(x), torch.Generator())
+        >>> loss_of = demur.EBDE().bind(setup)
+        >>> loss_of(nn.Batch(x, x.sum(1))).backward()
+    """
 
     ensemble: Ensemble
     likelihood: Likelihood

@@ -9,7 +9,16 @@ from demur.method.base import Batch, Method, Objective, Setup
 
 @dataclass(frozen=True)
 class DeepEnsemble(Method):
-    """Members that differ only in their initial weights."""
+    """Members that differ only in their initial weights.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(demur.DeepEnsemble(), max_steps=20)
+        >>> model.fit(X, y).predict(X).shape
+        (442,)
+    """
 
     name = "deep-ensemble"
     takes_masks = True

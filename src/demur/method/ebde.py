@@ -75,6 +75,14 @@ class EBDE(Method):
         langevin_steps: The length of a chain.
         step_length: The root-mean-square length of a step, in encoded units.
         replay: The probability that a chain starts from the buffer.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(demur.EBDE(langevin_steps=2), max_steps=20)
+        >>> model.fit(X, y).predict(X).shape
+        (442,)
     """
 
     name = "ebde"

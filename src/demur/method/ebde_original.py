@@ -66,6 +66,14 @@ class EBDEOriginal(Method):
         clamp: Keep chains inside the inputs' box, which the thesis does not.
         precision: That of an MLP's products within a chain: "float32" as in the thesis, or
             "bfloat16". "auto" takes bfloat16 for images, on a processor that has it.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(demur.EBDEOriginal(langevin_steps=5), max_steps=20)
+        >>> model.fit(X, y).predict(X).shape
+        (442,)
     """
 
     name = "ebde-original"

@@ -43,6 +43,14 @@ class FeatureWGD(Method):
         repulsion: λ. None means 1, or if `relative`, 0.4 for pixels and 0.1 for other inputs.
         relative: At each step, scale the repulsion so that its gradient at the features is λ times
             as long as the likelihood's. From λ = 1 on, it keeps the members from learning.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(demur.FeatureWGD.published(), max_steps=20)
+        >>> model.fit(X, y).predict(X).shape
+        (442,)
     """
 
     name = "feature-wgd"

@@ -26,6 +26,14 @@ class FunctionWGD(Method):
         noise: The standard deviation of the noise on the encoded inputs, or 0 for none.
         repulsion: λ. None means 1/N, which weighs it against the whole training set's likelihood.
         bandwidth: "median" or "squared-median".
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(demur.FunctionWGD(noise=0.5), max_steps=20)
+        >>> model.fit(X, y).predict(X).shape
+        (442,)
     """
 
     name = "function-wgd"

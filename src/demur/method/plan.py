@@ -37,6 +37,11 @@ class Recipe:
         contrast_every: `ebde` adds its energy term at only one step in so many.
         patience: Stop once this share of the steps has brought no weights worth keeping.
         bfloat16: Train a built-in image network in mixed precision on a CPU too, if it has that.
+
+    Examples:
+        >>> from demur import nn
+        >>> nn.Recipe(max_steps=1000, schedule="cosine", warmup=0.05).batch_size
+        128
     """
 
     max_steps: int

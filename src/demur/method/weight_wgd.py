@@ -20,6 +20,14 @@ class WeightWGD(Method):
         repulsion: λ. None means 1/N, which weighs it against the whole training set's likelihood.
         prior_precision: ω. A normal prior of standard deviation s is 1/(N s²).
         bandwidth: "median" or "squared-median".
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(demur.WeightWGD(), max_steps=20)
+        >>> model.fit(X, y).predict(X).shape
+        (442,)
     """
 
     name = "weight-wgd"

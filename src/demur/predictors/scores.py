@@ -16,6 +16,15 @@ def score(ensemble: Ensemble, likelihood: Likelihood, x: Tensor, kind: str = "ep
 
     "evs" and "epds" measure the members' disagreement, "ams" is ‖∇ₓ EPDS‖, and "entropy" is that
     of the mean prediction.
+
+    Examples:
+        >>> import torch
+        >>> import demur
+        >>> from demur import nn
+        >>> x = torch.randn(32, 4)
+        >>> ensemble = nn.Ensemble(demur.MLP((16,)), (4,), n_outputs=2, n_members=5)
+        >>> nn.score(ensemble, nn.Gaussian(), x, kind="epds").shape
+        torch.Size([32])
     """
     check_choice("kind", kind, ENSEMBLE_SCORES)
     x = x.to(ensemble.head.weight)

@@ -82,6 +82,14 @@ def write_report(
     """Write what `evaluate` or `compare` gave as one HTML page, which needs no network.
 
     An evaluation's page shows the most-flagged inputs: some of their values, or their thumbnails.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
+        >>> evaluation = demur.evaluate(model, X[300:], y[300:])
+        >>> demur.write_report(evaluation, "report.html", title="Diabetes")
     """
     if isinstance(result, Evaluation):
         name, content = "evaluation", _evaluation(result)

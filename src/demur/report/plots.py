@@ -26,7 +26,16 @@ _MIN_HISTOGRAM_ROWS = 10
 
 
 def calibration(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
-    """Accuracy against confidence; for regression, the actual error against the predicted."""
+    """Accuracy against confidence; for regression, the actual error against the predicted.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
+        >>> evaluation = demur.evaluate(model, X[300:], y[300:])
+        >>> demur.plots.calibration(evaluation).figure.savefig("calibration.png")
+    """
     _labelled(evaluation)
     x, y, counts = np.asarray(evaluation.reliability, float).T
     _labelled(evaluation)
@@ -42,7 +51,16 @@ def calibration(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
 
 
 def coverage(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
-    """The share of targets inside their intervals or label sets, against the share asked for."""
+    """The share of targets inside their intervals or label sets, against the share asked for.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
+        >>> evaluation = demur.evaluate(model, X[300:], y[300:])
+        >>> demur.plots.coverage(evaluation).figure.savefig("coverage.png")
+    """
     if not (curve := evaluation.coverage_curve):
         raise InputError("This plot needs targets, and a model with calibration rows.")
     ax = _axes(ax)
@@ -58,6 +76,14 @@ def declining(evaluation: Evaluation | Mapping[str, Evaluation], ax: Axes | None
     """The error on the rows kept, as more of the least certain, or the strangest, are declined.
 
     Given a dict of evaluations, it draws the least certain first for each.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
+        >>> evaluation = demur.evaluate(model, X[300:], y[300:])
+        >>> demur.plots.declining(evaluation).figure.savefig("declining.png")
     """
     if isinstance(evaluation, Evaluation):
         orders = {"least certain first": "uncertainty", "strangest first": "ood_score"}
@@ -77,7 +103,16 @@ def declining(evaluation: Evaluation | Mapping[str, Evaluation], ax: Axes | None
 
 
 def predictions(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
-    """Predicted against actual: a scatter of numbers, or the confusion matrix of classes."""
+    """Predicted against actual: a scatter of numbers, or the confusion matrix of classes.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
+        >>> evaluation = demur.evaluate(model, X[300:], y[300:])
+        >>> demur.plots.predictions(evaluation).figure.savefig("predictions.png")
+    """
     rows, ax = _labelled(evaluation), _axes(ax)
     if (confusion := evaluation.confusion) is None:
         shown = rows.sample(min(len(rows), 4 * _MAX_POINTS), random_state=0)
@@ -114,7 +149,16 @@ def predictions(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
 
 
 def coverage_by(evaluation: Evaluation, by: str, ax: Axes | None = None) -> Axes:
-    """The coverage of each "class", "group" or "period". Of many, the least covered are shown."""
+    """The coverage of each "class", "group" or "period". Of many, the least covered are shown.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
+        >>> evaluation = demur.evaluate(model, X[300:], y[300:], groups="sex")
+        >>> demur.plots.coverage_by(evaluation, "group").figure.savefig("groups.png")
+    """
     if evaluation.slices is None or (own := evaluation.slices[evaluation.slices["by"] == by]).empty:
         raise InputError(f"This evaluation has no coverage by {by}.")
     shown, ax = own if by == "period" else own.nsmallest(_MAX_CLASSES, "coverage"), _axes(ax)
@@ -126,7 +170,16 @@ def coverage_by(evaluation: Evaluation, by: str, ax: Axes | None = None) -> Axes
 
 
 def importance(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
-    """By how much the loss rises when a column is shuffled, for the columns that matter most."""
+    """By how much the loss rises when a column is shuffled, for the columns that matter most.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
+        >>> evaluation = demur.evaluate(model, X[300:], y[300:])
+        >>> demur.plots.importance(evaluation).figure.savefig("importance.png")
+    """
     if evaluation.importance is None:
         raise InputError("This plot needs targets, and a table of up to 300 columns.")
     shown, ax = evaluation.importance.head(_MAX_CLASSES), _axes(ax)
@@ -136,7 +189,16 @@ def importance(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
 
 
 def scores(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
-    """How the score is distributed over the ordinary inputs and over each set of outliers."""
+    """How the score is distributed over the ordinary inputs and over each set of outliers.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
+        >>> evaluation = demur.evaluate(model, X[300:], y[300:])
+        >>> demur.plots.scores(evaluation).figure.savefig("scores.png")
+    """
     sets = [("ordinary", evaluation.inliers), *evaluation.outliers.items()]
     readable = [s.scores[s.scores < UNREADABLE] for _, s in sets]
     pooled = np.concatenate(readable).clip(1e-3) if any(map(len, readable)) else np.ones(1)
@@ -166,7 +228,16 @@ def scores(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
 
 
 def roc(evaluation: Evaluation | Mapping[str, Evaluation], ax: Axes | None = None) -> Axes:
-    """Outliers caught against false alarms: for each set of outliers, or each evaluation."""
+    """Outliers caught against false alarms: for each set of outliers, or each evaluation.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
+        >>> evaluation = demur.evaluate(model, X[300:], outliers=2 * X[300:])
+        >>> demur.plots.roc(evaluation).figure.savefig("roc.png")
+    """
     if isinstance(evaluation, Evaluation):
         pairs = {n: (evaluation.inliers.scores, s.scores) for n, s in evaluation.outliers.items()}
     else:
@@ -192,7 +263,16 @@ def roc(evaluation: Evaluation | Mapping[str, Evaluation], ax: Axes | None = Non
 
 
 def training(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
-    """The NLL on training and validation rows during the fit, and the step that was kept."""
+    """The NLL on training and validation rows during the fit, and the step that was kept.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
+        >>> evaluation = demur.evaluate(model, X[300:], y[300:])
+        >>> demur.plots.training(evaluation).figure.savefig("training.png")
+    """
     if (history := evaluation.history) is None:
         raise InputError("This plot needs an ensemble.")
     ax = _axes(ax)
@@ -213,7 +293,15 @@ def training(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
 
 
 def shares(shares: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Some rows of `demur.explain`'s result as a heat map, over the columns that matter most."""
+    """Some rows of `demur.explain`'s result as a heat map, over the columns that matter most.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
+        >>> demur.plots.shares(demur.explain(model, X[300:305])).figure.savefig("shares.png")
+    """
     shown, ax = shares[shares.sum().nlargest(_MAX_COLUMNS).index], _axes(ax)
     rows, values = [f"{shares.index.name or 'row'} {row}" for row in shown.index], shown.to_numpy()
     _heat_map(

@@ -42,7 +42,18 @@ def _extent(pixels: NDArray[Any]) -> tuple[float, float, float, float]:
 
 
 def contact_sheet(explanation: ImageExplanation, captions: list[str] | None = None) -> Figure:
-    """A row for each image: itself, the members' maps, their disagreement, and its neighbours."""
+    """A row for each image: itself, the members' maps, their disagreement, and its neighbours.
+
+    Examples:
+        >>> import demur
+        >>> from sklearn.datasets import load_digits
+        >>> digits = load_digits()
+        >>> images, y = digits.images / 16, digits.target
+        >>> network = demur.CNN(channels=4)
+        >>> model = demur.EnsembleClassifier(network=network, max_steps=20)
+        >>> model = model.fit(images[:200], y[:200])
+        >>> demur.plots.contact_sheet(demur.explain(model, images[200:203])).savefig("sheet.png")
+    """
     n_members, n_near = explanation.maps.shape[1], explanation.neighbours.shape[1]
     titles = ["image", *(f"member {i + 1}" for i in range(n_members)), "disagreement"]
     titles += [f"nearest {i + 1}" for i in range(n_near)]

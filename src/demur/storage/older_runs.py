@@ -61,8 +61,17 @@ class SecondRun(SavedRun):
         choices = choices | {"method": self._meaning(choices["method"])}
         if "method" in self.identity:
             self.identity = self.identity | {"method": whole_method(self.identity["method"])}
+        if self._had_text_beside_columns(choices["network"]):
+            choices["network"] = self.identity["network"]
         # The choices that these files lack are those that the digest of the data shows.
         super().check_choices({n: v for n, v in choices.items() if n != "reading"})
+
+    def _had_text_beside_columns(self, asked: Tree | None) -> bool:
+        """Such a run noted only the members' widths. The digest of its data covers the encoder."""
+        if asked is None or asked["name"] != "pretrained" or "network" not in self.identity:
+            return False
+        saved = self.identity["network"] or {"name": "mlp", "hidden": [256]}
+        return saved["name"] == "mlp" and saved["hidden"] == asked["hidden"]
 
     def _meaning(self, asked: Tree) -> Tree:
         """What a method's settings meant when the run began."""

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from demur.columns.learning import warn_of_fill_value
+from demur.columns.marks import COMMA, POINT
 from demur.columns.notation import Notation
 from demur.encoding.scaling import Floats, centre_and_scale, plausible
 from demur.errors import InputError
@@ -111,11 +112,18 @@ class Quantity(Target):
         return self._of_percents(numbers) if unit == "%" else numbers
 
     def read(self, y: NDArray[Any]) -> Floats:
-        """New targets as numbers. What they leave open, the training targets' size settles."""
-        # 250,000 is a quarter of a million beside targets in the thousands.
-        is_large = abs(self.centre) + self.scale >= 1000
-        numbers, unit = _as_floats(y, Notation(comma_lead=-1 if is_large else 0))
+        """New targets as numbers. What their spelling leaves open, the training targets settle."""
+        decimal = POINT
+        if y.dtype.kind in "OU":
+            decimal = min(POINT, COMMA, key=lambda mark: self._misfit(y, mark))
+        numbers, unit = _as_floats(y, Notation(decimal=decimal))
         return self._of_percents(numbers) if unit == "%" else numbers
+
+    def _misfit(self, y: NDArray[Any], decimal: str) -> tuple[int, float]:
+        """How many of `y` are no numbers under this mark, and how far the others are off."""
+        numbers = parse_quantities("the target", pd.Series(y), Notation(decimal=decimal))[0]
+        finite = numbers[np.isfinite(numbers)]
+        return len(y) - len(finite), abs(np.median(finite) - self.centre) if len(finite) else 0.0
 
     def _of_percents(self, percents: Any) -> Any:
         """As they are written, unless the training targets were their fractions."""

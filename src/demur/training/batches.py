@@ -10,7 +10,14 @@ from demur.randomness import derive_seed, draw_by_weight, seeded, uniform
 
 
 class Dataset(NamedTuple):
-    """Encoded inputs [N, ...] and their targets [N]."""
+    """Encoded inputs [N, ...] and their targets [N].
+
+    Examples:
+        >>> import torch
+        >>> from demur import nn
+        >>> len(nn.Dataset(torch.randn(32, 4), torch.zeros(32)).y)
+        32
+    """
 
     x: Rows
     y: Tensor

@@ -21,6 +21,22 @@ class Checkpoints:
     """One checkpoint in `folder`, replaced every `every` steps, or by default once a minute.
 
     With `resume`, `saved` is what the folder holds, if anything.
+
+    Examples:
+        >>> import torch
+        >>> import demur
+        >>> from demur import nn
+        >>> x = torch.randn(32, 4)
+        >>> ensemble = nn.Ensemble(demur.MLP((16,)), (4,), n_outputs=2, n_members=5)
+        >>> trainer = nn.Trainer(
+        ...     ensemble,
+        ...     nn.Gaussian(),
+        ...     demur.EBDE(),
+        ...     nn.Recipe(max_steps=20),
+        ...     nn.TableSpace.around(x),
+        ...     nn.Dataset(x, x.sum(1)),
+        ... )
+        >>> history = trainer.run(nn.Checkpoints("run", every=10, resume=True))
     """
 
     def __init__(

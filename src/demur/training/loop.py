@@ -84,6 +84,23 @@ class Trainer:
         seed: Decides the batches, the negatives and dropout.
         ranks: The processes that share each batch.
         weights: How often to draw each training row, in proportion: [N].
+
+    Examples:
+        >>> import torch
+        >>> import demur
+        >>> from demur import nn
+        >>> x = torch.randn(32, 4)
+        >>> ensemble = nn.Ensemble(demur.MLP((16,)), (4,), n_outputs=2, n_members=5)
+        >>> trainer = nn.Trainer(
+        ...     ensemble,
+        ...     nn.Gaussian(),
+        ...     demur.EBDE(),
+        ...     nn.Recipe(max_steps=20),
+        ...     nn.TableSpace.around(x),
+        ...     nn.Dataset(x, x.sum(1)),
+        ... )
+        >>> trainer.run().kept_step
+        20
     """
 
     def __init__(

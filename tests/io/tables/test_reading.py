@@ -16,9 +16,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from demur import limits
-from demur.encoding.schema import Schema
+from demur.data.table_file import open_table
+from demur.data.tables import read_table
 from demur.errors import DemurWarning, InputError
-from demur.io.tables import open_table, read_table, sources, survey, unpacking
+from demur.io.tables import sources, unpacking
+from tests.schemas import infer
 
 SAVED = Path(__file__).parents[2] / "data" / "saved"
 CLEAN = (SAVED / "clean.csv").read_bytes()
@@ -77,7 +79,7 @@ AB = {"a": [1, 3], "b": [2.5, 4]}
         ("a,b\n5'10\",O'Neil\n6'1\",'tis\n", {"a": ["5'10\"", "6'1\""], "b": ["O'Neil", "'tis"]}),
         ("a,tags\n1,x;y;z\n2,u;v;w\n", {"a": [1, 2], "tags": ["x;y;z", "u;v;w"]}),
         ("mass, g;b\n1,5;2\n2,5;3\n", {"mass, g": [1.5, 2.5], "b": [2, 3]}),
-        ('a,b\n1.234,0.5\n"1,5",0.25\n', {"a": [1.234, "1,5"], "b": [0.5, 0.25]}),
+        ('a,b\n1.234,0.5\n"1,5",0.25\n', {"a": ["1.234", "1,5"], "b": [0.5, 0.25]}),
         (
             'a  b  c\n1.5   2\t"x y"\n3.5   4\t"z w"\n',
             {"a": [1.5, 3.5], "b": [2, 4], "c": ["x y", "z w"]},
@@ -178,9 +180,31 @@ def test_refusals(read, content, message):
         read(content)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-be", "utf-16-le"])
+def test_utf_16_is_known_by_its_byte_order_mark(read, encoding):
+    assert read(("\ufeff" + CLEAN.decode()).encode(encoding)) == read(CLEAN)
+
+
 @pytest.mark.parametrize("encoding", ["utf-16-be", "utf-16-le", "utf-32"])
-def test_wide_encodings(read, encoding):
-    assert read(CLEAN.decode().encode(encoding)) == read(CLEAN)
+@pytest.mark.filterwarnings("ignore:.*only a guess")
+def test_other_wide_encodings_are_refused_until_they_are_named(read, encoding):
+    with pytest.raises(InputError, match="--encoding"):
+        read(CLEAN.decode().encode(encoding))
+    assert read(CLEAN.decode().encode(encoding), encoding=encoding) == read(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        *((name, "cp1252") for name in ("Größe", "durée", "año", "Preço", "température °C")),
+        ("Москва и область", "cp1251"),
+        ("กรุงเทพมหานคร", "cp874"),
+        ("東京の気温", "cp932"),
+    ],
+)
+def test_an_export_with_one_accented_word_keeps_it(read, name, encoding):
+    with pytest.warns(DemurWarning, match="only a guess"):
+        assert list(read(f"{name};n\n1,5;2\n2,5;3\n".encode(encoding))) == [name, "n"]
 
 
 def test_damaged_text_is_never_read_in_silence(read):
@@ -202,7 +226,7 @@ def test_a_compression_bomb_is_refused(read, monkeypatch):
 
 
 def test_too_many_cells_are_refused(read, monkeypatch):
-    monkeypatch.setattr(survey, "MAX_TABLE_CELLS", 100)
+    monkeypatch.setattr("demur.data.tables.MAX_TABLE_CELLS", 100)
     with pytest.raises(InputError, match="limit is 100 cells"):
         read(CLEAN)
 
@@ -236,7 +260,7 @@ def test_a_models_schema_guides_the_reading(tmp_path):
     (tmp_path / "t").write_bytes(text.encode("cp932"))
     with (
         pytest.warns(DemurWarning, match="cp932 is only a guess.*--encoding"),
-        open_table(tmp_path / "t", schema=Schema.infer(known, np.arange(2))) as table,
+        open_table(tmp_path / "t", schema=infer(known, np.arange(2))) as table,
     ):
         [(written, values)] = table.stream()
     assert written.iloc[0].tolist() == ["1,5", "東京", "007", "03/04/2024"]
@@ -248,7 +272,7 @@ def test_units_and_currencies_become_numbers(tmp_path):
         "price;n\n" + "".join(f"1.0{i},50 €;1\n" for i in range(10, 40)), "utf-8"
     )
     frame = read_table(tmp_path / "t")
-    numbers = Schema.infer(frame, np.arange(30)).read(frame).numbers
+    numbers = infer(frame, np.arange(30)).read(frame).numbers
     assert numbers[:, 0].tolist() == [1000.5 + i for i in range(10, 40)]
 
 

@@ -8,8 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from demur.data.table_file import open_table
+from demur.data.tables import read_table
 from demur.errors import InputError
-from demur.io.tables import open_table, read_table, sources, table_writer, write_table
+from demur.io.tables import sources
+from demur.io.tables.writing import table_writer, write_table
 
 FORMULAS = ["=1+1", "+cmd|'/c calc'!A0", "-2+3", "@SUM(A1)", "\t=1", " =A1", "-A1"]
 HARMLESS = ["-1.5", "-1,5", "+3", "-1e-05", "-", "-5 %", "a=b", "<r>x</r>", "a\rb"]
@@ -76,7 +79,10 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path, suffix):
 def test_a_column_keeps_one_type_across_batches(tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "BATCH_ROWS", 2)
     (tmp_path / "t.csv").write_text("a;b;c;d;e\n1;1;;007;1\n2;2;;8;2\n2,5;3 g;x;9;\n")
-    with open_table(tmp_path / "t.csv") as table, table_writer(tmp_path / "t.parquet") as write:
+    with (
+        open_table(tmp_path / "t.csv", None) as table,
+        table_writer(tmp_path / "t.parquet") as write,
+    ):
         for written, _ in table.stream(typed=True):
             write(written)
     frame = pd.read_parquet(tmp_path / "t.parquet")

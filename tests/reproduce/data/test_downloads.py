@@ -5,8 +5,9 @@ import threading
 import pytest
 
 from demur import InputError
+from demur.cache import cache_folder
 from demur.reproduce.data import files
-from demur.reproduce.data.files import DataFiles, Download, cache_folder
+from demur.reproduce.data.files import DataFiles, Download
 
 CONTENT = b"1 2 3\n" * 1000
 

@@ -25,6 +25,13 @@ class ImageSpace(InputSpace):
         flip: `augment` mirrors half of the images, left to right.
         pad: `augment` pads by this many pixels and crops at random.
         fill: What the padding shows: the "edge" pixels, a "reflect"ion, or "black".
+
+    Examples:
+        >>> import torch
+        >>> from demur import nn
+        >>> space = nn.ImageSpace((3, 32, 32), flip=True, pad=4)
+        >>> space.augment(torch.zeros(8, 3, 32, 32), torch.Generator()).shape
+        torch.Size([8, 3, 32, 32])
     """
 
     kind = "image"

@@ -20,6 +20,13 @@ class TableSpace(InputSpace):
     `columns` [D] names the column that each coordinate belongs to, so that a column's coordinates
     are always replaced together. `spaces` are runs of coordinates, by their starts, that break and
     vary in their own way, as embeddings do.
+
+    Examples:
+        >>> import torch
+        >>> from demur import nn
+        >>> x = torch.randn(32, 4)
+        >>> nn.TableSpace.around(x).corrupt(x, torch.Generator()).shape
+        torch.Size([32, 4])
     """
 
     kind = "table"

@@ -49,6 +49,14 @@ def read_images(path: str | os.PathLike[str], target: str | None = None) -> List
             A folder gives a list of paths, and none of them is opened yet.
         target: The key of the labels in an .npz file (by default y or labels), or the file that
             holds them for an .npy or IDX file (by default the one named alike).
+
+    Examples:
+        >>> import numpy as np
+        >>> import demur
+        >>> np.savez("parts.npz", x=np.zeros((2, 8, 8), np.uint8), y=["nut", "bolt"])
+        >>> images, labels = demur.read_images("parts.npz")
+        >>> images.shape, labels.tolist()
+        ((2, 8, 8), ['nut', 'bolt'])
     """
     path = Path(path)
     if not path.exists():

@@ -37,8 +37,8 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
                 yield line.lstrip("\ufeff") if number == 1 else line
     except UnicodeError:
         raise InputError(
-            f"It is not all {encoding} text. Save the file as UTF-8, or name its encoding, "
-            f"as in {option_hint('encoding', 'cp1252')}."
+            f"It is not all {encoding} text, and perhaps not a table. Save the file as UTF-8, or "
+            f"name its encoding, as in {option_hint('encoding', 'cp1252')}."
         ) from None
 
 

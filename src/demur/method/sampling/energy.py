@@ -22,7 +22,17 @@ def input_gradient(ensemble: Ensemble, of_outputs: Callable[[Tensor], Tensor], x
 
 @dataclass(frozen=True)
 class Energy:
-    """E(x) / T, where E is the EPDS under some divergence, or the EVS."""
+    """E(x) / T, where E is the EPDS under some divergence, or the EVS.
+
+    Examples:
+        >>> import torch
+        >>> import demur
+        >>> from demur import nn
+        >>> x = torch.randn(32, 4)
+        >>> ensemble = nn.Ensemble(demur.MLP((16,)), (4,), n_outputs=2, n_members=5)
+        >>> nn.Energy(ensemble, nn.Gaussian()).gradient(x).shape
+        torch.Size([32, 4])
+    """
 
     ensemble: Ensemble
     likelihood: Likelihood

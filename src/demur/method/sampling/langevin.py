@@ -19,6 +19,18 @@ class Langevin:
     This samples exp(−E) only if noise = √(2 · step_size); the thesis sets the two apart.
     With `normalise`, each row's gradient is first scaled to a root mean square of 1, so that
     `step_size` is the length of a step. With `clamp`, chains stay inside the space's box.
+
+    Examples:
+        >>> import torch
+        >>> import demur
+        >>> from demur import nn
+        >>> x = torch.randn(32, 4)
+        >>> ensemble = nn.Ensemble(demur.MLP((16,)), (4,), n_outputs=2, n_members=5)
+        >>> energy = nn.Energy(ensemble, nn.Gaussian())
+        >>> langevin = nn.Langevin(n_steps=10, step_size=0.1, noise=0.01)
+        >>> space = nn.TableSpace.around(x)
+        >>> langevin.run(energy.gradient, x, space, torch.Generator()).shape
+        torch.Size([32, 4])
     """
 
     n_steps: int

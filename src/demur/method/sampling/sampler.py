@@ -54,6 +54,18 @@ def run_chains(
     """Where chains that start at `x` [B, ...] end. No gradient flows through them.
 
     A `precision` of "bfloat16" applies to MLPs without bins, under the KL EPDS.
+
+    Examples:
+        >>> import torch
+        >>> import demur
+        >>> from demur import nn
+        >>> x = torch.randn(32, 4)
+        >>> ensemble = nn.Ensemble(demur.MLP((16,)), (4,), n_outputs=2, n_members=5)
+        >>> energy = nn.Energy(ensemble, nn.Gaussian())
+        >>> langevin = nn.Langevin(n_steps=10, step_size=0.1, noise=0.01)
+        >>> space = nn.TableSpace.around(x)
+        >>> nn.run_chains(energy, langevin, x, space, torch.Generator()).shape
+        torch.Size([32, 4])
     """
     check_choice("precision", precision, PRECISIONS)
     if precision == "bfloat16" and bfloat16.is_possible(energy):

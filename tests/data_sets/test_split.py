@@ -3,17 +3,17 @@ import pytest
 import torch
 
 import demur
+from demur.data.dataset import Dataset
+from demur.data.split import GroupSplitter, TimeSplitter, held_out_sizes
 from demur.fitting.images import ImageKind
-from demur.fitting.sample import Sample
-from demur.fitting.split import GroupSplitter, TimeSplitter, held_out_sizes
 from demur.fitting.tables import TableKind
 from demur.training.batches import BatchOrder
 
 SHARES = TableKind.held_out_shares
 
 
-def sample_of(units):
-    return Sample(np.arange(len(units)), np.zeros(len(units)), np.asarray(units))
+def sample_of(codes):
+    return Dataset(None, np.arange(len(codes)), groups=np.asarray(codes), times=np.asarray(codes))
 
 
 @pytest.mark.parametrize("kind", [TableKind, ImageKind])
@@ -32,8 +32,8 @@ def test_three_hundred_images_give_the_alarm_a_hundred():
 def test_later_rows_validate_and_the_latest_calibrate(n_times):
     sample = sample_of(np.random.default_rng(0).integers(n_times, size=2000))
     training, validation, calibration = TimeSplitter(None, SHARES).split(sample, 0)
-    assert training.units.max() < validation.units.min()
-    assert validation.units.max() < calibration.units.min()
+    assert training.times.max() < validation.times.min()
+    assert validation.times.max() < calibration.times.min()
     assert len(training) + len(validation) + len(calibration) == 2000
     assert len(calibration) == pytest.approx(300, abs=1 + 2000 / n_times)
 
@@ -41,7 +41,7 @@ def test_later_rows_validate_and_the_latest_calibrate(n_times):
 @pytest.mark.parametrize(("n_groups", "n_calibrating"), [(3, 1), (31, 10), (60, 20), (1000, 150)])
 def test_groups_stay_whole(n_groups, n_calibrating):
     sample = sample_of(np.arange(5 * n_groups) % n_groups)
-    parts = [set(part.units) for part in GroupSplitter(None, SHARES).split(sample, 0)]
+    parts = [set(part.groups) for part in GroupSplitter(None, SHARES).split(sample, 0)]
     assert all(parts)
     assert sum(map(len, parts)) == n_groups
     assert len(parts[2]) == n_calibrating

@@ -11,10 +11,16 @@ import pandas as pd
 import pytest
 import xlsxwriter
 
-from demur.encoding.schema import MISSING, Schema
+import demur
+from demur.columns.categories import MISSING
+from demur.columns.schema import Schema
+from demur.data.table_file import open_table
+from demur.data.tables import load_table, read_table
 from demur.errors import DemurWarning, InputError
-from demur.io.tables import ReadOptions, open_table, read_table, table_writer
+from demur.io.tables.options import ReadOptions
+from demur.io.tables.writing import table_writer
 from demur.tasks.target_column import as_classes, read_target
+from tests.schemas import infer, notices_of
 
 N = 60
 ROWS = range(N)
@@ -34,13 +40,14 @@ def save(tmp_path):
 def learn(path, **options):
     """The schema as a saved model has it, its notices, and the training cells."""
     frame = read_table(path, **options)
-    schema = Schema.infer(frame, np.arange(len(frame)), options.get("columns"))
+    with demur.collect_notices() as notices:
+        schema = infer(frame, kinds=options.get("columns"))
     saved = Schema.from_json(json.loads(json.dumps(schema.to_json())))
-    return saved, " ".join(schema.notices), saved.read(frame)
+    return saved, " ".join(map(str, notices)), saved.read(frame)
 
 
 def score(schema, path, **options):
-    with open_table(path, ReadOptions(**options), schema=schema) as table:
+    with open_table(path, schema, ReadOptions(**options)) as table:
         return schema.read(table.load())
 
 
@@ -167,10 +174,9 @@ def test_a_model_that_learnt_a_workbooks_fractions_keeps_them(save, tmp_path):
     fractions = np.arange(N) / 80
     schema = learn(save(fractions))[0]
     book = workbook(tmp_path / "t.xlsx", fractions, "0.00%")
-    np.testing.assert_array_equal(score(schema, book).numbers[:, 0], fractions)
-    with pytest.warns(DemurWarning, match="50% is read as 0.5"):
-        cells = score(schema, save([f"{100 * value:.2f}%" for value in fractions]))
-    np.testing.assert_allclose(cells.numbers[:, 0], fractions)
+    for path in (book, save([f"{100 * value:.2f}%" for value in fractions])):
+        with pytest.warns(DemurWarning, match="50% is read as 0.5"):
+            np.testing.assert_array_equal(score(schema, path).numbers[:, 0], fractions)
 
 
 def test_a_per_cent_sign_that_is_only_printed_changes_nothing(tmp_path):
@@ -223,8 +229,8 @@ def test_na_can_be_a_label(save):
     labels = read_target(read_table(path, not_missing="NA"), "x")[0]
     assert labels.tolist() == as_classes(labels, np.array(["EU", "NA"])).tolist()
     assert labels.tolist() == ["NA", "EU", "NA", None]
-    with pytest.warns(DemurWarning, match='"n/a"'), open_table(save(["low", "n/a"]), target="x"):
-        pass
+    with pytest.warns(DemurWarning, match='"n/a"'):
+        load_table(save(["low", "n/a"]), ReadOptions(), target="x")
 
 
 def test_two_digit_years(save):
@@ -239,7 +245,7 @@ def test_two_digit_years(save):
     )
     assert cells.numbers[:, 0].tolist() == [day("2024-03-15"), day("1999-12-31")]
     assert score(schema, save(["25-01-14"])).numbers[0, 0] == day("2025-01-14")
-    assert "1969 to 2068" in Schema.infer({"d": ["25/03/45"]}, np.arange(1)).notices[0]
+    assert "1969 to 2068" in notices_of({"d": ["25/03/45"]})[0]
 
 
 def test_the_model_knows_its_date_order_and_a_file_can_prove_another(save):
@@ -254,7 +260,7 @@ def test_the_model_knows_its_date_order_and_a_file_can_prove_another(save):
 
 
 def test_unix_time_in_another_unit_is_unreadable():
-    schema = Schema.infer({"timestamp": [1.7e9, 1.7e9 + 60]}, np.arange(2))
+    schema = infer({"timestamp": [1.7e9, 1.7e9 + 60]}, np.arange(2))
     cells = schema.read({"timestamp": [86400 * 20_000, 86400e3 * 20_000, "2024-10-04"]})
     assert (cells.numbers[[0, 2], 0].tolist(), list(cells.unreadable)) == ([20_000] * 2, [1])
 

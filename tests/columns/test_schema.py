@@ -10,20 +10,19 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from demur import limits
-from demur.encoding.schema import MISSING, UNSEEN, Schema, as_frame
-from demur.encoding.schema.dates import parse_date
+from demur.columns.categories import MISSING, UNSEEN
+from demur.columns.date_spellings import parse_date
+from demur.columns.frames import as_frame
+from demur.columns.schema import Schema
 from demur.errors import InputError
 from demur.tasks.target_column import as_classes, read_target
+from tests.schemas import infer, notices_of
 
+pytestmark = pytest.mark.filterwarnings("ignore::demur.errors.DemurWarning")
 N = 300
 RANDOM = np.random.default_rng(0)
 NOISE = RANDOM.normal(size=N)
 DAYS = pd.date_range("2021-01-01", periods=N)
-
-
-def infer(table, **options):
-    frame = as_frame(table)
-    return Schema.infer(frame, np.arange(len(frame)), **options)
 
 
 def kind_of(name, values, **options):
@@ -93,7 +92,7 @@ def test_arrays_and_only_columns_keep_their_counters():
     assert infer({"x": np.arange(N)}).used == ("x",)
 
 
-@pytest.mark.parametrize("stray", ["3750 g", "inf", "#DIV/0!", "1_000", "12,5", "10²", np.inf])
+@pytest.mark.parametrize("stray", ["3750 g", "inf", "#DIV/0!", "1_000", "10²", np.inf])
 def test_stray_text_is_refused_at_fit_and_reported_at_scoring(stray):
     dirty = pd.DataFrame({"mass": [*NOISE[:7], stray, *NOISE[8:]]})
     with pytest.raises(InputError, match=r'Row 7 .*column "mass"'):
@@ -103,14 +102,38 @@ def test_stray_text_is_refused_at_fit_and_reported_at_scoring(stray):
     np.testing.assert_array_equal(cells.numbers[:, 0], np.where(np.arange(N) == 7, np.nan, NOISE))
 
 
-def test_decimal_commas_in_a_frame_never_become_a_category():
-    with pytest.raises(InputError, match="not a number"):
-        infer({"x": [f"{value:.2f}".replace(".", ",") for value in NOISE]})
+def test_decimal_commas_in_a_frame_are_numbers():
+    table = {"x": [f"{value:.2f}".replace(".", ",") for value in NOISE]}
+    np.testing.assert_allclose(infer(table).read(table).numbers[:, 0], NOISE, atol=0.005)
+
+
+def test_a_stray_decimal_comma_is_refused_at_fit_and_read_by_its_value_at_scoring():
+    dirty = pd.DataFrame({"mass": [*NOISE[:7], "12,5", *NOISE[8:]]})
+    with pytest.raises(InputError, match=r'Row 7 .*column "mass"'):
+        infer(dirty)
+    assert infer({"mass": NOISE}).read(dirty).numbers[7, 0] == 12.5
+
+
+@pytest.mark.parametrize(
+    ("training", "cell", "value"),
+    [
+        (["1,183.16", "20.50"], "1,250", 1250),
+        (["1.183,16", "20,50"], "1.250", 1250),
+        (["1.183,16", "20,50"], "1,250", 1.25),
+        (["83,16", "20,50"], "1.250", 1.25),
+        ([3750, 4100], "1,250", 1250),
+        ([37.5, 41.25], "1,250", np.nan),
+    ],
+)
+def test_a_cell_with_two_meanings_is_read_as_training_cells_were_written(training, cell, value):
+    cells = infer({"x": training}).read({"x": [cell]})
+    np.testing.assert_equal(cells.numbers[0, 0], value)
+    assert bool(cells.unreadable) == np.isnan(value)
 
 
 def test_categories_come_from_training_rows_most_frequent_first():
     frame = as_frame({"c": ["b", "a", "None", "None", "?", "held out"]})
-    schema = Schema.infer(frame, np.arange(5))
+    schema = infer(frame, np.arange(5))
     assert schema.categorical[0].categories == ("None", "a", "b")
     cells = schema.read({"c": [" A ", "none", "n/a", None, "held out"]})
     assert cells.codes[:, 0].tolist() == [1, 0, MISSING, MISSING, UNSEEN]
@@ -179,7 +202,7 @@ def test_a_cell_too_long_for_a_category_is_text():
     table = pd.DataFrame({"c": ["x" * (limits.MAX_CATEGORY_CHARS + 1)]})
     assert infer(table).others == (("c", "text"),)
     with pytest.raises(InputError, match="limit"):
-        Schema.infer(table, np.arange(1), {"c": "category"})
+        infer(table, np.arange(1), {"c": "category"})
 
 
 @pytest.mark.parametrize(
@@ -330,6 +353,6 @@ def test_numbers_that_are_named_like_codes_are_warned_of():
         "is type": np.arange(N) % 2,
         "rooms": np.arange(N) % 9,
     }
-    [notice] = infer(table).notices
+    [notice] = notices_of(table)
     assert "--category TrafficType" in notice
-    assert not infer(table, kinds={"TrafficType": "number"}).notices
+    assert not notices_of(table, kinds={"TrafficType": "number"})
