@@ -17,6 +17,7 @@ from demur.encoding.pretrained.embedder import Origin
 from demur.method import METHODS
 from demur.randomness import borrowed_global_state
 from demur.storage.from_2 import NORMALISED_ANYWAY
+from demur.tensorfile import read_tree, write_tree
 from tests.pictures import noise, shapes
 
 transformers = pytest.importorskip("transformers")
@@ -198,6 +199,12 @@ def test_a_fit_resumes_where_embeddings_round_otherwise(folder, tmp_path, monkey
     with monkeypatch.context() as patch:
         patch.setattr(Embeddings, "hashes", lambda self, index: None)
         fit("without hashes")
+        # As 0.1.0 hashed its data, and as 0.2.0 saved such a run again.
+        path = tmp_path / "without hashes" / "checkpoint.demur"
+        tree = read_tree(path, "checkpoint")
+        tree["plan"]["edition"] = 2
+        patch.setattr("demur.tensorfile.FORMAT_VERSION", 2)
+        write_tree(path, "checkpoint", {key: tree[key] for key in ("identity", "plan", "state")})
     fit("without hashes", resume=True)
     fit("with hashes")
     embed = Backbone.embed

@@ -1,5 +1,6 @@
 import itertools
 import math
+from dataclasses import astuple
 
 import pytest
 import torch
@@ -118,7 +119,7 @@ def test_only_a_table_of_classes_departs_from_the_thesis_s_alpha(likelihood, alp
         ensemble = nn.Ensemble(demur.MLP((8,)), (3,), 2, 3).double()
         space = nn.TableSpace(-torch.ones(3), torch.ones(3))
         method = demur.EBDEOriginal(alpha, langevin_steps=0, buffer_size=5)
-        x, y, member_x, member_y = batch()
+        x, y, member_x, member_y = astuple(batch())[:4]
         objective = method.bind(nn.Setup(ensemble, likelihood, space, 100, seeded(0)))
         return objective(nn.Batch(x, y % 2, member_x, member_y % 2))
 

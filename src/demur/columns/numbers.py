@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -99,14 +100,12 @@ class NumberColumn:
         if not is_more.any():
             return pd.Series(bare, cells.index, copy=False)
         plain = bare.astype(object)
-        codes, values = distinct(cells[is_more])
-        respelt = (self._plain_amount(value, strict) for value in values)
-        plain[is_more] = np.fromiter(respelt, object, len(values))[codes]
+        respell = cache(partial(self._plain_amount, strict=strict))
+        others = (respell(cell) if isinstance(cell, str) else cell for cell in cells[is_more])
+        plain[is_more] = np.fromiter(others, object, is_more.sum())
         return pd.Series(plain, cells.index, dtype=object)
 
-    def _plain_amount(self, value: object, strict: bool) -> object:
-        if not isinstance(value, str):
-            return value
+    def _plain_amount(self, value: str, strict: bool) -> str:
         text = self.marks.respell(value, strict)
         is_amount = split_unit(text)[1] in {self.unit, "%"} - {""}
         return text if is_amount or split_bound(text)[1] else value
