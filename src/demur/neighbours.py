@@ -29,7 +29,8 @@ def _largest(values: NDArray[np.float32], count: int) -> NDArray[np.int64]:
     n_values, n_columns = values.shape
     # Smaller groups need more rounds, whose fixed cost only many columns repay.
     size = 8 if n_columns > 8 else 32
-    n_groups, places = n_values // size, np.arange(n_values)[:, None]
+    n_groups = n_values // size
+    places = np.arange(n_values)[:, None]
     if n_groups >= 4 * count:
         n_grouped = size * n_groups
         groups = _largest(values[:n_grouped].reshape(size, n_groups, n_columns).max(0), count)
@@ -46,7 +47,8 @@ def _largest(values: NDArray[np.float32], count: int) -> NDArray[np.int64]:
 
 def _largest_by_topk(values: Tensor, count: int) -> Tensor:
     """`_largest` for [B, N], in one round. It is slower, but a graph can hold it."""
-    n_groups, n_values = values.shape[1] // 8, values.shape[1]
+    n_groups = values.shape[1] // 8
+    n_values = values.shape[1]
     if n_groups < 4 * count:
         return values.topk(count, sorted=False).indices
     maxima = values[:, : 8 * n_groups].unflatten(1, (8, n_groups)).amax(1)
@@ -86,11 +88,13 @@ class Index:
         if to_name or torch.compiler.is_exporting():
             closeness = torch.addmm(self._terms[:, -1], queries.float(), self.rows.T)
             return self._exact(_largest_by_topk(closeness, self._count(k)), queries, k)
-        padded, size = _padded(queries), self.block
+        padded = _padded(queries)
+        size = self.block
         if len(queries) <= size:
             return self.best(self._terms @ padded.T, queries, k)
         # Page faults on new memory for each block would cost as much as its product.
-        scratch, parts = self._terms.new_empty(len(self.rows) * size), []
+        scratch = self._terms.new_empty(len(self.rows) * size)
+        parts = []
         for block, exact in zip(padded.split(size), queries.split(size), strict=True):
             out = scratch[: len(self.rows) * len(block)].view(len(self.rows), len(block))
             parts.append(self.best(torch.mm(self._terms, block.T, out=out), exact, k))
@@ -123,7 +127,8 @@ class PartialIndex:
     """
 
     def __init__(self, index: Index, groups: Tensor) -> None:
-        self.index, self.groups = index, groups
+        self.index = index
+        self.groups = groups
         halves = index.rows.T.square() / 2
         self._terms = torch.cat([index.rows.T, -halves.sum(0, keepdim=True)]).contiguous()
         self._halves = halves.new_zeros(int(groups.max()) + 1, len(index.rows))

@@ -92,7 +92,8 @@ def compare(
     shares = {"test_fraction": test_fraction, "false_alarm_rate": false_alarm_rate}
     for name, share in (shares | {"coverage": coverage}).items():
         check_range(name, share, 0, 1, ends="()")
-    chosen, strange = _named_methods(methods), named_sets(outliers)
+    chosen = _named_methods(methods)
+    strange = named_sets(outliers)
     options = Options.of(estimator.get_params(deep=False))
     seed = options.seed
     data = build_dataset(Arguments(X, y), estimator.task, options.reading)
@@ -110,7 +111,8 @@ def compare(
         and estimator.task == CLASSIFICATION
         and (rare := _class_to_withhold(target)) is not None
     ):
-        withheld, target = target[target == rare], target[target != rare]
+        withheld = target[target == rare]
+        target = target[target != rare]
         strange = {f"class {rare}": _safe_indexing(X, withheld.index)}
         notes.append(
             f"No outliers were given, so the class {quoted(rare)} ({len(withheld):,} rows) was "
@@ -120,10 +122,12 @@ def compare(
     notes.insert(
         0, f"Each method was fitted on {len(training):,} rows and tested on {len(test):,}."
     )
-    X_fit, X_test = _safe_indexing(X, training), _safe_indexing(X, test)
+    X_fit = _safe_indexing(X, training)
+    X_test = _safe_indexing(X, test)
 
     evaluations: dict[str, Evaluation] = {}
-    seconds, errors = {}, {}
+    seconds = {}
+    errors = {}
     for name, method in chosen.items():
         model = clone(estimator).set_params(
             method=method, random_state=seed, columns=data.inputs.columns or None

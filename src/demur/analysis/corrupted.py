@@ -68,12 +68,14 @@ def evaluate_corrupted(
     if not isinstance(encoder, ImageEncoder):
         raise InputError("Corruptions are for images, and this is a model of tables.")
     if cifar_c is not None:
-        source, sets = "cifar-c", _official(model, Path(cifar_c), max_images)
+        source = "cifar-c"
+        sets = _official(model, Path(cifar_c), max_images)
     elif X is None or y is None:
         raise InputError("Corrupted figures need images with targets, or a CIFAR-C folder.")
     else:
         count = max_images or MAX_IMAGES[encoder.name]
-        source, sets = "generated", _generated(encoder, encoder.as_rows(X), y, count)
+        source = "generated"
+        sets = _generated(encoder, encoder.as_rows(X), y, count)
     rows = {}
     for family, name, severity, images, targets in sets:
         result = evaluate(
@@ -116,8 +118,10 @@ def _official(model: Estimator, folder: Path, limit: int | None) -> Iterator[Cor
 
 def mean_figures(table: pd.DataFrame) -> tuple[dict[str, float], str]:
     """The means of `evaluate_corrupted`'s table, named after whose corruptions they are."""
-    prefix, note = "generated_corruption", " They are demur's own, so not comparable with CIFAR-C."
+    prefix = "generated_corruption"
+    note = " They are demur's own, so not comparable with CIFAR-C."
     if table.index[0][0] == "cifar-c":
-        prefix, note = "cifar_c", ""
+        prefix = "cifar_c"
+        note = ""
     notice = f"The {prefix} figures are means over {len(table)} corrupted sets.{note}"
     return {f"{prefix}_{key}": float(mean) for key, mean in table.mean().items()}, notice

@@ -53,7 +53,8 @@ def _shot_noise(x: Tensor, level: float, generator: Generator) -> Tensor:
 
 
 def _impulse_noise(x: Tensor, level: float, generator: Generator) -> Tensor:
-    draw, share = uniform(generator, *x.shape), 0.035 * level
+    draw = uniform(generator, *x.shape)
+    share = 0.035 * level
     return x.masked_fill(draw < share, 0).masked_fill(draw > 1 - share, 1)
 
 
@@ -148,7 +149,8 @@ def generated_sets(x: NDArray[np.uint8], y: NDArray[Any], seed: int = 0) -> Iter
     chunks = np.array_split(x, min(len(x), math.ceil(x.size / CHUNK_VALUES)))
     for number, (family, name, recipe) in enumerate(recipes):
         for severity in SEVERITIES:
-            generator, level = seeded(derive_seed(seed, number)), severity / len(SEVERITIES)
+            generator = seeded(derive_seed(seed, number))
+            level = severity / len(SEVERITIES)
             parts = [_as_array(recipe(_as_tensor(chunk), level, generator)) for chunk in chunks]
             yield CorruptedSet(family, name, severity, np.concatenate(parts), y)
 

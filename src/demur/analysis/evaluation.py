@@ -211,7 +211,8 @@ def _score(model: Assessor, encoded: Encoded, request: Request | None) -> tuple[
     def measure(chunk: Chunk) -> tuple[Tensor, ...]:
         nonlocal temperature
         prediction, scores = model.score(chunk)
-        parts, temperature = (scores, *prediction.summary), prediction.temperature
+        parts = (scores, *prediction.summary)
+        temperature = prediction.temperature
         if (members := prediction.members) is None:
             return parts
         likelihood = cast(Likelihood, model.predictor.likelihood)
@@ -221,12 +222,14 @@ def _score(model: Assessor, encoded: Encoded, request: Request | None) -> tuple[
     scores, *summary = encoded.collect(measure)
     epds = members = None
     if "members" in model.predictor.offers:
-        members, epds = summary.pop().transpose(0, 1), summary.pop().numpy()
+        members = summary.pop().transpose(0, 1)
+        epds = summary.pop().numpy()
     prediction = Prediction.of_summary(summary, members=members, temperature=temperature)
     if request is None:
         return Scored(scores.numpy(), epds, None, []), prediction
     results = model.results(prediction, scores, request)
-    p_values, flagged = results["ood_p_value"], results["is_ood"]
+    p_values = results["ood_p_value"]
+    flagged = results["is_ood"]
     top = scores.argsort(descending=True, stable=True)[: min(N_EXAMPLES, int(flagged.sum()))]
     reasons = model.reasons(encoded, scores, torch.zeros_like(flagged).index_fill(0, top, True))
     examples = [Example(float(p_values[i]), reasons[i], *encoded.identify(i)) for i in top.tolist()]

@@ -58,7 +58,8 @@ def trace_members(ensemble: Ensemble) -> Trace:
     """A member without convolutions gives its input, so its map is input times gradient."""
 
     def trace(x: Tensor) -> tuple[Tensor, list[Tensor]]:
-        bodies, x = ensemble.bodies, x.to(ensemble.head.weight)
+        bodies = ensemble.bodies
+        x = x.to(ensemble.head.weight)
         # Measured from black, so that an empty background is evidence of nothing.
         light = (x + 1).expand(ensemble.n_members, *x.shape).unbind()
         members = bodies.members if isinstance(bodies, ModuleBodies) else nn.ModuleList()

@@ -17,7 +17,9 @@ from demur.randomness import seeded
 from demur.tasks.target import Target
 from demur.trust.assessor import Assessor
 
-MAX_ROWS, MAX_COLUMNS, N_REPEATS = 1000, 300, 3
+MAX_ROWS = 1000
+MAX_COLUMNS = 300
+N_REPEATS = 3
 ROWS_TO_PREDICT = 100_000
 
 
@@ -35,7 +37,8 @@ class Importance:
     def of(cls, model: Assessor, encoded: Encoded, rows: Tensor, y: Tensor) -> Self | None:
         if model.encoder.column_of_coordinates() is None or model.predictor.columns:
             return None
-        some, given = torch.randperm(len(y), generator=seeded(0))[:MAX_ROWS], None
+        some = torch.randperm(len(y), generator=seeded(0))[:MAX_ROWS]
+        given = None
         if model.predictor.reads_given:
             given = model.encoder.as_rows(encoded.given).iloc[rows[some].numpy()]
         return cls(model, encoded[rows[some]], y[some], given)
@@ -53,7 +56,8 @@ class Importance:
     @cached_property
     def table(self) -> pd.DataFrame | None:
         """By how much the loss rises when each column is shuffled, with its standard deviation."""
-        model, columns = self.model, self.model.encoder.column_of_coordinates()
+        model = self.model
+        columns = self.model.encoder.column_of_coordinates()
         if columns is None or len(columns[0]) > MAX_COLUMNS:
             return None
         names, owners = columns

@@ -31,7 +31,8 @@ def outcome_checks(
     scale = calibration.conformity
     coverage = min(coverage, 1 - scale.smallest)
     missed = ~cast(Conformity, model.conformity).covers(prediction, y, scale.threshold(coverage))
-    share, reached = float(missed.double().mean()), 1 - float(missed.double().mean())
+    share = float(missed.double().mean())
+    reached = 1 - float(missed.double().mean())
     n_new, n_old = calibration.effective_sizes(missed, groups, coverage)
     change = f"{reached:.0%} of the targets are covered, where {coverage:.0%} is promised"
     p_value = chance_of_failures(share, 1 - coverage, n_new, n_old)
@@ -40,7 +41,8 @@ def outcome_checks(
         return reached, checks
 
     # Mann and Whitney's test, which one wild error cannot sway.
-    old, new = calibration.rows["loss"], target.loss(prediction, y)
+    old = calibration.rows["loss"]
+    new = target.loss(prediction, y)
     ranked = old.sort().values
     old_ranks, new_ranks = (_ranks(losses, ranked) for losses in (old, new))
     effect = calibration.design_effect(old_ranks)

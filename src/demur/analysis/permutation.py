@@ -26,7 +26,8 @@ from demur.encoding.scaling import Floats
 from demur.notices import warn
 
 MIN_LABELLINGS = 2000
-LONG_BATCH, N_PIECES = 0.2, 25
+LONG_BATCH = 0.2
+N_PIECES = 25
 _BLOCK_FEATURES = 512
 _BLOCK_LABELLINGS = 500
 
@@ -82,12 +83,15 @@ LABELLINGS = {"": of_rows, "groups": of_groups, "time": of_stretches}
 
 def permutation_test(features: Iterable[Features], labellings: Labellings) -> Significance:
     """Each of `features` is [N, d]."""
-    largest, total = np.zeros(len(labellings)), np.zeros(len(labellings))
-    observed, strengths = [], []
+    largest = np.zeros(len(labellings))
+    total = np.zeros(len(labellings))
+    observed = []
+    strengths = []
     for block in _blocks(features):
         statistics = _statistics(block, labellings)
         evidence = _evidence(statistics)
-        largest, total = np.maximum(largest, evidence.max(1)), total + evidence.sum(1)
+        largest = np.maximum(largest, evidence.max(1))
+        total = total + evidence.sum(1)
         observed.append(evidence[0].copy())
         strengths.append(statistics[0].copy())
     # Many small shifts add up where none stands out.
@@ -112,7 +116,9 @@ def _blocks(features: Iterable[Features]) -> Iterator[list[Features]]:
 
 def _statistics(block: list[Features], labellings: NDArray[np.bool_]) -> Floats:
     """[labellings, features]."""
-    features, n_rows, n_new = np.hstack(block), labellings.shape[1], labellings.sum(1)[:, None]
+    features = np.hstack(block)
+    n_rows = labellings.shape[1]
+    n_new = labellings.sum(1)[:, None]
     parts = np.array_split(labellings, math.ceil(len(labellings) / _BLOCK_LABELLINGS))
     sums = np.vstack([part.astype(np.float32) @ features for part in parts])
     variances = features.var(0, dtype=np.float64) * n_new * (n_rows - n_new) / (n_rows - 1)
@@ -126,6 +132,7 @@ def _statistics(block: list[Features], labellings: NDArray[np.bool_]) -> Floats:
 
 def _evidence(statistics: Floats) -> Floats:
     """Minus the logarithm of an approximate p-value, for each labelling and feature."""
-    mean, variance = statistics.mean(0) + 1e-12, statistics.var(0) + 1e-12
+    mean = statistics.mean(0) + 1e-12
+    variance = statistics.var(0) + 1e-12
     tails = gammaincc(mean**2 / variance, statistics * mean / variance)
     return np.where(variance > 1e-9, -np.log(tails.clip(1e-300)), 0)

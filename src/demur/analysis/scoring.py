@@ -29,7 +29,9 @@ def score_file(
 ) -> Tally:
     """Write the input's columns, then the results. Warnings speak of the file as a whole."""
     done = n_flagged = n_decided = n_unreadable = 0
-    first_fault, empty, many = "", None, min(MANY_ROWS, model.encoder.batch_size)
+    first_fault = ""
+    empty = None
+    many = min(MANY_ROWS, model.encoder.batch_size)
     with (
         data.batches(model.encoder, keeps_types(output)) as (n_rows, batches),
         table_writer(output, n_rows) as write,

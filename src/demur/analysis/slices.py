@@ -9,7 +9,8 @@ from scipy.stats import binom
 
 from demur.data.structure import Coded
 
-N_PERIODS, MIN_PERIOD_ROWS = 10, 30
+N_PERIODS = 10
+MIN_PERIOD_ROWS = 30
 COLUMNS = ["by", "name", "rows", "coverage", "far_off"]
 
 

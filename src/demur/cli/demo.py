@@ -40,7 +40,8 @@ def demo(
     from demur.report.verdict import verdict
 
     # The table lists some wines twice, and a copy in training would flatter its held-out twin.
-    red, white = _wines("red").drop_duplicates(), _wines("white").drop_duplicates()
+    red = _wines("red").drop_duplicates()
+    white = _wines("white").drop_duplicates()
     held_out = red.sample(frac=HELD_OUT_SHARE, random_state=1).sort_index()
     training = red.drop(held_out.index)
     for rows in (held_out, white):

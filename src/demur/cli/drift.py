@@ -40,7 +40,8 @@ def drift(
     from demur.data.files import open_data
 
     estimator = demur.load(model, device=device)
-    fitted, name = estimator.model_, target or estimator.target_name_
+    fitted = estimator.model_
+    name = target or estimator.target_name_
     ignored = [column for column in ignore or () if column != name]
 
     # With times or groups, how many rows there are matters to the test.

@@ -39,7 +39,8 @@ def explain(
         open_data(data, reading, assessor.predictor.columns).inputs(assessor.encoder)
     )
     results = assessor.assess(encoded, assessor.alarm_request(false_alarm_rate))
-    write, noun = WRITERS[assessor.encoder.kind].explanation, assessor.encoder.noun
+    write = WRITERS[assessor.encoder.kind].explanation
+    noun = assessor.encoder.noun
     files, strangest = write(estimator, encoded, results, output, top)
     console.show(f"Flagged {results['is_ood'].sum():,} of {len(results):,} {noun}.")
     if strangest:

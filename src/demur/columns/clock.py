@@ -27,7 +27,9 @@ def parse_clock(value: object) -> float | None:
     found = _SPELLING.fullmatch(str(value).strip()) if isinstance(value, str | dt.time) else None
     if found is None:
         return None
-    hours, minutes, seconds = int(found["first"]), int(found["next"]), int(found["last"] or 0)
+    hours = int(found["first"])
+    minutes = int(found["next"])
+    seconds = int(found["last"] or 0)
     if found["fraction"] and not found["last"]:
         hours, minutes, seconds = 0, hours, minutes
     if found["half"]:

@@ -30,7 +30,8 @@ class OrderEvidence:
                 self._examples.setdefault("short year", value)
             if "first" not in parts:
                 continue
-            first, following = int(parts["first"]), int(parts["next"])
+            first = int(parts["first"])
+            following = int(parts["next"])
             if min(first, following) <= 12 < max(first, following) <= 31:
                 order = DAY_FIRST if first > 12 else MONTH_FIRST
                 self.proofs[order] += count

@@ -36,7 +36,9 @@ _TIME = (
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?P<zone>[-+]\d\d(?::?\d\d)?)?)?"
 )
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
-_YEAR, _NAME, _NTH = r"(?P<year>\d{4}|\d\d)", r"(?P<month>[a-z]{3,9})\.?", r"(?:st|nd|rd|th|\.)?"
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_NAME = r"(?P<month>[a-z]{3,9})\.?"
+_NTH = r"(?:st|nd|rd|th|\.)?"
 _EITHER_ORDER = re.compile(
     rf"(?P<first>\d\d?)(?P<mark>[-/.]) ?(?P<next>\d\d?)(?P=mark) ?{_YEAR}{_TIME}"
 )
@@ -127,7 +129,8 @@ def _parse_text(text: str, order: str | None, last_year: int) -> float | None:
     parts = date_parts(text)
     if "first" not in parts:
         return _assemble(parts, last_year) if parts else None
-    first, following = parts["first"], parts["next"]
+    first = parts["first"]
+    following = parts["next"]
     if order == YEAR_FIRST and len(first) == len(parts["year"]) == 2:
         parts |= {"year": first, "month": following, "day": parts["year"]}
         return _assemble(parts, last_year)

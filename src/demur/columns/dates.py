@@ -13,7 +13,8 @@ from demur.columns.text import distinct
 
 TICKS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 # The years 1 to 9999, which is all that can be written down again.
-EARLIEST_DAY, LATEST_DAY = -719_162.0, 2_932_896.0
+EARLIEST_DAY = -719_162.0
+LATEST_DAY = 2_932_896.0
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,8 @@ def labelled_frame(X: Any) -> tuple[pd.DataFrame, list[str], list[Any]]:
             f"The table has 0 feature(s) (shape={frame.shape}) while a minimum of 1 is required."
         )
     check_width(frame.shape[1])
-    dtypes, labels = frame.dtypes.tolist(), frame.columns.tolist()
+    dtypes = frame.dtypes.tolist()
+    labels = frame.columns.tolist()
     for dtype in set(dtypes):
         if isinstance(dtype, pd.SparseDtype):
             raise InputError("Sparse columns are not supported. Use X.sparse.to_dense().")

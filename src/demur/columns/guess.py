@@ -189,7 +189,8 @@ def why_numbers_are_unused(name: str, numbers: np.ndarray) -> str:
     if len(values) < 5 or not np.array_equal(values, np.round(values)):
         return ""
     words = set(name_words(name))
-    low, high = values.min(), values.max()
+    low = values.min()
+    high = values.max()
     nameless = all(word == "unnamed" or word.isdigit() for word in words)
     only_counter = nameless or all(word in _COUNTER_WORDS or word.isdigit() for word in words)
     gapless = high - low + 1 == len(values)
@@ -227,7 +228,8 @@ def may_be_codes(name: str, numbers: np.ndarray) -> bool:
 
 def are_dates(name: str, numbers: np.ndarray) -> bool:
     """Whether a column's numbers are evidently dates: 20240131, or Unix time stamps."""
-    values, words = numbers[~np.isnan(numbers)], set(name_words(name))
+    values = numbers[~np.isnan(numbers)]
+    words = set(name_words(name))
     if not len(values) or words & _ID_WORDS or np.median(values) < 1e7:
         return False
     values = np.unique(values)
@@ -246,7 +248,8 @@ def are_dates(name: str, numbers: np.ndarray) -> bool:
 
 def fill_value(numbers: np.ndarray) -> str:
     """A value such as -999 that stands far from all others, if there is one."""
-    low, high = np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
+    low = np.fmin.reduce(numbers, initial=np.inf)
+    high = np.fmax.reduce(numbers, initial=-np.inf)
     for extreme in (low, high):
         text = f"{extreme:.7g}" if abs(extreme) > 1e15 or extreme % 1 else f"{extreme:.0f}"
         if not _FILL_VALUE.fullmatch(text):

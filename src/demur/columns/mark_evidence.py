@@ -16,7 +16,8 @@ from demur.wording import quoted
 ENOUGH = 200
 """Cells of one sort are counted no further than this."""
 
-_BEFORE, _AFTER = r"^[^0-9\n.,]{0,8}+", r"(?:[^0-9\n.,]{1,9}[23]?)?$"
+_BEFORE = r"^[^0-9\n.,]{0,8}+"
+_AFTER = r"(?:[^0-9\n.,]{1,9}[23]?)?$"
 
 
 def _proof(decimal: str) -> re.Pattern[str]:

@@ -37,7 +37,8 @@ def match_names(
     alike: dict[str, list[str]] = {}
     for name in free:
         alike.setdefault(name_key(name), []).append(name)
-    positions, absent = [], []
+    positions = []
+    absent = []
     for name in wanted:
         found = [name] if name in exact else alike.pop(name_key(name), [])
         if len(found) > 1:

@@ -154,13 +154,15 @@ def advise_on_calibration(split: Split) -> None:
     if not len(part):
         note("No rows were set aside for calibration: alarms and intervals need `calibrate`.")
         return
-    count, unit = len(part), "rows"
+    count = len(part)
+    unit = "rows"
     if part.groups is not None:
         counts = [len(np.unique(np.asarray(each.groups))) for each in split]
         note(
             "Whole groups were kept apart: {} train, {} validate and {} calibrate.".format(*counts)
         )
-        count, unit = counts[2], "groups"
+        count = counts[2]
+        unit = "groups"
     if part.times is not None:
         note(
             "The latest rows calibrate. The promises hold for later ones only while nothing "

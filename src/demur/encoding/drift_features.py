@@ -11,7 +11,8 @@ from sklearn.utils.extmath import randomized_svd
 
 Features = NDArray[np.float32]
 
-N_CUTS, N_AXES = 15, 16
+N_CUTS = 15
+N_AXES = 16
 TIE = 1e-4
 """Standardised values this close are equal: a trip through float32 is no drift."""
 

@@ -46,10 +46,12 @@ class Squash(Saved):
     largest: float = 24.0
 
     def apply(self, z: Floats) -> Floats:
-        size, bend = np.abs(z), self.linear_up_to
+        size = np.abs(z)
+        bend = self.linear_up_to
         shrunk = np.minimum(size, bend) + np.log1p(np.maximum(size - bend, 0))
         return np.copysign(np.minimum(shrunk, self.largest), z)
 
     def undo(self, x: Floats) -> Floats:
-        size, bend = np.abs(x), self.linear_up_to
+        size = np.abs(x)
+        bend = self.linear_up_to
         return np.copysign(np.minimum(size, bend) + np.expm1(np.maximum(size - bend, 0)), x)

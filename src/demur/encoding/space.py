@@ -21,7 +21,8 @@ class Subset:
     """Some rows of other rows, read on demand."""
 
     def __init__(self, rows: Rows, index: Tensor) -> None:
-        self.rows, self.index = rows, index
+        self.rows = rows
+        self.index = index
 
     def __len__(self) -> int:
         return len(self.index)

@@ -32,7 +32,8 @@ class BatchedLinear(nn.Module):
             torch.empty(n_members, rows, n_outputs).uniform_(-bound, bound, generator=generator)
             for rows in (n_inputs, 1)
         )
-        self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
+        self.weight = nn.Parameter(weight)
+        self.bias = nn.Parameter(bias)
 
     def forward(self, x: Tensor, factors: Tensor | None = None) -> Tensor:
         """`factors` [M, I, 1] multiply each member's inputs."""

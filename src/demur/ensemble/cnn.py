@@ -74,7 +74,9 @@ class CNN(ImageNetwork):
             # The first layer is cheap, and its wide kernel keeps texture despite the stride.
             kernel = 3 if layers else 5
             layers += [nn.Conv2d(channels, wider, kernel, 2, kernel // 2), nn.ReLU(inplace=True)]
-            channels, height, width = wider, (height + 1) // 2, (width + 1) // 2
+            channels = wider
+            height = (height + 1) // 2
+            width = (width + 1) // 2
         dense = nn.Linear(channels * height * width, self.features)
         member = nn.Sequential(*layers, nn.Flatten(), dense, nn.ReLU(inplace=True))
         for layer in member:

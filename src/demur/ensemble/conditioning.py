@@ -13,7 +13,8 @@ REACH = 4.0
 """No training value is further out. At unit variance, a column that is nearly always zero would
 shout in the other rows, and the members would be sure and wrong there."""
 
-RARITY_POWER, MAX_RARITY = 0.4, 3.0
+RARITY_POWER = 0.4
+MAX_RARITY = 3.0
 
 
 def find_scaling(x: Tensor, expansion: Expansion | None) -> Matrix:
@@ -35,7 +36,8 @@ def find_scaling(x: Tensor, expansion: Expansion | None) -> Matrix:
         widths[numbers] = gaps.masked_fill(gaps == 0, torch.nan).nanmedian(0).values.nan_to_num()
     bent = widths > 0
     widths[bent] = widths[bent].clamp_min(1e-6)
-    ranges, inputs = inputs.aminmax(dim=0), inputs.clone()
+    ranges = inputs.aminmax(dim=0)
+    inputs = inputs.clone()
     inputs[:, bent] = _asinh((inputs[:, bent] - middles[bent]) / widths[bent])
     spreads = inputs.std(0, correction=0)
     reaches = (inputs - inputs.mean(0)).abs().amax(0)

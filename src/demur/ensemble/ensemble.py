@@ -44,13 +44,16 @@ class Ensemble(nn.Module):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        generator, input_shape = seeded(seed), tuple(input_shape)
-        self.n_members, self.shared_head = n_members, shared_head
+        generator = seeded(seed)
+        input_shape = tuple(input_shape)
+        self.n_members = n_members
+        self.shared_head = shared_head
         if isinstance(network, Network):
             self.bodies = network.bodies(input_shape, n_members, generator)
             bound = network.head_bound(self.bodies.width, n_outputs)
         else:
-            self.bodies, bound = ModuleBodies(network, input_shape, n_members, generator), None
+            self.bodies = ModuleBodies(network, input_shape, n_members, generator)
+            bound = None
         n_heads = 1 if shared_head else n_members
         self.head = BatchedLinear(n_heads, self.bodies.width, n_outputs, generator, bound)
 

@@ -11,10 +11,13 @@ from demur.randomness import draw_by_weight
 
 Matrix = tuple[tuple[float, ...], ...]
 
-RAMP_REACH, CONTRAST_REACH = 0.5, 8.0
-FAINT_VARIANCE, VARIANCE_FLOOR = 0.1, 1e-6
+RAMP_REACH = 0.5
+CONTRAST_REACH = 8.0
+FAINT_VARIANCE = 0.1
+VARIANCE_FLOOR = 1e-6
 SIGNIFICANCE = 1e-5
-MAX_CONTRASTS, MAX_CONTRAST_COLUMNS = 32, 1000
+MAX_CONTRASTS = 32
+MAX_CONTRAST_COLUMNS = 1000
 
 
 def quantile_edges(x: Tensor, bins: int) -> Matrix:
@@ -39,14 +42,16 @@ def telling_contrasts(x: Tensor, y: Tensor) -> Matrix:
     which gradient descent is too slow to find. Whitening every direction would amplify noise too.
     Each result is a constant, then a weight for each of the leading columns.
     """
-    x, y = x.cpu().double(), y.cpu()
+    x = x.cpu().double()
+    y = y.cpu()
     varied = ((x > x.amin(0)) & (x < x.amax(0))).any(0).nonzero()[:MAX_CONTRAST_COLUMNS, 0]
     if len(varied) < 2 or not y.numel() or y.min() == y.max():
         return ()
     centre = x[:, varied].mean(0)
     centred = x[:, varied] - centre
     variances, axes = torch.linalg.eigh(centred.T @ centred / len(x))
-    variances, axes = variances[-(len(x) // 2) :], axes[:, -(len(x) // 2) :]
+    variances = variances[-(len(x) // 2) :]
+    axes = axes[:, -(len(x) // 2) :]
     axes = axes * (variances.clamp_min(0) + VARIANCE_FLOOR).rsqrt()
 
     # Uncorrelated scores of unit length, so each one's t statistic is a scaled inner product.
@@ -109,7 +114,8 @@ class Expansion(nn.Module):
 
     def pull_back(self, gradient: Tensor, expanded: Tensor) -> Tensor:
         """From the gradient [B, D + K] at this module's output `expanded`, to its input."""
-        n_raw, n_ramps = expanded.shape[-1] - len(self.reach), len(self.column)
+        n_raw = expanded.shape[-1] - len(self.reach)
+        n_ramps = len(self.column)
         is_linear = expanded[:, n_raw:].abs() < self.reach
         added = torch.where(is_linear, gradient[:, n_raw:] * self.slope, 0)
         total = gradient[:, :n_raw].index_add(1, self.column, added[:, :n_ramps])

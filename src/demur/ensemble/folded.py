@@ -16,9 +16,11 @@ class FoldedMLP:
     """
 
     def __init__(self, bodies: BatchedMLP) -> None:
-        self.inputs, self.activate = bodies.inputs, ACTIVATIONS[bodies.activation].apply
+        self.inputs = bodies.inputs
+        self.activate = ACTIVATIONS[bodies.activation].apply
         first, *later = bodies.linears
-        self.n_members, self.width = len(first.weight), bodies.width
+        self.n_members = len(first.weight)
+        self.width = bodies.width
         factors = 1 if bodies.conditioning is None else bodies.conditioning.factors()
         self.weight = (first.weight * factors).transpose(0, 1).flatten(1)
         self.bias = first.bias.flatten()

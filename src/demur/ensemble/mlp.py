@@ -89,7 +89,8 @@ class MLP(Network):
         check_count("bins", self.bins, minimum=0)
 
     def adapted(self, x: Tensor, y: Tensor | None = None) -> Self:
-        edges, axes = self.edges, self.axes
+        edges = self.edges
+        axes = self.axes
         if self.bins and edges is None:
             edges = quantile_edges((balanced(x, y) if self.gains else x).flatten(1), self.bins)
         if self.contrasts and axes is None and y is not None:
@@ -113,7 +114,8 @@ class MLP(Network):
         return BatchedMLP(self, math.prod(input_shape), n_members, generator)
 
     def _expansion(self) -> Expansion | None:
-        edges, axes = self.edges or (), self.axes or ()
+        edges = self.edges or ()
+        axes = self.axes or ()
         return Expansion(edges, axes) if any(edges) or axes else None
 
 
@@ -122,7 +124,8 @@ class BatchedMLP(Bodies):
 
     def __init__(self, settings: MLP, n_inputs: int, n_members: int, generator: Generator) -> None:
         super().__init__()
-        self.activation, self.expansion = settings.activation, settings._expansion()
+        self.activation = settings.activation
+        self.expansion = settings._expansion()
         columns = torch.tensor(settings.columns or range(n_inputs))
         if len(columns) != n_inputs or columns.min() < 0 or columns.max() >= n_inputs:
             raise InputError(f"columns must number the column of each of {n_inputs} coordinates.")
@@ -156,7 +159,8 @@ class BatchedMLP(Bodies):
         if shown is not None:
             hidden = hidden * shown
         for layer in self.layers:
-            hidden, factors = ACTIVATIONS[self.activation].apply(layer(hidden, factors)), None
+            hidden = ACTIVATIONS[self.activation].apply(layer(hidden, factors))
+            factors = None
         return hidden
 
     def forward_by_hand(
@@ -167,9 +171,11 @@ class BatchedMLP(Bodies):
         Unlike autograd, this builds no graph and works in place. Call it without gradients.
         It knows nothing of gains.
         """
-        activation, layers = ACTIVATIONS[self.activation], self.linears
+        activation = ACTIVATIONS[self.activation]
+        layers = self.linears
         expanded = x.flatten(1) if self.expansion is None else self.expansion(x.flatten(1))
-        hidden, sums = expanded, []
+        hidden = expanded
+        sums = []
         for layer in layers:
             inputs = hidden.expand(len(layer.weight), -1, -1)
             sums.append(torch.baddbmm(layer.bias, inputs, layer.weight, out=scratch[layer, "sum"]))

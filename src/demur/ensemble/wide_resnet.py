@@ -56,7 +56,8 @@ class WideResNet(ImageNetwork):
         return ConvolutionalBodies(self._member, input_shape, n_members, generator)
 
     def _member(self, input_shape: tuple[int, ...]) -> nn.Module:
-        kernel, channels = 2 * self.stem_stride + 1, 16
+        kernel = 2 * self.stem_stride + 1
+        channels = 16
         layers: list[nn.Module] = [_convolution(input_shape[0], channels, self.stem_stride, kernel)]
         for stage in range(3):
             wider = 16 * 2**stage * self.widen
@@ -82,7 +83,8 @@ class _Block(nn.Module):
 
     def __init__(self, n_inputs: int, n_outputs: int, stride: int) -> None:
         super().__init__()
-        self.stride, self.new_channels = stride, n_outputs - n_inputs
+        self.stride = stride
+        self.new_channels = n_outputs - n_inputs
         self.residual = nn.Sequential(
             *_activation(n_inputs),
             _convolution(n_inputs, n_outputs, stride),

@@ -198,9 +198,11 @@ class Guard(Estimator):
         task = self._known_task()
         tags.target_tags.required = True
         if task == CLASSIFICATION:
-            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+            tags.estimator_type = "classifier"
+            tags.classifier_tags = ClassifierTags()
         if task == REGRESSION:
-            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+            tags.estimator_type = "regressor"
+            tags.regressor_tags = RegressorTags()
         return tags
 
 

@@ -67,6 +67,7 @@ def load(
         estimator.device = device
     if model is not None:
         estimator.estimator = model
-    estimator.model_, estimator.target_name_ = assessor, tree["target_name"]
+    estimator.model_ = assessor
+    estimator.target_name_ = tree["target_name"]
     estimator._remember_params()
     return estimator

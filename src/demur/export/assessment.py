@@ -24,7 +24,8 @@ class Assessment(nn.Module):
         predictor = as_ensemble(model.predictor, "Export to ONNX")
         self.ensemble = copy.deepcopy(predictor.ensemble).cpu()
         self.model = replace(model, predictor=replace(predictor, ensemble=self.ensemble))
-        self.encoding, self.request = Encoding(encoder.layout), request
+        self.encoding = Encoding(encoder.layout)
+        self.request = request
 
     def forward(self, cells: Tensor) -> dict[str, Tensor]:
         with _ExactScalars():

@@ -21,13 +21,16 @@ from demur.wording import quoted
 class _Numbers(nn.Module):
     def __init__(self, block: NumberBlock) -> None:
         super().__init__()
-        self.squash, self.marked = block.squash, torch.tensor(block.marked)
-        self.centre, self.scale = torch.tensor(block.centre), torch.tensor(block.scale)
+        self.squash = block.squash
+        self.marked = torch.tensor(block.marked)
+        self.centre = torch.tensor(block.centre)
+        self.scale = torch.tensor(block.scale)
         self.blank_surprise = torch.tensor(block.blank_surprise)
         self.change_surprise = torch.tensor(block.change_surprise)
 
     def forward(self, cells: Tensor) -> tuple[Tensor, Tensor]:
-        blank, bend = cells.isnan() | _infinite(cells), self.squash.linear_up_to
+        blank = cells.isnan() | _infinite(cells)
+        bend = self.squash.linear_up_to
         z = (torch.where(blank, self.centre, cells) - self.centre) / self.scale
         shrunk = z.abs().clamp_max(bend) + (z.abs() - bend).clamp_min(0).log1p()
         x = z.sign() * shrunk.clamp_max(self.squash.largest)
@@ -40,7 +43,8 @@ class _Numbers(nn.Module):
 class _Categories(nn.Module):
     def __init__(self, block: CategoryBlock) -> None:
         super().__init__()
-        self.offsets, self.slots = torch.tensor(block.offsets), torch.tensor(block.slots)
+        self.offsets = torch.tensor(block.offsets)
+        self.slots = torch.tensor(block.slots)
         self.surprises = torch.tensor(block.surprises, dtype=torch.float64)
         self.column_ids = torch.tensor(block.column_ids)
         self.own_slot = torch.tensor(
@@ -62,9 +66,11 @@ class _Calendar(nn.Module):
         )
 
     def forward(self, cells: Tensor) -> tuple[Tensor, Tensor]:
-        blank, parts = cells.isnan() | _infinite(cells), []
+        blank = cells.isnan() | _infinite(cells)
+        parts = []
         for i, (frequency, phase, amplitude, is_whole) in enumerate(self.waves):
-            days, is_blank = cells.masked_fill(blank, 0)[:, i : i + 1], blank[:, i : i + 1]
+            days = cells.masked_fill(blank, 0)[:, i : i + 1]
+            is_blank = blank[:, i : i + 1]
             if len(frequency):
                 angles = frequency * torch.where(is_whole > 0, days.floor(), days) + phase
                 parts.append((amplitude * angles.sin()).masked_fill(is_blank, 0))

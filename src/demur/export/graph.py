@@ -23,7 +23,8 @@ from demur.export.assessment import Assessment
 from demur.tasks.target import labels_of
 from demur.version import __version__
 
-OPSET, ML_OPSET = 18, 2
+OPSET = 18
+ML_OPSET = 2
 
 
 def export_onnx(
@@ -81,7 +82,8 @@ def export_onnx(
         "coverage": float(coverage),
         **options,
     }
-    proto.producer_name, proto.producer_version = "demur", __version__
+    proto.producer_name = "demur"
+    proto.producer_version = __version__
     onnx.helper.set_model_props(proto, {key: json.dumps(fact) for key, fact in facts.items()})
     onnx.checker.check_model(proto)
     with replacing(path) as partial:
@@ -91,7 +93,8 @@ def export_onnx(
 
 def _trace(assessment: Assessment, n_columns: int) -> Any:
     cells = torch.zeros(7, n_columns, dtype=torch.float64)
-    names, logger = list(assessment(cells)), logging.getLogger("torch.onnx")
+    names = list(assessment(cells))
+    logger = logging.getLogger("torch.onnx")
     level = logger.level
     # The exporter has much to say of its own affairs, and on a failure prints the whole graph.
     logger.setLevel(logging.ERROR)
@@ -145,10 +148,13 @@ def _attach_inputs(
     onnx: Any, graph: Any, encoder: TableEncoder, inputs: dict[str, str], prefix: str
 ) -> None:
     """Replace the graph's one input by the columns that it is made of."""
-    node, types, axis = onnx.helper.make_node, onnx.TensorProto, f"{prefix}axis"
+    node = onnx.helper.make_node
+    types = onnx.TensorProto
+    axis = f"{prefix}axis"
     categorical = {column.name: column for column in encoder.schema.categorical}
     graph.initializer.append(onnx.numpy_helper.from_array(np.array([1], np.int64), axis))
-    nodes, cells = [], [f"{prefix}cells/{i}" for i in range(len(encoder.layout.names))]
+    nodes = []
+    cells = [f"{prefix}cells/{i}" for i in range(len(encoder.layout.names))]
     for name, cell in zip(encoder.layout.names, cells, strict=True):
         source = inputs[name]
         if name in categorical:
@@ -181,12 +187,15 @@ def _attach_outputs(
     onnx: Any, graph: Any, names: list[str], classes: NDArray[Any] | None, prefix: str
 ) -> None:
     for output, name in zip(graph.output, names, strict=True):
-        operation, sources = "Identity", [output.name]
+        operation = "Identity"
+        sources = [output.name]
         if name == "prediction" and classes is not None:
             wide = {"b": bool, "i": np.int64, "u": np.int64, "f": float}.get(classes.dtype.kind)
             labels = onnx.numpy_helper.from_array(classes.astype(wide or object), f"{prefix}labels")
             graph.initializer.append(labels)
-            operation, sources = "Gather", [labels.name, output.name]
+            operation = "Gather"
+            sources = [labels.name, output.name]
             output.type.tensor_type.elem_type = labels.data_type
         graph.node.append(onnx.helper.make_node(operation, sources, [name]))
-        output.name, output.type.tensor_type.shape.dim[0].dim_param = name, "N"
+        output.name = name
+        output.type.tensor_type.shape.dim[0].dim_param = "N"

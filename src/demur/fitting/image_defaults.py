@@ -19,15 +19,18 @@ from demur.ensemble.cnn import ImageNetwork
 from demur.method import Plan, Recipe
 from demur.neighbours import nearest
 
-MAX_SIDE, MAX_SIDE_FOR_FACTORIES = 64, 224
+MAX_SIDE = 64
+MAX_SIDE_FOR_FACTORIES = 224
 MIN_COLOUR_SHARE = 0.01
-MAX_ENLARGEMENT, MIN_ENCODER_SIDE = 4, 64
+MAX_ENLARGEMENT = 4
+MIN_ENCODER_SIDE = 64
 PHOTO_SIDE = {"colour": 32, "grey": 96}
 """Images at least this large are taken for photographs, which a pretrained encoder suits."""
 
 N_MIRROR_PROBES = 1000
 EPOCHS = 60
-PIXELS_SEEN, MIN_IMAGES_SEEN = 430_000_000, 100_000
+PIXELS_SEEN = 430_000_000
+MIN_IMAGES_SEEN = 100_000
 """Training ends after this many pixels, which take a CPU some minutes, or this many images."""
 
 LONG_RUN = 2000
@@ -59,7 +62,8 @@ def encoder_side(size: tuple[float, float], backbone: Backbone) -> int:
 def augmented_space(network: object, pixels: Pixels, rows: Any, classes: Any) -> ImageSpace:
     """A quantity may be a position or an angle, so only classes are augmented unasked."""
     asked = network if isinstance(network, ImageNetwork) else CNN()
-    flip, shift = asked.flip, asked.shift
+    flip = asked.flip
+    shift = asked.shift
     if flip is None:
         flip = classes is not None and mirroring_is_safe(pixels, rows, classes)
     if shift is None:
@@ -75,10 +79,12 @@ def mirroring_is_safe(pixels: Pixels, rows: NDArray[np.int64], y: Tensor) -> boo
     n_probes = min(N_MIRROR_PROBES, len(rows) // 3)
     if not n_probes:
         return False
-    index, y = torch.from_numpy(rows[: 5 * N_MIRROR_PROBES]), y[: 5 * N_MIRROR_PROBES]
+    index = torch.from_numpy(rows[: 5 * N_MIRROR_PROBES])
+    y = y[: 5 * N_MIRROR_PROBES]
     size = point_size(pixels.shape)
     small = torch.cat([small_copies(pixels[part], size) for part in index.split(256)])
-    probes, bank = small[:n_probes].flatten(1), small[n_probes:].flatten(1)
+    probes = small[:n_probes].flatten(1)
+    bank = small[n_probes:].flatten(1)
     mirrored = small[:n_probes].flip(3).flatten(1)
     upright_right, mirrored_right = (
         y[n_probes:][nearest(queries, bank, 1)[1][:, 0]] == y[:n_probes]

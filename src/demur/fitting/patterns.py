@@ -17,8 +17,10 @@ GROUP_WORDS = frozenset(
     {"id", "subject", "patient", "participant", "person", "user", "customer", "client", "account"}
     | {"household", "device", "machine", "unit", "store", "site", "session", "batch", "lot"}
 )
-MIN_GROUPS, MIN_GROUP_ROWS = 8, 3
-MAX_ROWS, MAX_COLUMNS = 20_000, 200
+MIN_GROUPS = 8
+MIN_GROUP_ROWS = 3
+MAX_ROWS = 20_000
+MAX_COLUMNS = 200
 ALIKE = 0.25
 
 
@@ -61,7 +63,8 @@ def group_column(
     for name in sorted(
         codes.keys() - dates - fractions, key=lambda name: (-codes[name].max(), name)
     ):
-        own, count = codes[name], codes[name].max()
+        own = codes[name]
+        count = codes[name].max()
         # The name is a group's if it ends so: "customer id", but not "customer age".
         is_named = not GROUP_WORDS.isdisjoint(name_words(name)[-1:])
         if (
@@ -84,7 +87,8 @@ def group_column(
 def neighbours_are_alike(y: NDArray[Any]) -> bool:
     """Whether each target is like the one before it, other than by being sorted."""
     ranks = pd.Series(y).rank().to_numpy()
-    steps, n_values = np.diff(ranks), len(np.unique(ranks))
+    steps = np.diff(ranks)
+    n_values = len(np.unique(ranks))
     is_in_blocks = np.count_nonzero(steps) < n_values < len(y) / 2
     if len(y) < 100 or is_in_blocks:
         return False

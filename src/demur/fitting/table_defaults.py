@@ -10,9 +10,12 @@ from demur.encoding.table.space import TableSpace
 from demur.ensemble import MLP, Factory, Network
 from demur.method import Plan, Recipe
 
-SMALL, LARGE = 2000, 20_000
-MANY_COLUMNS, MANY_DIRECTIONS = 60, 40
-MAX_BINS, BIN_BUDGET = 24, 192
+SMALL = 2000
+LARGE = 20_000
+MANY_COLUMNS = 60
+MANY_DIRECTIONS = 40
+MAX_BINS = 24
+BIN_BUDGET = 192
 """The bins share a budget, so that wide tables neither overfit nor slow down."""
 
 MAX_FOLD = 1000

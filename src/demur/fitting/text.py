@@ -21,7 +21,8 @@ from demur.notices import log, note, warn
 from demur.wording import quoted
 
 N_PROBED = 1000
-MAX_STEPS, MAX_BINNED_ROWS = 3000, 20_000
+MAX_STEPS = 3000
+MAX_BINNED_ROWS = 20_000
 FOREIGN_RATE = 0.3
 """Tokens for each character. English has about a quarter."""
 
@@ -45,7 +46,8 @@ def text_setup(options: Options) -> TextSetup:
 
 def advise_on_text(block: TextBlock, cells: Cells) -> None:
     """Say which encoder reads the texts, and what of them it cannot."""
-    origin, encoder = block.embedder.origin, block.embedder.encoder
+    origin = block.embedder.origin
+    encoder = block.embedder.encoder
     note(f"Text is embedded by {origin}.")
     for column, name in enumerate(block.names):
         texts = block.column(cells, column).texts

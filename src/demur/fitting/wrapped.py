@@ -33,7 +33,8 @@ PREFIT_SHARES = Shares(0.4, 0.2, 0.5)
 SHARES_BESIDE_A_REFERENCE = Shares(0.5, 0.4, 0.5)
 
 MAX_EXAMPLES = 5000
-N_PROBES, MAX_PROBED_VALUES = 32, 2**20
+N_PROBES = 32
+MAX_PROBED_VALUES = 2**20
 MUST_BE_NEW = (
     "These rows must be new to the model. If it was trained or tuned on any of them, its intervals "
     "and label sets will be too small, and demur cannot always tell."

@@ -62,7 +62,8 @@ class Categorical(Likelihood):
         return -((first.log_softmax(-1) + second.log_softmax(-1)) / 2).logsumexp(-1)
 
     def epds_gradient(self, outputs: Tensor) -> Tensor:
-        probs, gaps = outputs.softmax(-1), outputs - outputs.mean(0)
+        probs = outputs.softmax(-1)
+        gaps = outputs - outputs.mean(0)
         gaps = gaps - (probs * gaps).sum(-1, keepdim=True)
         return torch.addcmul(probs - probs.mean(0), probs, gaps) / max(len(outputs) - 1, 1)
 
@@ -82,7 +83,8 @@ class Categorical(Likelihood):
         n_members = outputs.shape[0]
         # With the rows last, a few classes fill the processor's vectors as well as many.
         log_probs = outputs.mT.log_softmax(1)
-        probs, log_mean = log_probs.exp(), log_probs.logsumexp(0) - math.log(n_members)
+        probs = log_probs.exp()
+        log_mean = log_probs.logsumexp(0) - math.log(n_members)
         entropy = (probs * log_probs).sum((0, 1)) / -n_members
         information = (probs * (log_probs - log_mean)).sum((0, 1)) / n_members
         return (log_mean / temperature).softmax(0).T, entropy, information.clamp_min(0)

@@ -68,21 +68,26 @@ class Gaussian(Likelihood):
         # Σv·Σ1/v − M² is written as a covariance, which does not cancel when members agree.
         n_members = len(outputs)
         mean, variance = self.moments(outputs)
-        precision, squares = variance.reciprocal(), (mean - mean.mean(0)).square()
+        precision = variance.reciprocal()
+        squares = (mean - mean.mean(0)).square()
         of_variances = (variance - variance.mean(0)) * (precision.mean(0) - precision)
         of_means = squares * (precision + precision.mean(0))
         return (of_variances + of_means).sum(0) / (2 * (n_members - 1))
 
     def _bhattacharyya(self, first: Tensor, second: Tensor) -> Tensor:
-        (mean_a, variance_a), (mean_b, variance_b) = self.moments(first), self.moments(second)
+        (mean_a, variance_a) = self.moments(first)
+        (mean_b, variance_b) = self.moments(second)
         total = variance_a + variance_b
         of_variances = (total / 2).log() / 2 - (variance_a.log() + variance_b.log()) / 4
         return (mean_a - mean_b).square() / (4 * total) + of_variances
 
     def epds_gradient(self, outputs: Tensor) -> Tensor:
         mean, variance = self.moments(outputs)
-        precision, gaps = variance.reciprocal(), mean - mean.mean(0)
-        mean_precision, weighted, squares = precision.mean(0), gaps * precision, gaps.square()
+        precision = variance.reciprocal()
+        gaps = mean - mean.mean(0)
+        mean_precision = precision.mean(0)
+        weighted = gaps * precision
+        squares = gaps.square()
         by_mean = gaps * mean_precision + weighted - weighted.mean(0)
         spread = (variance + squares).mean(0) + squares
         by_variance = (mean_precision - spread * precision.square()) / 2
@@ -92,7 +97,8 @@ class Gaussian(Likelihood):
     def evs(self, outputs: Tensor) -> Tensor:
         """Each KL by Gauss-Hermite quadrature under its member."""
         mean, variance = (moment[..., None] for moment in self.moments(outputs))
-        nodes, weights = outputs.new_tensor(_NODES), outputs.new_tensor(_WEIGHTS / _WEIGHTS.sum())
+        nodes = outputs.new_tensor(_NODES)
+        weights = outputs.new_tensor(_WEIGHTS / _WEIGHTS.sum())
         total = outputs.new_zeros(outputs.shape[1])
         for member, points in enumerate(mean + variance.sqrt() * nodes):
             densities = _log_density(points, mean, variance)

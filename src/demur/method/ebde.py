@@ -122,7 +122,8 @@ def contrast(
         pull = (data.clamp_min(0) / margin).log1p()
         push = (margin / (negatives.clamp_min(0) + 1e-4 * margin)).log1p()
     else:
-        pull, push = data, softplus(margin - negatives) if bound == "margin" else -negatives
+        pull = data
+        push = softplus(margin - negatives) if bound == "margin" else -negatives
     return data_weight * pull.mean() + push.mean()
 
 
@@ -132,16 +133,19 @@ class _Loss(ContrastiveObjective):
         self.settings = settings
         self.energy = Energy(setup.ensemble, setup.likelihood)
         movable = setup.space.movable is None or bool(setup.space.movable.any())
-        n_steps, length = settings.langevin_steps if movable else 0, settings.step_length
+        n_steps = settings.langevin_steps if movable else 0
+        length = settings.step_length
         self.langevin = Langevin(n_steps, length, noise=length / 4, normalise=True, clamp=True)
 
     def __call__(self, batch: Batch) -> Tensor:
-        setup, settings = self.setup, self.settings
+        setup = self.setup
+        settings = self.settings
         if setup.recipe is not None and batch.step % setup.recipe.contrast_every:
             return self._nll(setup.outputs(batch), batch.y)
         outputs = setup.outputs_with(batch, self._negatives(batch.x))
         energies = self.energy.of_outputs(torch.cat(outputs, 1))
-        data, negatives = energies[: len(batch.x)], energies[len(batch.x) :]
+        data = energies[: len(batch.x)]
+        negatives = energies[len(batch.x) :]
         term = contrast(data, negatives, settings.bound, settings.margin, settings.data_weight)
         return self._nll(outputs[0], batch.y) + settings.weight * term
 
@@ -149,7 +153,8 @@ class _Loss(ContrastiveObjective):
         return self.setup.likelihood.balanced_nll(outputs, y).mean(1).sum()
 
     def _negatives(self, x: Tensor) -> Tensor:
-        setup, count = self.setup, math.ceil(self.settings.negatives * len(x))
+        setup = self.setup
+        count = math.ceil(self.settings.negatives * len(x))
         if self.buffer is None:
             self.buffer = ReplayBuffer(self._fresh(x, BUFFERED_BATCHES * count))
         starts, slots = self.buffer.draw(
@@ -160,7 +165,8 @@ class _Loss(ContrastiveObjective):
         return ends
 
     def _fresh(self, x: Tensor, count: int) -> Tensor:
-        space, generator = self.setup.space, self.setup.generator
+        space = self.setup.space
+        generator = self.setup.generator
         rows = x[torch.arange(count, device=x.device) % len(x)]
         if self.settings.starts == "data":
             return space.corrupt(rows, generator)

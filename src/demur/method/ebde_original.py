@@ -162,7 +162,8 @@ class _Loss(ContrastiveObjective):
         )
 
     def __call__(self, batch: Batch) -> Tensor:
-        setup, negatives = self.setup, self._negatives(batch.x)
+        setup = self.setup
+        negatives = self._negatives(batch.x)
         if self.settings.joint:
             positive, negative = setup.ensemble.forward_with_synthetic(batch.x, negatives)
             nll = setup.likelihood.mixture_nll(positive, batch.y).mean()
@@ -208,7 +209,9 @@ class _Loss(ContrastiveObjective):
 
     def _noise(self, x: Tensor, count: int) -> Tensor:
         """`count` fresh starts. Coordinates that cannot move come from broken rows of `x`."""
-        space, generator, shape = self.setup.space, self.setup.generator, (count, *x.shape[1:])
+        space = self.setup.space
+        generator = self.setup.generator
+        shape = (count, *x.shape[1:])
         if self.settings.start == "uniform":
             noise = self.settings.start_scale * (2 * uniform(generator, *shape).to(x) - 1)
         else:

@@ -86,7 +86,9 @@ class FeatureWGD(Method):
         check_range("repulsion", self.repulsion)
 
     def _objective(self, setup: Setup) -> Objective:
-        prior, precision, weight = self.prior, self.prior_precision, self.repulsion
+        prior = self.prior
+        precision = self.prior_precision
+        weight = self.repulsion
         if prior == "auto":
             prior = "uniform" if precision is None else "half-cauchy"
         if precision is None:
@@ -114,7 +116,8 @@ class _Loss(SummedObjective):
         self.settings = settings
 
     def terms(self, batch: Batch) -> dict[str, Tensor]:
-        setup, head = self.setup, self.setup.ensemble.head
+        setup = self.setup
+        head = self.setup.ensemble.head
         features = setup.features(batch)
         # The same values, with 1/M of the gradient.
         weight, bias = (p.detach().lerp(p, 1 / len(features)) for p in (head.weight, head.bias))
@@ -137,7 +140,8 @@ class _Loss(SummedObjective):
         return scaled.log1p().sum() if self.settings.prior == "half-cauchy" else scaled.sum() / 2
 
     def _repulsion(self, features: Tensor, gradients: Tensor) -> Tensor:
-        settings, reduction = self.settings, self.setup.reduction
+        settings = self.settings
+        reduction = self.setup.reduction
         if settings.rank is None:
             return repulsion(features, settings.bandwidth, reduction)
         basis = gradient_basis(gradients, settings.rank, settings.subspace, reduction)

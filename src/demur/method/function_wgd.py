@@ -60,7 +60,8 @@ class _Loss(SummedObjective):
         self.weight = 1 / setup.n_rows if settings.repulsion is None else settings.repulsion
 
     def terms(self, batch: Batch) -> dict[str, Tensor]:
-        setup, settings = self.setup, self.settings
+        setup = self.setup
+        settings = self.settings
         if settings.noise:
             noise = settings.noise * normal(setup.generator, *batch.x.shape).to(batch.x)
             noisy = batch.x + setup.space.restrict(noise)

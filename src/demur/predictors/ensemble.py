@@ -120,7 +120,8 @@ class EnsemblePredictor(Predictor):
             ensemble.load_state_dict(tree["weights"])
         except RuntimeError as error:
             raise InputError(f"The saved weights do not fit the network. {error}") from error
-        method, history = method_from_json(tree["method"]), History(**tree["history"])
+        method = method_from_json(tree["method"])
+        history = History(**tree["history"])
         return cls(ensemble.to(device), likelihood, method, plan, history, tree["temperature"])
 
 

@@ -85,7 +85,8 @@ class Form(Saved):
         return nw.from_dict(columns, backend=self.container).to_native()  # type: ignore[arg-type]
 
     def _locate(self, some: Any) -> list[int]:
-        frame, names = as_frame(some), list(map(str, self.labels))
+        frame = as_frame(some)
+        names = list(map(str, self.labels))
         offered = list(map(str, some.columns))
         lacks_names = is_unnamed(frame) or names == [f"x{place}" for place in self.places]
         if lacks_names and frame.shape[1] == self.width and not set(names) <= set(offered):

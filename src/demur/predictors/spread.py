@@ -17,10 +17,13 @@ from torch import Tensor
 from demur.ensemble.expansion import Expansion, quantile_edges
 from demur.saved import Saved
 
-BINS, ROWS_PER_BIN, MAX_BINNED_COLUMNS = (4, 12), 150, 200
+BINS = (4, 12)
+ROWS_PER_BIN = 150
+MAX_BINNED_COLUMNS = 200
 MAX_TERMS = 800
 PENALTIES = np.geomspace(10, 1e6, 16)
-PREDICTION_GAIN, HINT_GAIN = 2.0, 30.0
+PREDICTION_GAIN = 2.0
+HINT_GAIN = 30.0
 """How much larger these terms are expected to be than an input's."""
 
 POWERS = torch.linspace(0, 2, 9, dtype=torch.float64)
@@ -84,7 +87,8 @@ class Spread(Saved):
         gains = 1 / terms.std(0, correction=0).clamp_min(0.1)
         gains[0] *= PREDICTION_GAIN
         gains[unit.shape[1] :][: max(len(edges[0]) - 1, 0)] *= PREDICTION_GAIN
-        terms, count = terms * gains, len(unseen.means)
+        terms = terms * gains
+        count = len(unseen.means)
         hint = torch.zeros_like(gains)
         if seen is not None:
             hint = _ridge(terms[count:], seen.log_sizes)[0]

@@ -72,7 +72,9 @@ def _as_array(result: Any, n_rows: int, model: Any) -> NDArray[Any]:
 
 class PythonModel(Model):
     def __init__(self, model: Any, form: Form) -> None:
-        self.model, self.form, self.called = model, form, name_of(model)
+        self.model = model
+        self.form = form
+        self.called = name_of(model)
         self._methods = [name for name in ("predict", "predict_proba") if hasattr(model, name)]
         if not (self._methods or callable(model)):
             raise InputError(
@@ -97,7 +99,8 @@ class PythonModel(Model):
 
 class OutputColumns(Model):
     def __init__(self, names: list[str]) -> None:
-        self.names, self.called = names, f"the predictions in {listed(names)}"
+        self.names = names
+        self.called = f"the predictions in {listed(names)}"
 
     def outputs(self, given: Any, rows: NDArray[np.int64]) -> Outputs:
         frame = as_frame(given)

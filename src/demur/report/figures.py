@@ -41,7 +41,8 @@ def image_address(pixels: NDArray[Any]) -> str:
     """`pixels` are uint8 [H, W, C]."""
     if pixels.shape[2] == 1:
         pixels = pixels[..., 0]
-    image, file = Image.fromarray(np.ascontiguousarray(pixels)), io.BytesIO()
+    image = Image.fromarray(np.ascontiguousarray(pixels))
+    file = io.BytesIO()
     image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     image.save(file, "png")
     return _address("png", file.getvalue())

@@ -92,9 +92,11 @@ def write_report(
         >>> demur.write_report(evaluation, "report.html", title="Diabetes")
     """
     if isinstance(result, Evaluation):
-        name, content = "evaluation", _evaluation(result)
+        name = "evaluation"
+        content = _evaluation(result)
     elif isinstance(result, Comparison):
-        name, content = "comparison", _comparison(result)
+        name = "comparison"
+        content = _comparison(result)
     else:
         raise InputError("write_report takes the result of demur.evaluate or demur.compare.")
     environment = jinja2.Environment(
@@ -174,7 +176,8 @@ def _classes(evaluation: Evaluation) -> list[dict[str, Any]]:
     if (confusion := evaluation.confusion) is None or confusion.empty:
         return []
     predicted = confusion.reindex(columns=confusion.index, fill_value=0)
-    right, rows = np.diag(predicted), confusion.sum(axis=1)
+    right = np.diag(predicted)
+    rows = confusion.sum(axis=1)
     table = pd.DataFrame(
         {"rows": rows, "recall": right / rows, "precision": right / predicted.sum()}
     )

@@ -21,7 +21,8 @@ from demur.wording import shortened
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _GUIDE: dict[str, Any] = {"color": "#8a8f98", "linestyle": "--", "linewidth": 1, "zorder": 1}
 _MAX_POINTS = 500
-_MAX_COLUMNS, _MAX_CLASSES = 20, 12
+_MAX_COLUMNS = 20
+_MAX_CLASSES = 12
 _MIN_HISTOGRAM_ROWS = 10
 
 
@@ -90,7 +91,8 @@ def declining(evaluation: Evaluation | Mapping[str, Evaluation], ax: Axes | None
         curves = {label: (evaluation, column) for label, column in orders.items()}
     else:
         curves = {name: (each, "uncertainty") for name, each in evaluation.items()}
-    ax, lines = _axes(ax), {}
+    ax = _axes(ax)
+    lines = {}
     for colour, (label, (each, column)) in zip(itertools.cycle(_COLOURS), curves.items()):
         losses = _labelled(each).sort_values(column, kind="stable")["loss"].to_numpy()
         kept = np.unique(np.ceil(np.linspace(0.1, 1, 91) * len(losses) - 1e-9).astype(int))
@@ -113,7 +115,8 @@ def predictions(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
         >>> evaluation = demur.evaluate(model, X[300:], y[300:])
         >>> demur.plots.predictions(evaluation).figure.savefig("predictions.png")
     """
-    rows, ax = _labelled(evaluation), _axes(ax)
+    rows = _labelled(evaluation)
+    ax = _axes(ax)
     if (confusion := evaluation.confusion) is None:
         shown = rows.sample(min(len(rows), 4 * _MAX_POINTS), random_state=0)
         ends = [rows["target"].min(), rows["target"].max()]
@@ -161,7 +164,8 @@ def coverage_by(evaluation: Evaluation, by: str, ax: Axes | None = None) -> Axes
     """
     if evaluation.slices is None or (own := evaluation.slices[evaluation.slices["by"] == by]).empty:
         raise InputError(f"This evaluation has no coverage by {by}.")
-    shown, ax = own if by == "period" else own.nsmallest(_MAX_CLASSES, "coverage"), _axes(ax)
+    shown = own if by == "period" else own.nsmallest(_MAX_CLASSES, "coverage")
+    ax = _axes(ax)
     _bars(ax, shown["name"], shown["coverage"], [_COLOURS[int(far)] for far in shown["far_off"]])
     ax.axvline(evaluation["asked_coverage"], color="black", linestyle="--", linewidth=1)
     ax.set(xlim=(0, 1), xlabel="Coverage")
@@ -182,7 +186,8 @@ def importance(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     """
     if evaluation.importance is None:
         raise InputError("This plot needs targets, and a table of up to 300 columns.")
-    shown, ax = evaluation.importance.head(_MAX_CLASSES), _axes(ax)
+    shown = evaluation.importance.head(_MAX_CLASSES)
+    ax = _axes(ax)
     _bars(ax, shown.index, shown["rise"], _COLOURS[0])
     ax.set(xlabel=f"Rise in {TASKS[evaluation.task].target.loss_name} when shuffled")
     return ax
@@ -248,7 +253,8 @@ def roc(evaluation: Evaluation | Mapping[str, Evaluation], ax: Axes | None = Non
         }
     if not pairs:
         raise InputError("This plot needs outliers: evaluate(..., outliers=...).")
-    ax, lines = _axes(ax), {}
+    ax = _axes(ax)
+    lines = {}
     ax.plot([0, 1], [0, 1], **_GUIDE)
     # A set of outliers keeps its colour from `scores`.
     colours = itertools.cycle(_COLOURS[1:] if isinstance(evaluation, Evaluation) else _COLOURS)
@@ -302,8 +308,10 @@ def shares(shares: pd.DataFrame, ax: Axes | None = None) -> Axes:
         >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
         >>> demur.plots.shares(demur.explain(model, X[300:305])).figure.savefig("shares.png")
     """
-    shown, ax = shares[shares.sum().nlargest(_MAX_COLUMNS).index], _axes(ax)
-    rows, values = [f"{shares.index.name or 'row'} {row}" for row in shown.index], shown.to_numpy()
+    shown = shares[shares.sum().nlargest(_MAX_COLUMNS).index]
+    ax = _axes(ax)
+    rows = [f"{shares.index.name or 'row'} {row}" for row in shown.index]
+    values = shown.to_numpy()
     _heat_map(
         ax, values, rows, shown, lambda cell: f"{values[cell]:.0%}" if values[cell] >= 0.1 else ""
     )

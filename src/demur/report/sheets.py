@@ -16,10 +16,14 @@ from demur.errors import InputError
 from demur.limits import MAX_GRID_IMAGES
 from demur.wording import shortened
 
-PANEL_INCHES, CAPTION_INCHES, LABEL_INCHES, TITLE_INCHES = 1.25, 0.3, 0.2, 0.3
+PANEL_INCHES = 1.25
+CAPTION_INCHES = 0.3
+LABEL_INCHES = 0.2
+TITLE_INCHES = 0.3
 DOTS_PER_INCH = 100
 CHARS_PER_PANEL = 20
-MIN_TILE_SIDE, GAP = 96, 4
+MIN_TILE_SIDE = 96
+GAP = 4
 GRID_FORMATS = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp")
 
 
@@ -54,11 +58,13 @@ def contact_sheet(explanation: ImageExplanation, captions: list[str] | None = No
         >>> model = model.fit(images[:200], y[:200])
         >>> demur.plots.contact_sheet(demur.explain(model, images[200:203])).savefig("sheet.png")
     """
-    n_members, n_near = explanation.maps.shape[1], explanation.neighbours.shape[1]
+    n_members = explanation.maps.shape[1]
+    n_near = explanation.neighbours.shape[1]
     titles = ["image", *(f"member {i + 1}" for i in range(n_members)), "disagreement"]
     titles += [f"nearest {i + 1}" for i in range(n_near)]
     row_inches = CAPTION_INCHES + PANEL_INCHES + LABEL_INCHES
-    width, height = len(titles) * PANEL_INCHES, TITLE_INCHES + len(explanation.names) * row_inches
+    width = len(titles) * PANEL_INCHES
+    height = TITLE_INCHES + len(explanation.names) * row_inches
     figure = Figure(figsize=(width, height), dpi=DOTS_PER_INCH)
 
     def write(x: float, depth: float, text: str, **style: Any) -> None:
@@ -73,7 +79,8 @@ def contact_sheet(explanation: ImageExplanation, captions: list[str] | None = No
         labels = [explanation.predictions[row], *explanation.votes[row]]
         labels += [f"EPDS {explanation.epds[row]:.2g}", *explanation.neighbour_names[row]]
         for column, label in enumerate(labels):
-            left, side = column * PANEL_INCHES + 0.04, PANEL_INCHES - 0.08
+            left = column * PANEL_INCHES + 0.04
+            side = PANEL_INCHES - 0.08
             axes = figure.add_axes(
                 (left / width, 1 - (top + side) / height, side / width, side / height)
             )

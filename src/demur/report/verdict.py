@@ -96,7 +96,8 @@ def _skill(evaluation: Evaluation) -> Finding | None:
 def _coverage(evaluation: Evaluation) -> Finding | None:
     if "coverage" not in evaluation:
         return None
-    asked, reached = evaluation["asked_coverage"], evaluation["coverage"]
+    asked = evaluation["asked_coverage"]
+    reached = evaluation["coverage"]
     text = (
         f"Its {per_cent(asked)} {WORDING[evaluation.task].sets} hold the "
         f"true answer {per_cent(reached)} of the time"
@@ -107,7 +108,8 @@ def _coverage(evaluation: Evaluation) -> Finding | None:
 def _slices(evaluation: Evaluation, by: str) -> Finding | None:
     if evaluation.slices is None or len(own := evaluation.slices.query("by == @by")) < 2:
         return None
-    (plural, step), far_off = SLICINGS[by], own[own["far_off"]]
+    (plural, step) = SLICINGS[by]
+    far_off = own[own["far_off"]]
     worst = (own if far_off.empty else far_off).nsmallest(1, "coverage").iloc[0]
     name = f"from {worst['name']}" if by == "period" else f"“{shortened(worst['name'])}”"
     reached = f"{per_cent(worst['coverage'])} of {worst['rows']:,} rows"
@@ -124,11 +126,13 @@ def _slices(evaluation: Evaluation, by: str) -> Finding | None:
 def _decisions(evaluation: Evaluation) -> Finding | None:
     if "decided" not in evaluation:
         return None
-    share, allowed = evaluation["decided"], evaluation["asked_max_error"]
+    share = evaluation["decided"]
+    allowed = evaluation["asked_max_error"]
     if not share:
         text = f"It decides no row at an error of {per_cent(allowed)}."
         return Finding("fair", f"{text} Allow more errors, or run `demur calibrate` on more rows.")
-    wrong, count = evaluation["decided_error"], round(share * evaluation["labelled_rows"])
+    wrong = evaluation["decided_error"]
+    count = round(share * evaluation["labelled_rows"])
     text = (
         f"It decides {per_cent(share)} of the rows, and is wrong for {per_cent(wrong)} of those, "
         f"where {per_cent(allowed)} is allowed"
@@ -145,7 +149,8 @@ def _decisions(evaluation: Evaluation) -> Finding | None:
 def _false_alarms(evaluation: Evaluation) -> Finding | None:
     if "false_alarm_rate" not in evaluation:
         return None
-    asked, reached = evaluation["asked_false_alarm_rate"], evaluation["false_alarm_rate"]
+    asked = evaluation["asked_false_alarm_rate"]
+    reached = evaluation["false_alarm_rate"]
     text = (
         f"It flags {per_cent(reached)} of these {evaluation['rows']:,} inputs, where "
         f"{per_cent(asked)} is allowed"
@@ -158,7 +163,8 @@ def _promise(
 ) -> Finding:
     if failed <= allowed + 1e-9:
         return Finding("good", f"{text}.")
-    facts, step = evaluation.facts, RENEW[evaluation.facts["structure"]]
+    facts = evaluation.facts
+    step = RENEW[evaluation.facts["structure"]]
     if chance_of_failures(failed, allowed, *facts[f"effective_{count}"]) <= UNLIKELY:
         return Finding(
             "bad", f"{text}: {excess} than chance explains. The data may have changed. {step}"
@@ -173,7 +179,8 @@ def _promise(
 
 
 def _detection(evaluation: Evaluation, name: str) -> Finding:
-    figures, count = evaluation.detection(name), len(evaluation.outliers[name].scores)
+    figures = evaluation.detection(name)
+    count = len(evaluation.outliers[name].scores)
     subject = f"{count:,} outliers" + ("" if name == "outliers" else f" in “{name}”")
     auroc = f"AUROC {figures['auroc']:.3f}"
     if "detected" not in figures:

@@ -27,7 +27,8 @@ def _shares(
     index = encoded.given.index.rename(encoded.given.index.name or "row")
     alarms = results.loc[:, "ood_score":].set_axis(index)
     shares = explain_table(assessor_of(model), encoded).set_axis(index)
-    table, picture = folder / "shares.csv", folder / "shares.png"
+    table = folder / "shares.csv"
+    picture = folder / "shares.png"
     write_table(alarms.join(shares.round(4).add_prefix("share_")).reset_index(), table)
     strangest = alarms.nlargest(top, "ood_score")
     size = (8.0, 2.2 + 0.28 * len(strangest))
@@ -44,11 +45,10 @@ def _sheets(
     model: Estimator, encoded: Any, results: pd.DataFrame, folder: Path, top: int
 ) -> Written:
     """A table of all the alarms, and contact sheets of the strangest images that can be read."""
-    alarms, written = results.loc[:, "ood_score":], [folder / "alarms.csv"]
-    columns, name = (
-        [places(encoded.given), results.filter(["prediction"])],
-        encoded.resized.images.name,
-    )
+    alarms = results.loc[:, "ood_score":]
+    written = [folder / "alarms.csv"]
+    columns = [places(encoded.given), results.filter(["prediction"])]
+    name = encoded.resized.images.name
     write_table(pd.concat([*columns, alarms], axis=1), written[0])
     drawn = alarms[alarms["ood_score"] < UNREADABLE].nlargest(top, "ood_score")
     for number, start in enumerate(range(0, len(drawn), ROWS_ON_A_SHEET), 1):

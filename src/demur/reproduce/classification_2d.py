@@ -18,7 +18,8 @@ from demur.reproduce.methods import PLAIN, PRACTICAL, function_wgd, synthetic_eb
 from demur.reproduce.problem import inputs_of
 from demur.reproduce.results import Cell, Results, ResultTable
 
-START_SCALE, NOISE = 5.0, 0.25
+START_SCALE = 5.0
+NOISE = 0.25
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class PlaneSettings:
         return Run(Plane(shape), method, self.network, n_members, recipe, seed)
 
     def note(self) -> str:
-        recipe, widths = self.recipe, "-".join(map(str, self.network.hidden))
+        recipe = self.recipe
+        widths = "-".join(map(str, self.network.hidden))
         return (
             f"{self.n_seeds} seed(s); hidden layers {widths}; {recipe.max_steps:,} steps on "
             f"batches of {recipe.batch_size:,} at rate {recipe.learning_rate:g}; "
@@ -90,7 +92,8 @@ class Classification2D(PlaneSettings, Experiment):
         for row, shape in zip(grid, self.shapes, strict=True):
             for axes, (label, method) in zip(row, self.methods().items(), strict=True):
                 run = self.plane_run(shape, method, self.members[0], 0)
-                ensemble, problem = lab.train(run).ensemble, lab.problem(run.source, 0)
+                ensemble = lab.train(run).ensemble
+                problem = lab.problem(run.source, 0)
                 axes.set(xticks=[], yticks=[])
                 axes.set_title(label, fontsize=9)
                 if ensemble is None:

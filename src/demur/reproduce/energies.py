@@ -23,11 +23,13 @@ from demur.reproduce.measure import outputs_of
 from demur.reproduce.problem import inputs_of
 from demur.reproduce.results import Cell, Results, ResultTable
 
-SHAPE, N_MEMBERS = "two-moons", 2
+SHAPE = "two-moons"
+N_MEMBERS = 2
 FLAT = 1e-3
 """Below this gradient norm, a step of the thesis's sampler is shorter than its noise."""
 
-AUROC, NO_GRADIENT = "AUROC by the energy", "outliers with no gradient"
+AUROC = "AUROC by the energy"
+NO_GRADIENT = "outliers with no gradient"
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,9 @@ class Energies(PlaneSettings, Experiment):
         self, lab: Lab, method: Method, kind: str, seed: int
     ) -> Mapping[str, float | None]:
         run = self.plane_run(SHAPE, method, N_MEMBERS, seed)
-        trained, measured, problem = lab.train(run), lab.measure(run), lab.problem(run.source, seed)
+        trained = lab.train(run)
+        measured = lab.measure(run)
+        problem = lab.problem(run.source, seed)
         if measured is None or trained.ensemble is None:
             return dict.fromkeys(("accuracy", AUROC, NO_GRADIENT))
         energy = Energy(trained.ensemble, problem.likelihood, kind)
@@ -81,12 +85,14 @@ class Energies(PlaneSettings, Experiment):
             levels, slopes, self.methods().items(), strict=True
         ):
             run = self.plane_run(SHAPE, method, N_MEMBERS, 0)
-            trained, problem = lab.train(run), lab.problem(run.source, 0)
+            trained = lab.train(run)
+            problem = lab.problem(run.source, 0)
             level.set_title(label, fontsize=9)
             if trained.ensemble is None:
                 plots.mark_failed(level)
                 continue
-            energy, grid = Energy(trained.ensemble, problem.likelihood, kind), plots.plane_grid()
+            energy = Energy(trained.ensemble, problem.likelihood, kind)
+            grid = plots.plane_grid()
             heights = energy.of_outputs(outputs_of(trained.ensemble, grid).double())
             images = (
                 plots.show_plane(level, heights),

@@ -58,7 +58,8 @@ class FashionCurves(Experiment):
         return {"accuracy": "accuracy", **aurocs}
 
     def _curve(self, lab: Lab, label: str, stops: list[int]) -> Iterator[Row]:
-        seconds, has_diverged = 0.0, False
+        seconds = 0.0
+        has_diverged = False
         for steps in stops:
             measured = None
             if not has_diverged:

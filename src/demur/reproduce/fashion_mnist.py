@@ -88,7 +88,8 @@ class Fashion(Experiment):
             "densities": plots.densities(scores, "ln EVS, scaled to run from 0 to 1"),
             "samples": plots.image_rows(self._samples(lab)),
         }
-        widths, recipe = "-".join(map(str, self.network.hidden)), self.recipe
+        widths = "-".join(map(str, self.network.hidden))
+        recipe = self.recipe
         note = (
             f"{len(self.seeds)} seeds; hidden layers {widths}; {recipe.max_steps:,} steps on "
             f"batches of {recipe.batch_size}. The figures show the first seed."
@@ -108,11 +109,14 @@ class Fashion(Experiment):
 
     def _sample(self, lab: Lab, run: Run) -> tuple[Tensor | None, int]:
         """Chains from noise, each run until its energy is at most the test images' mean."""
-        ensemble, measured = lab.train(run).ensemble, lab.measure(run)
+        ensemble = lab.train(run).ensemble
+        measured = lab.measure(run)
         if ensemble is None or measured is None:
             return None, 0
-        problem, generator = lab.problem(run.source, run.seed), seeded(run.seed, ensemble.device)
-        energy, goal = Energy(ensemble, problem.likelihood), measured.scores["test"]["epds"].mean()
+        problem = lab.problem(run.source, run.seed)
+        generator = seeded(run.seed, ensemble.device)
+        energy = Energy(ensemble, problem.likelihood)
+        goal = measured.scores["test"]["epds"].mean()
         x = 2 * uniform(generator, N_SAMPLES, *problem.space.shape) - 1
         moving = torch.ones(N_SAMPLES, dtype=torch.bool)
         for _ in range(self.max_sampling_steps // SAMPLER.n_steps):

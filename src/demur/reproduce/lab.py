@@ -78,9 +78,13 @@ class Lab:
         device: str = "cpu",
         verbose: bool = False,
     ) -> None:
-        self.output, self.search, self.steps, self.verbose = output, search, steps, verbose
+        self.output = output
+        self.search = search
+        self.steps = steps
+        self.verbose = verbose
         self.device = choose_device(device)
-        self.files, self.store = DataFiles(data, verbose=verbose), Store(output / "runs")
+        self.files = DataFiles(data, verbose=verbose)
+        self.store = Store(output / "runs")
         self.used: dict[str, dict[str, Any]] = {}
         """The settings and the cost of every run asked for, by the name of its file."""
         self._loaded: dict[tuple[ProblemSource, int], Problem] = {}
@@ -94,7 +98,8 @@ class Lab:
 
     def identity(self, run: Run) -> dict[str, Any]:
         """All that the weights of `run` depend on."""
-        problem, method = self.problem(run.source, run.seed), run.method.to_json()
+        problem = self.problem(run.source, run.seed)
+        method = run.method.to_json()
         if isinstance(run.method, EBDEOriginal):
             precision = run.method.chain_precision(problem.space, self.device)
             method = replace(run.method, precision=precision).to_json()
@@ -142,7 +147,9 @@ class Lab:
         identity = self.identity(run)
         facts = {name: kept[name] for name in ("failure", "cpu_seconds")}
         self.used[self.store.path("run", identity).name] = {**identity, **facts}
-        history, ensemble, nll = kept["history"], None, None
+        history = kept["history"]
+        ensemble = None
+        nll = None
         if kept["failure"] is None:
             ensemble = self._ensemble(run).eval()
             ensemble.load_state_dict(kept["weights"])
@@ -152,7 +159,8 @@ class Lab:
 
     def measure(self, run: Run, outliers: dict[str, Tensor] | None = None) -> Measured | None:
         """Test metrics and scores, or None if the run diverged. `outliers` join the problem's."""
-        ensemble, problem = self.train(run).ensemble, self.problem(run.source, run.seed)
+        ensemble = self.train(run).ensemble
+        problem = self.problem(run.source, run.seed)
         if ensemble is None:
             return None
         return measure(self.store, self.identity(run), ensemble, problem, outliers or {})
@@ -165,14 +173,16 @@ class Lab:
 
     def _ensemble(self, run: Run) -> Ensemble:
         problem = self.problem(run.source, run.seed)
-        shape, n_outputs = problem.space.shape, problem.likelihood.n_outputs
+        shape = problem.space.shape
+        n_outputs = problem.likelihood.n_outputs
         shared = run.method.shared_head
         return Ensemble(
             run.network, shape, n_outputs, run.n_members, shared_head=shared, seed=run.seed
         ).to(self.device)
 
     def _train(self, run: Run, checkpoints: Checkpoints | None) -> dict[str, Any]:
-        problem, ensemble = self.problem(run.source, run.seed), self._ensemble(run)
+        problem = self.problem(run.source, run.seed)
+        ensemble = self._ensemble(run)
         if self.verbose:
             print(f"{run}: {run.recipe.max_steps:,} steps", file=sys.stderr, flush=True)
         trainer = Trainer(
@@ -185,7 +195,8 @@ class Lab:
             problem.validation,
             seed=run.seed,
         )
-        started, failure = time.process_time(), None
+        started = time.process_time()
+        failure = None
         try:
             trainer.run(checkpoints, verbose=self.verbose and sys.stderr.isatty())
         except DivergenceError:

@@ -47,7 +47,8 @@ def _scores(
     ensemble: Ensemble, likelihood: Likelihood, x: Rows, outputs: Tensor
 ) -> dict[str, Tensor]:
     # EVS and EPDS share one forward pass.
-    parts, chunks = outputs.double().split(CHUNK_ROWS, 1), index_chunks(len(x), CHUNK_ROWS)
+    parts = outputs.double().split(CHUNK_ROWS, 1)
+    chunks = index_chunks(len(x), CHUNK_ROWS)
     return {
         "evs": torch.cat([likelihood.evs(part) for part in parts]),
         "epds": torch.cat([likelihood.epds(part) for part in parts]),
@@ -74,7 +75,8 @@ def measure(
     problem: Problem,
     more_outliers: dict[str, Tensor],
 ) -> Measured:
-    likelihood, outliers = problem.likelihood, problem.outliers | more_outliers
+    likelihood = problem.likelihood
+    outliers = problem.outliers | more_outliers
 
     def compute() -> dict[str, Any]:
         outputs = outputs_of(ensemble, problem.test.x)
@@ -85,7 +87,9 @@ def measure(
 
     inputs = problem.test_fingerprint | {name: fingerprint(x) for name, x in more_outliers.items()}
     kept = store.cached("scores", {"run": identity, "inputs": inputs}, compute)
-    outputs, scores, y = kept["outputs"].double(), kept["scores"], problem.test.y
+    outputs = kept["outputs"].double()
+    scores = kept["scores"]
+    y = problem.test.y
     metrics = {"nll": float(likelihood.mixture_nll(outputs, y).mean())}
     metrics |= ERRORS[likelihood.name](outputs, y)
     for name in outliers:

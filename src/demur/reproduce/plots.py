@@ -65,7 +65,8 @@ def densities(scores: Mapping[str, Mapping[str, Tensor] | None], label: str) -> 
     """For each method, the density of each set's log score, scaled to run from 0 to 1."""
     n_columns = min(len(scores), 5)
     figure, grid = panels(-(-len(scores) // n_columns), n_columns, (2.3, 1.9), sharex=True)
-    positions, legend = np.linspace(0, 1, 200), {}
+    positions = np.linspace(0, 1, 200)
+    legend = {}
     for axes in grid.flat[len(scores) :]:
         axes.remove()
     for axes, (method, sets) in zip(grid.flat, scores.items(), strict=False):

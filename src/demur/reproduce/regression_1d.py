@@ -63,7 +63,8 @@ class Regression1D(Experiment):
         return Results([table], {"disagreement": self._figure(lab)}, [note])
 
     def _figure(self, lab: Lab) -> Figure:
-        runs, x = self.runs(0), torch.linspace(-BOX, BOX, 400)
+        runs = self.runs(0)
+        x = torch.linspace(-BOX, BOX, 400)
         figure, (fits, energies) = plots.panels(2, len(runs), (2.2, 1.7), sharex=True, sharey="row")
         for fit, energy, (label, run) in zip(fits, energies, runs.items(), strict=True):
             fit.set_title(label, fontsize=9)

@@ -99,7 +99,8 @@ class UCI(UCISettings, Experiment):
         def thesis(method: Method) -> Run:
             return self.thesis_run(lab, table, seed, method)
 
-        noise, alphas = CHOSEN_NOISE[table], ALPHAS if table in CHOSEN_ALPHA else ()
+        noise = CHOSEN_NOISE[table]
+        alphas = ALPHAS if table in CHOSEN_ALPHA else ()
         runs = {
             **{label: thesis(method) for label, method in PLAIN.items()},
             "f-WGD": lab.choose(

@@ -59,7 +59,8 @@ PUBLISHED_CORRUPTED = {
     "function-wgd": ((49.5,), (2.133,), (0.623,), (0.034,)),
     "feature-wgd": ((53.5,), (1.955,), (0.584,), (0.029,)),
 }
-PLAIN, COMPARED = "deep-ensemble", (*PUBLISHED, DEFAULT)
+PLAIN = "deep-ensemble"
+COMPARED = (*PUBLISHED, DEFAULT)
 PARTS = ("halves", "members", "plain", "corrupted", "corrupted, clean τ", "maps")
 
 Found = dict[str, list[Figures | None]]
@@ -166,7 +167,8 @@ class Yashima(Experiment):
             return likelihood.log_probabilities(outputs(x))
 
         def compute() -> dict[str, Figures]:
-            each, y = outputs(problem.test.x), problem.test.y
+            each = outputs(problem.test.x)
+            y = problem.test.y
             clean = likelihood.log_probabilities(each)
             found = {"halves": scoring.figures_on_halves(clean, y)}
             fitted = torch.arange(min(len(problem.train.y), self.n_explained))
@@ -179,7 +181,9 @@ class Yashima(Experiment):
             }
             if not shifted:
                 return found
-            temperature, refitted, unchanged = scoring.best_temperature(clean, y), [], []
+            temperature = scoring.best_temperature(clean, y)
+            refitted = []
+            unchanged = []
             for corrupted in self._corrupted_sets(lab):
                 pair = log_probs(Standardised(corrupted.x)), torch.from_numpy(corrupted.y).long()
                 refitted.append(scoring.figures_on_halves(*pair))
@@ -210,7 +214,8 @@ class Yashima(Experiment):
 
     def _similarity(self, ensemble: Ensemble, problem: Problem) -> Figures:
         """The mean cosine between two members' maps for the true class."""
-        likelihood, test = problem.likelihood, problem.test
+        likelihood = problem.likelihood
+        test = problem.test
         cosines = [
             map_similarity(grad_cam(ensemble, likelihood, test.x[rows], test.y[rows]).members)
             for rows in index_chunks(min(self.n_explained, len(test.y)), 100)
@@ -233,11 +238,11 @@ class Yashima(Experiment):
     def _maps(self, lab: Lab) -> Figure:
         """Each member's map of the first test image."""
         labels = [label for label in (*METHODS, DEFAULT) if self.seeds_of(label)]
-        problem, (_, (pixels, _)) = (
-            lab.problem(self.source, self.seeds[0]),
-            self.source.parts(lab.files),
-        )
-        test, image, first = problem.test, pixels[0], torch.tensor([0])
+        problem = lab.problem(self.source, self.seeds[0])
+        (_, (pixels, _)) = self.source.parts(lab.files)
+        test = problem.test
+        image = pixels[0]
+        first = torch.tensor([0])
         figure, grid = plots.panels(len(labels), 1 + self.n_members, (1.3, 1.3))
         for row, label in zip(grid, labels, strict=True):
             for axes in row:
@@ -287,7 +292,8 @@ def _paired(scores: Found, members: Found) -> ResultTable:
             continue
         rows[label]["repulsion, % of the likelihood's gradient"] = share
         for metric in ("accuracy", "NLL"):
-            ours, plain = scored[label][metric], scored[PLAIN][metric]
+            ours = scored[label][metric]
+            plain = scored[PLAIN][metric]
             same_seeds = replace(plain, values=plain.values[: len(ours.values)])
             rows[label][f"change in {metric}"] = ours.minus(same_seeds)
     return ResultTable("Against the plain ensemble, paired by seed", rows)

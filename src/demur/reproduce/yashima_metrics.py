@@ -36,7 +36,8 @@ def figures_on_halves(log_probs: Tensor, y: Tensor) -> Figures:
 
     This is the paper's protocol. It looks at test labels, so nothing outside it may use it.
     """
-    generator, parts = seeded(0), []
+    generator = seeded(0)
+    parts = []
     for _ in range(N_SPLITS):
         halves = torch.randperm(len(y), generator=generator).tensor_split(2)
         for fitted, scored in (halves, halves[::-1]):

@@ -6,7 +6,8 @@ from demur.saved import Tree
 
 
 def from_1(tree: Tree) -> Tree:
-    old, calibration = tree["model"], tree["model"]["calibration"]
+    old = tree["model"]
+    calibration = tree["model"]["calibration"]
     encoder = _table_from_1 if old["modality"] == "table" else _images_from_1
     neighbours = {"apart": None, "n_closest": 3, "n_neighbours": 5, "radius_floors": [0.1, 1e-3]}
     regression = {"bounds": [None, None], "shape": None, "variance_floor": 1e-6, "verbatim": False}

@@ -158,7 +158,8 @@ def params_from_json(state: Tree, factory: Factory | None) -> dict[str, Any]:
 
 def relocate_encoder(tree: Tree, network: Pretrained) -> None:
     """Point a saved model's `tree` at another copy of its encoder's weights."""
-    model, place = tree["model"], {"source": in_full(network.source), "revision": network.revision}
+    model = tree["model"]
+    place = {"source": in_full(network.source), "revision": network.revision}
     parts = [model["encoder"], *model["encoder"].get("blocks", ())]
     if not (origins := [part["origin"] for part in parts if "origin" in part]):
         raise InputError("This model has no pretrained encoder.")

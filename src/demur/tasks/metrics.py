@@ -38,7 +38,8 @@ def reliability(
     The bins are of equal width and closed on the right.
     """
     table = np.asarray(probabilities, np.float64)
-    confidence, correct = table.max(1), table.argmax(1) == np.asarray(labels)
+    confidence = table.max(1)
+    correct = table.argmax(1) == np.asarray(labels)
     bins = np.searchsorted(np.arange(1, n_bins) / n_bins, confidence)
     counts = np.bincount(bins)
     used = counts > 0
@@ -54,7 +55,8 @@ def ece(probabilities: ArrayLike, labels: ArrayLike, n_bins: int = N_BINS) -> fl
 
 def auc(probabilities: ArrayLike, labels: ArrayLike) -> float:
     """The area under the ROC curve of each class against the rest, averaged over those present."""
-    table, codes = np.asarray(probabilities), np.asarray(labels)
+    table = np.asarray(probabilities)
+    codes = np.asarray(labels)
     present = np.unique(codes[codes >= 0])
     return float(np.mean([roc_auc_score(codes == code, table[:, code]) for code in present]))
 

@@ -39,9 +39,12 @@ class Shape(Saved):
     def fit(cls, mean: Tensor, deviation: Tensor, y: Tensor, row_weights: Tensor) -> Self | None:
         """Quantile regression with a lasso of one standard error, so that a term that is mere
         noise drops out. Its dual has five constraints, and is far quicker to solve."""
-        terms, weights = torch.stack([mean, deviation], 1).numpy(), row_weights.numpy()
-        centre, scale = np.average(terms, 0, weights), terms.std(0) + TIE
-        scores, fitted = ((terms - centre) / scale).T, []
+        terms = torch.stack([mean, deviation], 1).numpy()
+        weights = row_weights.numpy()
+        centre = np.average(terms, 0, weights)
+        scale = terms.std(0) + TIE
+        scores = ((terms - centre) / scale).T
+        fitted = []
         for level in norm.cdf(POSITIONS):
             penalty = np.sqrt(level * (1 - level) * (weights**2).sum())
             lasso = np.vstack([scores, -scores]), np.full(4, penalty)

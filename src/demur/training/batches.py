@@ -34,9 +34,12 @@ class BatchOrder:
         self, n_rows: int, batch_size: int, n_streams: int, seed: int, weights: Tensor | None = None
     ) -> None:
         self.weights = weights
-        self.n_rows, self.n_streams, self.seed = n_rows, n_streams, seed
+        self.n_rows = n_rows
+        self.n_streams = n_streams
+        self.seed = seed
         self.batch_size = min(batch_size, n_rows)
-        self._epoch, self._orders = -1, torch.empty(0)
+        self._epoch = -1
+        self._orders = torch.empty(0)
 
     def at(self, step: int) -> Tensor:
         """The rows of each stream's batch: [n_streams, batch_size]."""
@@ -50,5 +53,6 @@ class BatchOrder:
                 offsets = uniform(generator, self.n_streams).tolist()
                 pairs = zip(offsets, orders, strict=True)
                 orders = [draw_by_weight(self.weights, offset)[order] for offset, order in pairs]
-            self._epoch, self._orders = epoch, torch.stack(orders)
+            self._epoch = epoch
+            self._orders = torch.stack(orders)
         return self._orders[:, position * self.batch_size : (position + 1) * self.batch_size]

@@ -43,7 +43,8 @@ class Checkpoints:
         self, folder: str | os.PathLike[str], every: int | None = None, resume: bool = False
     ) -> None:
         check_count("checkpoint_every", every)
-        self.path, self.every = Path(folder) / FILE_NAME, every
+        self.path = Path(folder) / FILE_NAME
+        self.every = every
         if self.path.parent.is_file():
             raise InputError(f"The checkpoint folder {folder} is a file.")
         if self.path.exists() and not resume:

@@ -117,8 +117,12 @@ class Trainer:
         ranks: Ranks | None = None,
         weights: Tensor | None = None,
     ) -> None:
-        self.ensemble, self.likelihood, self.recipe = ensemble, likelihood, recipe
-        self.space, self.data, self.validation = space.to(ensemble.device), data, validation
+        self.ensemble = ensemble
+        self.likelihood = likelihood
+        self.recipe = recipe
+        self.space = space.to(ensemble.device)
+        self.data = data
+        self.validation = validation
         self._judge = None if validation is None else Validation(validation)
         if (recipe.folds or recipe.masking) and not method.takes_masks:
             raise InputError(f"{method.name} takes a recipe without folds or masking.")
@@ -147,7 +151,8 @@ class Trainer:
         self._probe = Dataset(data.x[probe], data.y[probe])
         self._judged = copy.deepcopy(ensemble) if recipe.average else ensemble
         self._check_every = max(recipe.max_steps // recipe.n_checks, MIN_STEPS_BETWEEN_CHECKS)
-        self.step, self.history = 0, History()
+        self.step = 0
+        self.history = History()
         self._best: dict[str, Any] = {"loss": math.inf}
         self._last_good: dict[str, Any] = {}
         self._first_nll = math.inf
@@ -245,7 +250,8 @@ class Trainer:
         return float(torch.nn.utils.get_total_norm(gradients))
 
     def _batch(self) -> Batch:
-        index, device = self.ranks.share(self._order.at(self.step)), self.ensemble.device
+        index = self.ranks.share(self._order.at(self.step))
+        device = self.ensemble.device
         x = self.data.x[index.flatten()].to(device, non_blocking=True)
         y = self.data.y[index].to(device, non_blocking=True)
         x = self.space.augment(x, self.generator).unflatten(0, index.shape)
@@ -281,7 +287,8 @@ class Trainer:
         """The validation NLL, and the loss by which the recipe ranks these weights."""
         if self._judge is None:
             return None, -self.step
-        outputs, y = self._unseen(self._judged, self._judge), self._judge.rows.y
+        outputs = self._unseen(self._judged, self._judge)
+        y = self._judge.rows.y
         nll = float(self.likelihood.mixture_nll(outputs, y).mean())
         if self.recipe.keep == "error" and math.isfinite(nll):
             return nll, float(self.likelihood.validation_loss(outputs, y))
@@ -369,8 +376,10 @@ class Trainer:
                 f"{self.ensemble.device.type}. Resume it there, or delete it to start anew."
             )
         self._restore(own["now"])
-        self._last_good, self._best = own["last_good"], saved["best"]
-        self.history, self._first_nll = History(**saved["history"]), saved["first_nll"]
+        self._last_good = own["last_good"]
+        self._best = saved["best"]
+        self.history = History(**saved["history"])
+        self._first_nll = saved["first_nll"]
 
     def _checkpoint_if_due(self, checkpoints: Checkpoints) -> None:
         due = checkpoints.is_due(self.step) or self._is_finished()

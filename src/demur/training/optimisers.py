@@ -17,7 +17,8 @@ STRONG_WEIGHT = 0.05
 
 def make_optimiser(ensemble: Ensemble, recipe: Recipe) -> torch.optim.Optimizer:
     weights = [parameter for parameter in ensemble.parameters() if parameter.requires_grad]
-    rate, decay = recipe.learning_rate, recipe.weight_decay
+    rate = recipe.learning_rate
+    decay = recipe.weight_decay
     if recipe.optimiser == "sgd":
         momentum = recipe.betas[0]
         return torch.optim.SGD(weights, rate, momentum, weight_decay=decay, nesterov=momentum > 0)

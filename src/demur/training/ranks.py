@@ -54,7 +54,8 @@ class Ranks(Reduction):
     """This process's place among `size` processes that each take an equal share of a batch."""
 
     def __init__(self, rank: int = 0, size: int = 1) -> None:
-        self.rank, self.size = rank, size
+        self.rank = rank
+        self.size = size
 
     @classmethod
     def join(cls, device: torch.device) -> "Ranks":

@@ -28,7 +28,8 @@ class SOAP(torch.optim.Optimizer):
         weight_decay: float,
     ) -> None:
         super().__init__(parameters, {"lr": lr})
-        self.betas, self.weight_decay = betas, weight_decay
+        self.betas = betas
+        self.weight_decay = weight_decay
         self._rotated = {id(matrix) for matrix in matrices}
 
     @torch.no_grad()
@@ -39,14 +40,16 @@ class SOAP(torch.optim.Optimizer):
                 self._update(parameter, parameter.grad, group["lr"])
 
     def _update(self, parameter: Tensor, gradient: Tensor, rate: float) -> None:
-        state, is_rotated = self.state[parameter], id(parameter) in self._rotated
+        state = self.state[parameter]
+        is_rotated = id(parameter) in self._rotated
         if is_rotated and gradient.ndim != 3:
             # One member's convolution or linear layer, as a matrix from all its inputs.
             gradient = gradient.reshape(1, len(gradient), -1)
         if not state:
             _start(state, gradient, is_rotated)
         state["step"] += 1
-        step, (beta1, beta2) = int(state["step"]), self.betas
+        step = int(state["step"])
+        (beta1, beta2) = self.betas
         if step % GATHER_EVERY == 0:
             _gather(state, gradient)
         # Early on the bases change quickly, so they are refreshed at every power of two.
@@ -65,7 +68,8 @@ class SOAP(torch.optim.Optimizer):
 
 def _start(state: dict[str, Any], gradient: Tensor, is_rotated: bool) -> None:
     state["step"] = torch.zeros(())
-    state["mean"], state["square"] = torch.zeros_like(gradient), torch.zeros_like(gradient)
+    state["mean"] = torch.zeros_like(gradient)
+    state["square"] = torch.zeros_like(gradient)
     if is_rotated:
         for side, size in zip(("left", "right"), gradient.shape[1:], strict=True):
             if size <= MAX_SIDE:
@@ -93,7 +97,8 @@ def _refresh(state: dict[str, Any]) -> None:
     for side in ("left", "right"):
         if f"{side}_gram" not in state:
             continue
-        gram, old = state[f"{side}_gram"], state[f"{side}_basis"]
+        gram = state[f"{side}_gram"]
+        old = state[f"{side}_basis"]
         size = gram.diagonal(dim1=1, dim2=2).mean(1)[:, None, None].clamp_min(1e-30)
         # The small multiple of the identity keeps a rank-deficient basis from wandering.
         stretched = (gram / size) @ old + 1e-6 * old

@@ -34,10 +34,12 @@ class Scale:
     def of(cls, scores: Tensor, tolerance: float, groups: Tensor | None = None) -> Self:
         """The p-value is (1 + the weight of the `scores` at least as large) / (1 + all weight)."""
         edges, order = scores.sort()
-        weights, n_groups = torch.ones(len(scores), dtype=torch.float64), 0
+        weights = torch.ones(len(scores), dtype=torch.float64)
+        n_groups = 0
         if groups is not None:
             _, codes, sizes = groups.unique(return_inverse=True, return_counts=True)
-            weights, n_groups = weights / sizes[codes[order]], len(sizes)
+            weights = weights / sizes[codes[order]]
+            n_groups = len(sizes)
         above = torch.cat([weights.flip(0).cumsum(0).flip(0), weights.new_zeros(1)])
         return cls(
             edges, ((1 + above) / (1 + (n_groups or len(scores)))).clamp_max(1), tolerance, n_groups
@@ -87,7 +89,8 @@ class Scale:
         check_range("coverage", coverage, 0, 1, ends="()")
         if 1 - coverage + 1e-12 >= self.smallest:
             return self.bound(coverage)
-        count, needed = round(1 / self.smallest) - 1, math.ceil(coverage / (1 - coverage) - 1e-9)
+        count = round(1 / self.smallest) - 1
+        needed = math.ceil(coverage / (1 - coverage) - 1e-9)
         largest = f"{math.floor(1e4 * count / (count + 1)) / 1e4:g} ({count}/{count + 1})"
         if self.n_groups:
             warn(

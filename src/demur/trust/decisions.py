@@ -43,8 +43,10 @@ def least_confidence(
     shares = np.bincount(np.minimum(list(SHARES), n_possible - 1), list(SHARES.values()), len(bars))
     # Rows that tie with the bar are decided too.
     counts = np.searchsorted(-ranked, -bars, side="right")
-    errors, trials = np.ceil(n_wrong[counts - 1] / design_effect), np.floor(counts / design_effect)
-    best, level = math.inf, 0.0
+    errors = np.ceil(n_wrong[counts - 1] / design_effect)
+    trials = np.floor(counts / design_effect)
+    best = math.inf
+    level = 0.0
     for bar, share, p_value in zip(bars, shares, binom.cdf(errors, trials, max_error), strict=True):
         level += share * RISK
         if level and p_value <= level:

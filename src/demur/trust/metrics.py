@@ -41,13 +41,15 @@ def chance_of_failures(share: float, rate: float, n_rows: float, n_calibration: 
 
     Both samples are finite, so the count of false alarms, or of targets missed, is beta-binomial.
     """
-    n_rows, rank = max(round(n_rows), 1), (n_calibration + 1) * rate
+    n_rows = max(round(n_rows), 1)
+    rank = (n_calibration + 1) * rate
     rank = math.floor(rank + 1e-9) or rank
     return float(betabinom.sf(round(share * n_rows) - 1, n_rows, rank, n_calibration + 1 - rank))
 
 
 def _pooled(inliers: ArrayLike, outliers: ArrayLike) -> tuple[NDArray[np.bool_], Floats]:
     """Which scores are outliers', and the scores. One that overflowed ranks highest."""
-    first, second = np.asarray(inliers, np.float64), np.asarray(outliers, np.float64)
+    first = np.asarray(inliers, np.float64)
+    second = np.asarray(outliers, np.float64)
     scores = np.nan_to_num(np.concatenate([first, second]), nan=1e300, posinf=1e300, neginf=-1e300)
     return np.arange(len(scores)) >= len(first), scores

@@ -30,7 +30,8 @@ def warn_of_training_rows(
     if stored is None or len(stored.points) < 2 or not len(rows):
         return False
     bank = stored.points
-    rows, tolerance = _some(rows), TOLERANCE * bank.shape[1] ** 0.5
+    rows = _some(rows)
+    tolerance = TOLERANCE * bank.shape[1] ** 0.5
     [distances] = encoded.collect(
         lambda chunk: (stored.index.nearest(chunk.points, 1)[0][:, 0],), rows
     )
@@ -40,7 +41,8 @@ def warn_of_training_rows(
     counts = [[n_found, len(rows) - n_found], [int(repeats.sum()), int((~repeats).sum())]]
     if fisher_exact(counts, alternative="greater").pvalue > SIGNIFICANCE:
         return False
-    share, noun = n_found / len(rows), encoded.encoder.noun
+    share = n_found / len(rows)
+    noun = encoded.encoder.noun
     warn(f"At least {share:.0%} of these {noun} are training {noun} of this model. {consequence}")
     return True
 

@@ -88,14 +88,16 @@ def _least_confidence(
     calibration: Calibration, scores: Scale, rate: float, max_error: float
 ) -> float:
     check_range("max_error", max_error, 0, 1, ends="()")
-    confidence, wrong = calibration.column("confidence", "max_error"), calibration.rows["wrong"]
+    confidence = calibration.column("confidence", "max_error")
+    wrong = calibration.rows["wrong"]
     # Flagged rows are never decided, so the bound is on the others.
     passed = scores.p_values(calibration.rows[SCORE][-len(wrong) :]) > rate
     effect = calibration.design_effect(wrong)
     bar = least_confidence(confidence[passed], wrong[passed], max_error, effect)
     # After a change, the many older rows would vouch for what the recent ones refute.
     lately = slice(-len(calibration.recent(wrong)), None)
-    confidence, wrong = confidence[lately][passed[lately]], wrong[lately][passed[lately]]
+    confidence = confidence[lately][passed[lately]]
+    wrong = wrong[lately][passed[lately]]
     errors = wrong[confidence >= bar]
     if calibration.trackers and binom.sf(int(errors.sum()) - 1, len(errors), max_error) < REFUTED:
         bar = max(bar, least_confidence(confidence, wrong, max_error, effect))
@@ -117,7 +119,8 @@ def quantile_positions(
     positions = []
     for quantile in quantiles:
         check_range("Each quantile", quantile, 0, 1, ends="()")
-        side, seen = 1 if quantile >= 0.5 else -1, calibration.column("position", "A quantile")
+        side = 1 if quantile >= 0.5 else -1
+        seen = calibration.column("position", "A quantile")
         share = max(quantile, 1 - quantile)
         needed = math.ceil(share / (1 - share) - 1e-9)
         scale = calibration.scale_of(side * calibration.recent(seen, needed))

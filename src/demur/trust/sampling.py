@@ -32,7 +32,8 @@ def sample_inputs(model: Assessor, count: int, y: Any, seed: int) -> Any:
     target = None
     if model.target is not None and y is not None:
         target = model.target.encode(np.array([y], object))
-    generator, spare = seeded(seed), 8 if len(encoder.space.shape) == 1 else 1
+    generator = seeded(seed)
+    spare = 8 if len(encoder.space.shape) == 1 else 1
 
     def misfit(outputs: Any) -> Tensor:
         if target is None:

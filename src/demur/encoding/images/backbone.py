@@ -87,7 +87,9 @@ class Backbone:
         # The patches last reach the class token through the final block's attention.
         blocks = max((m for m in self.model.modules() if isinstance(m, nn.ModuleList)), key=len)
         norms = [(n, m) for n, m in blocks[-1].named_modules() if isinstance(m, nn.LayerNorm)]
-        norm, grid, seen = norms[0][1], x.shape[2] // self.patch, []
+        norm = norms[0][1]
+        grid = x.shape[2] // self.patch
+        seen = []
         thread = threading.get_ident()  # other threads' passes meet the same hook
 
         def detour(layer: nn.Module, inputs: object, tokens: Tensor) -> Tensor:

@@ -41,7 +41,8 @@ class Images:
     """Paths, arrays or Pillow images."""
 
     def __init__(self, items: Sequence[Any] | NDArray[Any]) -> None:
-        self.items, self._has_warned = items, False
+        self.items = items
+        self._has_warned = False
 
     def __len__(self) -> int:
         return len(self.items)
@@ -79,8 +80,10 @@ class Images:
 
     @cached_property
     def survey(self) -> Survey:
-        sizes, in_colour = np.zeros((len(self), 2), np.int64), np.zeros(len(self), bool)
-        hashes, faults = np.arange(len(self), dtype=np.uint64), {}
+        sizes = np.zeros((len(self), 2), np.int64)
+        in_colour = np.zeros(len(self), bool)
+        hashes = np.arange(len(self), dtype=np.uint64)
+        faults = {}
         for row in range(len(self)):
             try:
                 picture, sizes[row] = self.read(row, rough=True)
@@ -170,11 +173,9 @@ def _check_scale(x: NDArray[Any]) -> None:
     if not x.size:
         return
     rows = x[:N_PROBED].reshape(min(len(x), N_PROBED), -1)
-    low, high, top = (
-        rows.min(1).astype(float),
-        rows.max(1).astype(float),
-        pictures.full_scale(x.dtype),
-    )
+    low = rows.min(1).astype(float)
+    high = rows.max(1).astype(float)
+    top = pictures.full_scale(x.dtype)
     outside = (low < -pictures.ROUNDING) | (high > top + pictures.ROUNDING)
     misscaled = outside & (np.maximum(-low, high) <= pictures.WHITE)
     if misscaled.mean() > 0.5:

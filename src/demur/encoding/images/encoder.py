@@ -56,8 +56,10 @@ class EncodedImages(Encoded):
     encoder: ImageEncoder
 
     def __init__(self, encoder: ImageEncoder, resized: Resized) -> None:
-        self.encoder, self.resized = encoder, resized
-        self.given, self.faults = resized.images.items, resized.faults
+        self.encoder = encoder
+        self.resized = resized
+        self.given = resized.images.items
+        self.faults = resized.faults
 
     def __len__(self) -> int:
         return len(self.resized.images)

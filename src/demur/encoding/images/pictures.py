@@ -52,10 +52,12 @@ def decode_file(path: Path, rough: bool = False) -> tuple[Picture, tuple[int, in
             Image.open(file, formats=formats) as image,
         ):
             _check_size(*image.size)
-            full_width, is_cut = image.width, _has_deep_colour(image)
+            full_width = image.width
+            is_cut = _has_deep_colour(image)
             if rough:
                 image.draft(None, (64, 64))
-            scale, picture = full_width / image.width, from_pillow(image)
+            scale = full_width / image.width
+            picture = from_pillow(image)
     except UnreadableError:
         raise
     except Image.DecompressionBombError as error:
@@ -118,7 +120,9 @@ def from_array(values: NDArray[Any]) -> Picture:
         raise UnreadableError(f"is not an image [H, W, C], but {values.dtype} {list(values.shape)}")
     _check_size(values.shape[1], values.shape[0])
     if values.dtype not in (np.uint8, np.uint16):
-        top, low, high = full_scale(values.dtype), float(values.min()), float(values.max())
+        top = full_scale(values.dtype)
+        low = float(values.min())
+        high = float(values.max())
         if not np.isfinite([low, high]).all():
             raise UnreadableError("has values that are not finite")
         if low < -ROUNDING or high > top + ROUNDING:
@@ -126,7 +130,9 @@ def from_array(values: NDArray[Any]) -> Picture:
         values = as_levels(values.astype(np.float32) * (WHITE / top))
     if values.shape[2] in (1, 3):
         return values
-    colours, alpha, top = values[..., :-1], values[..., -1:], full_scale(values.dtype)
+    colours = values[..., :-1]
+    alpha = values[..., -1:]
+    top = full_scale(values.dtype)
     if alpha.min() == top:
         return colours
     return as_levels(WHITE - (top - colours) * (alpha * np.float32(WHITE / top**2)))
@@ -138,7 +144,8 @@ def as_levels(values: NDArray[Any]) -> NDArray[np.uint16]:
 
 def resized(picture: Picture, height: int, width: int) -> NDArray[np.uint16]:
     """The whole picture, stretched rather than cropped, so that nothing goes unseen: [C, H, W]."""
-    planes, gain = picture.transpose(2, 0, 1), WHITE // full_scale(picture.dtype)
+    planes = picture.transpose(2, 0, 1)
+    gain = WHITE // full_scale(picture.dtype)
     if picture.shape[:2] == (height, width):
         return planes.astype(np.uint16) * np.uint16(gain)
     scaled = (Image.fromarray(np.multiply(plane, gain, dtype=np.float32)) for plane in planes)

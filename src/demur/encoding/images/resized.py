@@ -35,7 +35,9 @@ class Resized(ABC):
     """Images at `shape`, (C, H, W). One that cannot be read counts as flat grey."""
 
     def __init__(self, images: Images, shape: tuple[int, ...]) -> None:
-        self.images, self.shape, self.faults = images, shape, dict[int, str]()
+        self.images = images
+        self.shape = shape
+        self.faults = dict[int, str]()
         self.traits = np.zeros((len(images), len(TRAITS)), np.float32)
         self.sides = np.ones(len(images), np.int64)
 
@@ -56,7 +58,8 @@ class Resized(ABC):
             self.faults[row] = str(error)
             return np.full(self.shape, WHITE // 2, np.uint16)
         planes = resized(picture, height, width)
-        self.traits[row], self.sides[row] = traits_of(planes), max(size)
+        self.traits[row] = traits_of(planes)
+        self.sides[row] = max(size)
         return with_channels(planes, channels)
 
     def _levels(self, row: int) -> NDArray[np.uint16]:

@@ -14,7 +14,8 @@ MAX_PATCHES = 7
 """Shuffled images are cut into between 2 and this many patches a side."""
 
 MASK_KNOTS = 5
-SHUFFLED_SHARE, NOISE_SHARE = 0.35, 0.05
+SHUFFLED_SHARE = 0.35
+NOISE_SHARE = 0.05
 
 
 class ImageSpace(InputSpace):
@@ -45,7 +46,10 @@ class ImageSpace(InputSpace):
         check_choice("fill", fill, FILLS)
         if pad >= min(shape[1:]):
             raise InputError(f"pad must be less than the image's sides, {shape[1:]}; got {pad}.")
-        self.shape, self.flip, self.pad, self.fill = tuple(shape), flip, pad, fill
+        self.shape = tuple(shape)
+        self.flip = flip
+        self.pad = pad
+        self.fill = fill
 
     def clamp(self, x: Tensor) -> Tensor:
         return x.clamp(-1, 1)
@@ -57,7 +61,8 @@ class ImageSpace(InputSpace):
         if self.flip:
             columns = torch.where(uniform(generator, len(x), 1, 1) < 0.5, columns.flip(2), columns)
         shifts = integers(generator, 2 * self.pad + 1, 2, len(x), 1, 1) - self.pad
-        rows, columns = rows + shifts[0], columns + shifts[1]
+        rows = rows + shifts[0]
+        columns = columns + shifts[1]
         inside = self._inside(rows, x.shape[2]), self._inside(columns, x.shape[3])
         cropped = _pixels_at(x, *inside)
         if self.fill != "black":
@@ -72,7 +77,8 @@ class ImageSpace(InputSpace):
     def corrupt(self, x: Tensor, generator: Generator) -> Tensor:
         """Shuffled patches, splices of two images, and a few images of uniform noise."""
         draw = uniform(generator, len(x))
-        shuffled, noisy = draw < SHUFFLED_SHARE, draw > 1 - NOISE_SHARE
+        shuffled = draw < SHUFFLED_SHARE
+        noisy = draw > 1 - NOISE_SHARE
         broken = _splice(x, generator)
         broken[shuffled] = _shuffle_patches(x[shuffled], generator)
         broken[noisy] = 2 * uniform(generator, int(noisy.sum()), *x.shape[1:]).to(x) - 1
@@ -92,11 +98,13 @@ def _pixels_at(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
 
 
 def _shuffle_patches(x: Tensor, generator: Generator) -> Tensor:
-    (n_images, _, height, width), (rows, columns) = x.shape, _coordinates(x)
+    (n_images, _, height, width) = x.shape
+    (rows, columns) = _coordinates(x)
     n_patches = 2 + integers(generator, MAX_PATCHES - 1, n_images, 1, 1)
     unused = torch.arange(MAX_PATCHES**2, device=x.device) >= n_patches[:, 0] ** 2
     order = (uniform(generator, n_images, MAX_PATCHES**2) + unused).argsort(1)
-    tall, wide = (height // n_patches).clamp_min(1), (width // n_patches).clamp_min(1)
+    tall = (height // n_patches).clamp_min(1)
+    wide = (width // n_patches).clamp_min(1)
     patch_row = (rows // tall).minimum(n_patches - 1)
     patch_column = (columns // wide).minimum(n_patches - 1)
     # Offsets are worked out for each patch, because dividing at each pixel is slow.

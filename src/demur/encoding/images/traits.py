@@ -41,6 +41,7 @@ class TraitRanges(Saved):
 
     def unusual(self, traits: NDArray[np.float32]) -> list[str]:
         """One image's most surprising `traits`, in words."""
-        surprise, phrase = self.surprise(traits), "{} = {:.1%} (training images: {:.1%} to {:.1%})"
+        surprise = self.surprise(traits)
+        phrase = "{} = {:.1%} (training images: {:.1%} to {:.1%})"
         told = [i for i in np.argsort(-surprise)[:N_TOLD] if surprise[i]]
         return [phrase.format(TRAITS[i], traits[i], *self.ranges[i]) for i in told]

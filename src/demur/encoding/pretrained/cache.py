@@ -18,7 +18,8 @@ class EmbeddingCache:
     """Several processes may share it. If it fails, it turns itself off with a warning."""
 
     def __init__(self, enabled: bool) -> None:
-        self.path, self.enabled = cache_folder() / FILE_NAME, enabled
+        self.path = cache_folder() / FILE_NAME
+        self.enabled = enabled
 
     def _connect(self) -> sqlite3.Connection:
         self.path.parent.mkdir(parents=True, exist_ok=True)

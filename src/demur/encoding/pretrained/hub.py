@@ -42,7 +42,8 @@ def file_stamps(source: str) -> tuple[int, ...]:
 def _quiet(transformers: ModuleType) -> Iterator[None]:
     """Without the report on unused classifier weights, which are expected."""
     logging = transformers.utils.logging
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    had_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:

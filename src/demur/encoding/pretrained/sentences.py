@@ -49,12 +49,15 @@ class SentenceEncoder:
     @torch.no_grad()
     def embed(self, texts: Sequence[str]) -> Tensor:
         """Vectors [B, D] of unit length. Texts of like lengths go together, to save padding."""
-        tokens, device = self.tokens(texts), self.model.device
-        order, parts = np.argsort([-len(ids) for ids in tokens], kind="stable"), []
+        tokens = self.tokens(texts)
+        device = self.model.device
+        order = np.argsort([-len(ids) for ids in tokens], kind="stable")
+        parts = []
         waiting = [torch.tensor(tokens[i] or [0]) for i in order]
         while waiting:
             size = max(BATCH_TOKENS[device.type] // len(waiting[0]), 1)
-            batch, waiting = waiting[:size], waiting[size:]
+            batch = waiting[:size]
+            waiting = waiting[size:]
             ids = torch.nn.utils.rnn.pad_sequence(batch, True, self.tokeniser.pad_token_id or 0)
             mask = torch.arange(ids.shape[1]) < torch.tensor([[len(own)] for own in batch])
             with without_autocast():

@@ -20,8 +20,11 @@ class EmbeddingSpace(InputSpace):
     def __init__(
         self, jitter: float, deviations: Tensor, blends: bool = True, unit: float = 1.0
     ) -> None:
-        self.shape, self.jitter, self.deviations = (deviations.shape[1],), jitter, deviations
-        self.blends, self.unit = blends, unit
+        self.shape = (deviations.shape[1],)
+        self.jitter = jitter
+        self.deviations = deviations
+        self.blends = blends
+        self.unit = unit
 
     @classmethod
     def noiseless(cls, width: int, unit: float = 1.0, blends: bool = True) -> Self:

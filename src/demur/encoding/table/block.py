@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -39,6 +40,8 @@ class Block(ABC):
     """Whether a cell is so many coordinates that it is judged apart from the rest of its row."""
 
     names: list[str]
+    codings: Sequence[Any] = ()
+    """What was learnt of each column, with its `blank_share` and `blank_surprise`."""
     column_ids: Positions
     """The column that each coordinate belongs to. Corruption swaps a column's all together."""
     ranges: Floats = np.zeros((2, 0))
@@ -51,8 +54,8 @@ class Block(ABC):
     @abstractmethod
     def fit(cls, schema: Schema, names: list[str], cells: Cells, rows: Positions) -> Self: ...
 
-    @abstractmethod
-    def to_tree(self) -> Tree: ...
+    def to_tree(self) -> Tree:
+        return {"columns": [coding.to_tree() for coding in self.codings]}
 
     @classmethod
     @abstractmethod
@@ -102,16 +105,24 @@ class Block(ABC):
         are about `usual` from theirs."""
         return np.linalg.norm((x - similar.mean(1))[:, self.column_ids == column], axis=1) / usual
 
+    def is_blank(self, cells: Cells, rows: Positions | slice) -> NDArray[np.bool_]:
+        """[B, n_columns], for a block with `codings`."""
+        return np.zeros((len(cells.numbers[rows]), len(self.names)), bool)
+
     def surprise(self, cells: Cells, rows: Positions) -> Floats:
         """Evidence of strangeness that the coordinates hide: nats [B, n_columns]."""
-        return np.zeros((len(rows), len(self.names)))
+        return self.is_blank(cells, rows) * np.array(
+            [c.blank_surprise for c in self.codings] or 0.0
+        )
 
     def surprise_phrase(self, cells: Cells, row: int, column: int) -> str:
         """The cause of a cell's surprise."""
-        return f"{self.names[column]} is surprising"
+        how_often = "rarely" if self.codings[column].blank_share else "never"
+        return f"{self.names[column]} is missing, which it {how_often} was in training"
 
     def empty_columns(self, cells: Cells) -> dict[str, float]:
-        return {}
+        empty = np.flatnonzero(self.is_blank(cells, slice(None)).all(0))
+        return {self.names[i]: self.codings[i].blank_share for i in empty.tolist()}
 
     def drift_features(
         self, cells: Cells, rows: Positions, x: Features, n_old: int
@@ -125,7 +136,3 @@ class Block(ABC):
     def draw(self, count: int, generator: Generator) -> NDArray[Any]:
         """Where chains start if no rows are stored: [count, width]."""
         return np.zeros((count, len(self.column_ids)))
-
-
-def missing_phrase(name: str, blank_share: float) -> str:
-    return f"{name} is missing, which it {'rarely' if blank_share else 'never'} was in training"

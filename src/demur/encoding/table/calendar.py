@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from demur.columns.schema import Cells, Schema
 from demur.encoding.drift_features import DriftFeature, Features
 from demur.encoding.scaling import Floats
-from demur.encoding.table.block import Block, Positions, missing_phrase, surprise_at
+from demur.encoding.table.block import Block, Positions, surprise_at
 from demur.saved import Saved, Tree
 
 YEAR = 365.2425
@@ -43,7 +44,8 @@ class DateCoding(Saved):
 
     @classmethod
     def fit(cls, name: str, days: Floats) -> Self:
-        known, blank_share = np.unique(days[~np.isnan(days)]), float(np.isnan(days).mean())
+        known = np.unique(days[~np.isnan(days)])
+        blank_share = float(np.isnan(days).mean())
         cycles = []
         for cycle in CYCLES if len(known) > 1 else ():
             times = np.unique(np.floor(known)) if cycle.by_whole_days else known
@@ -90,7 +92,8 @@ class CalendarBlock(Block):
     largest_gap = 3.0
 
     def __init__(self, schema: Schema, codings: list[DateCoding]) -> None:
-        self.codings, self.names = codings, [coding.name for coding in codings]
+        self.codings = codings
+        self.names = [coding.name for coding in codings]
         self.places = [[column.name for column in schema.numeric].index(n) for n in self.names]
         self.columns = [schema.numeric[place] for place in self.places]
         self.column_ids = np.repeat(
@@ -101,9 +104,6 @@ class CalendarBlock(Block):
     def fit(cls, schema: Schema, names: list[str], cells: Cells, rows: Positions) -> Self:
         days = {c.name: v for c, v in zip(schema.numeric, cells.numbers.T, strict=True)}
         return cls(schema, [DateCoding.fit(name, days[name][rows]) for name in names])
-
-    def to_tree(self) -> Tree:
-        return {"columns": [coding.to_tree() for coding in self.codings]}
 
     @classmethod
     def from_tree(cls, tree: Tree, schema: Schema) -> Self:
@@ -126,16 +126,8 @@ class CalendarBlock(Block):
             for i, (coding, column) in enumerate(zip(self.codings, self.columns, strict=True))
         }
 
-    def surprise(self, cells: Cells, rows: Positions) -> Floats:
-        blank = np.isnan(cells.numbers[rows][:, self.places])
-        return np.where(blank, [coding.blank_surprise for coding in self.codings], 0.0)
-
-    def surprise_phrase(self, cells: Cells, row: int, column: int) -> str:
-        return missing_phrase(self.names[column], self.codings[column].blank_share)
-
-    def empty_columns(self, cells: Cells) -> dict[str, float]:
-        empty = np.flatnonzero(np.isnan(cells.numbers[:, self.places]).all(0))
-        return {self.names[i]: self.codings[i].blank_share for i in empty}
+    def is_blank(self, cells: Cells, rows: Positions | slice) -> NDArray[np.bool_]:
+        return np.isnan(cells.numbers[rows][:, self.places])
 
     def phrases(self, cells: Cells, rows: Positions, column: int, similar: Features) -> list[str]:
         days = cells.numbers[rows, self.places[column]]
@@ -150,7 +142,8 @@ class CalendarBlock(Block):
         gaps = np.add.reduceat(squares, starts, axis=1)[:, :-1].min(0)
         if gaps.max() < 0.25:
             return ""
-        cycle, shown = coding.cycles[gaps.argmax()][0], self.columns[column].show(day)
+        cycle = coding.cycles[gaps.argmax()][0]
+        shown = self.columns[column].show(day)
         return f"{coding.name} = {shown} (similar training rows have another {cycle})"
 
     def drift_features(

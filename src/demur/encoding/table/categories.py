@@ -12,7 +12,7 @@ from demur.columns.categories import MISSING, UNSEEN
 from demur.columns.schema import Cells, Schema
 from demur.encoding.drift_features import DriftFeature, Features
 from demur.encoding.scaling import Floats
-from demur.encoding.table.block import Block, Positions, missing_phrase, surprise_at
+from demur.encoding.table.block import Block, Positions, surprise_at
 from demur.randomness import integers
 from demur.saved import Saved, Tree
 from demur.wording import quoted
@@ -65,7 +65,8 @@ class CategoryBlock(Block):
     """What a category that no similar row shares is worth."""
 
     def __init__(self, schema: Schema, codings: list[CategoryCoding]) -> None:
-        self.columns, self.codings = schema.categorical, codings
+        self.columns = schema.categorical
+        self.codings = codings
         self.names = [column.name for column in self.columns]
         for column, coding in zip(self.columns, codings, strict=True):
             if coding.own_slots > len(column.categories) or coding.shared_slot not in (False, True):
@@ -101,9 +102,6 @@ class CategoryBlock(Block):
         """For each column, the share of `rows` whose category has no coordinate of its own."""
         return (cells.codes[rows] >= [coding.own_slots for coding in self.codings]).mean(0)
 
-    def to_tree(self) -> Tree:
-        return {"columns": [coding.to_tree() for coding in self.codings]}
-
     @classmethod
     def from_tree(cls, tree: Tree, schema: Schema) -> Self:
         return cls(schema, [CategoryCoding.from_tree(column) for column in tree["columns"]])
@@ -126,7 +124,8 @@ class CategoryBlock(Block):
         return x[..., self.starts[column] : self.starts[column] + self.codings[column].n_slots]
 
     def _codes(self, x: Features, column: int) -> Positions:
-        coding, slots = self.codings[column], self._slice(x, column).argmax(-1)
+        coding = self.codings[column]
+        slots = self._slice(x, column).argmax(-1)
         return np.where(slots < coding.own_slots + coding.shared_slot, slots, MISSING)
 
     def decode(self, x: Tensor) -> dict[str, Any]:
@@ -137,20 +136,20 @@ class CategoryBlock(Block):
 
     def surprise_phrase(self, cells: Cells, row: int, column: int) -> str:
         if cells.codes[row, column] == MISSING:
-            return missing_phrase(self.names[column], self.codings[column].blank_share)
+            return super().surprise_phrase(cells, row, column)
         text = quoted(cells.unseen[row, column])
         return f"{self.names[column]} = {text} was not seen in training"
 
-    def empty_columns(self, cells: Cells) -> dict[str, float]:
-        empty = np.flatnonzero((cells.codes == MISSING).all(0))
-        return {self.names[i]: self.codings[i].blank_share for i in empty}
+    def is_blank(self, cells: Cells, rows: Positions | slice) -> NDArray[np.bool_]:
+        return cells.codes[rows] == MISSING
 
     def deviation(self, column: int, x: Features, similar: Features, usual: float) -> Features:
         same = (self._slice(similar, column) == self._slice(x, column)[:, None]).all(2)
         return self.largest_gap * (1 - same.mean(1)) ** 4
 
     def phrases(self, cells: Cells, rows: Positions, column: int, similar: Features) -> list[str]:
-        categories, n_own = self.columns[column].categories, self.codings[column].own_slots
+        categories = self.columns[column].categories
+        n_own = self.codings[column].own_slots
         show = cache(quoted)
 
         def phrase(row: int, code: int, codes: list[int]) -> str:

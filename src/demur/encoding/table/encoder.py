@@ -142,7 +142,8 @@ class TableEncoder(Encoder):
     def corrupted(self, inputs: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, str] | None:
         if len(self.schema.used) == 1:
             return None
-        rng, shuffled = np.random.default_rng(seed), inputs.copy()
+        rng = np.random.default_rng(seed)
+        shuffled = inputs.copy()
         for name in inputs:
             shuffled[name] = inputs[name].array[rng.permutation(len(inputs))]
         return shuffled, "the test rows were corrupted by shuffling each column on its own"
@@ -164,7 +165,10 @@ class EncodedTable(Encoded):
     encoder: TableEncoder
 
     def __init__(self, encoder: TableEncoder, given: Any, cells: Cells) -> None:
-        self.encoder, self.layout, self.given, self.cells = encoder, encoder.layout, given, cells
+        self.encoder = encoder
+        self.layout = encoder.layout
+        self.given = given
+        self.cells = cells
         self.faults = {
             row: "; ".join(f"{name} = {quoted(text)} cannot be read" for name, text in found)
             for row, found in cells.unreadable.items()
@@ -186,7 +190,8 @@ class EncodedTable(Encoded):
     def drift_features(
         self, rows: Tensor, points: Features, n_old: int, ignored: set[str]
     ) -> list[DriftFeature]:
-        x, new = points / self.layout.weights.numpy(), rows.numpy()
+        x = points / self.layout.weights.numpy()
+        new = rows.numpy()
         # Blanked, so that they do not move what they explain of other columns either.
         x[:, np.isin(self.layout.names, list(ignored))[self.layout.space.columns]] = 0
         found = (

@@ -12,7 +12,7 @@ from torch import Generator, Tensor
 from demur.columns.schema import Cells, Schema
 from demur.encoding.drift_features import DriftFeature, Features, gap, residuals, thresholds
 from demur.encoding.scaling import Floats, Squash, centre_and_scale
-from demur.encoding.table.block import Block, Positions, missing_phrase, surprise_at
+from demur.encoding.table.block import Block, Positions, surprise_at
 from demur.randomness import normal
 from demur.saved import Saved, Tree
 
@@ -50,7 +50,9 @@ class NumberBlock(Block):
     kind = "number"
 
     def __init__(self, schema: Schema, codings: list[NumberCoding], squash: Squash) -> None:
-        self.codings, self.squash, self.names = codings, squash, [c.name for c in codings]
+        self.codings = codings
+        self.squash = squash
+        self.names = [c.name for c in codings]
         places = {column.name: place for place, column in enumerate(schema.numeric)}
         self.places = [places[name] for name in self.names]
         self.columns = [schema.numeric[place] for place in self.places]
@@ -68,7 +70,7 @@ class NumberBlock(Block):
         return cls(schema, [NumberCoding.fit(name, values[name][rows]) for name in names], Squash())
 
     def to_tree(self) -> Tree:
-        return {"columns": [c.to_tree() for c in self.codings], "squash": self.squash.to_tree()}
+        return super().to_tree() | {"squash": self.squash.to_tree()}
 
     @classmethod
     def from_tree(cls, tree: Tree, schema: Schema) -> Self:
@@ -99,10 +101,8 @@ class NumberBlock(Block):
 
     def _values(self, x: Any, column: int) -> Floats:
         """The numbers that one column's coordinates stand for."""
-        coding, own = (
-            self.codings[column],
-            np.asarray(x[..., self.column_ids == column], np.float64),
-        )
+        coding = self.codings[column]
+        own = np.asarray(x[..., self.column_ids == column], np.float64)
         values = self.squash.undo(own[..., 0]) * coding.scale + coding.centre
         # A zero that passed through float32 comes back as a speck.
         values[np.abs(values) < 1e-6 * min(coding.scale, abs(coding.centre))] = 0
@@ -123,14 +123,14 @@ class NumberBlock(Block):
         return np.where(np.isnan(numbers), self.blank_surprise, of_values)
 
     def surprise_phrase(self, cells: Cells, row: int, column: int) -> str:
-        coding, show = self.codings[column], self.columns[column].show
+        coding = self.codings[column]
+        show = self.columns[column].show
         if np.isnan(value := cells.numbers[row, self.places[column]]):
-            return missing_phrase(coding.name, coding.blank_share)
+            return super().surprise_phrase(cells, row, column)
         return f"{coding.name} = {show(value)} (always {show(coding.centre)} in training)"
 
-    def empty_columns(self, cells: Cells) -> dict[str, float]:
-        empty = np.isnan(cells.numbers).all(0)[self.places]
-        return {self.names[i]: self.codings[i].blank_share for i in np.flatnonzero(empty)}
+    def is_blank(self, cells: Cells, rows: Positions | slice) -> NDArray[np.bool_]:
+        return np.isnan(cells.numbers[rows])[:, self.places]
 
     def deviation(self, column: int, x: Features, similar: Features, usual: float) -> Features:
         others = np.sort(similar[..., column].astype(np.float64))
@@ -141,7 +141,8 @@ class NumberBlock(Block):
         return np.abs(own - (below + above) / 2) / spread
 
     def phrases(self, cells: Cells, rows: Positions, column: int, similar: Features) -> list[str]:
-        name, show = self.names[column], cache(self.columns[column].show)
+        name = self.names[column]
+        show = cache(self.columns[column].show)
 
         def phrase(value: float, least: float, most: float) -> str:
             if math.isnan(least) or least <= value <= most:
@@ -157,7 +158,8 @@ class NumberBlock(Block):
         return list(map(phrase, cells.numbers[rows, self.places[column]].tolist(), *ends))
 
     def phrase_alone(self, cells: Cells, row: int, column: int) -> str:
-        coding, show = self.codings[column], self.columns[column].show
+        coding = self.codings[column]
+        show = self.columns[column].show
         if coding.change_surprise:
             return ""
         value = show(cells.numbers[row, self.places[column]])
@@ -174,14 +176,16 @@ class NumberBlock(Block):
             return float(abs(new - old)), f"blank or unreadable in {new:.0%} of rows, was {old:.0%}"
 
         def of_values(column: int) -> tuple[float, str]:
-            size, blanks = gap(x[:, column], n_old), of_blanks(column)
+            size = gap(x[:, column], n_old)
+            blanks = of_blanks(column)
             old, new = (values[~np.isnan(values)] for values in old_and_new(column))
             if blanks[0] > size / 2 or not (len(old) and len(new)):
                 return max(size, blanks[0]), blanks[1]
             now, before = (self._summary(column, values) for values in (new, old))
             return size, f"median and middle 80%: {now}, was {before}"
 
-        n_columns, found = len(self.names), []
+        n_columns = len(self.names)
+        found = []
         for i, name in enumerate(self.names):
             found.append(DriftFeature(name, partial(thresholds, x[:, i]), partial(of_values, i)))
         for mark, i in enumerate(self.marked.tolist(), n_columns):

@@ -55,22 +55,27 @@ class Reasons:
     def _compare(self, cells: Cells, rows: Tensor) -> tuple[Floats, Positions, Positions]:
         """For B rows: each column's deviation in spreads [B, C], the most suspect columns [B, S],
         and the stored rows that are similar apart from each of those [B, S, k]."""
-        x, usual = self.layout.encode(cells, rows), self._usual_gaps
+        x = self.layout.encode(cells, rows)
+        usual = self._usual_gaps
         points = x * self.layout.weights
         closest = self.index.nearest(points, N_SIMILAR)[1]
         gaps = (self._gaps(points, closest).sqrt() / usual).minimum(self.largest_gaps)
         # A text's gap says little, so every text gets a closer look.
         n_suspects = min(N_SUSPECTS + int(self.is_text.sum()), self.n_columns)
         ranked = gaps.masked_fill(torch.from_numpy(self.is_text), torch.inf)
-        suspects, found = ranked.topk(n_suspects).indices, closest[:, None]
+        suspects = ranked.topk(n_suspects).indices
+        found = closest[:, None]
         if self.n_columns > 1:
             found = self.partial_index.nearest(points, suspects, N_SIMILAR)
-        deviations, similar, columns = gaps.numpy() / 2, found.numpy(), suspects.numpy()
+        deviations = gaps.numpy() / 2
+        similar = found.numpy()
+        columns = suspects.numpy()
         for column in set(columns.ravel().tolist()):
             which, rank = np.nonzero(columns == column)
             if self.is_text[column] and self.n_columns > 1:
                 own = self.columns == column
-                texts, stored = points[which][:, own], self.bank[:, own]
+                texts = points[which][:, own]
+                stored = self.bank[:, own]
                 similar[which, rank] = nearest(texts, stored, N_SIMILAR)[1]
             block, part, position = self.layout.locations[column]
             like = self._like(column, similar[which, rank])
@@ -93,7 +98,8 @@ class Reasons:
         deviations[surprise > 0] = 0
         each = np.arange(len(rows))[:, None]
         order = np.argsort(-deviations[each, suspects], kind="stable")
-        suspects, similar = suspects[each, order], similar[each, order]
+        suspects = suspects[each, order]
+        similar = similar[each, order]
         sizes = deviations[each, suspects[:, :2]]
         is_named = (
             sizes >= np.maximum(np.where(is_surprising, 3, 1) * NOTABLE, sizes[:, 0] / 2)[:, None]
@@ -104,7 +110,8 @@ class Reasons:
         for rank, wanted in enumerate(is_named.T):
             for column in set(suspects[wanted, rank].tolist()):
                 which = np.flatnonzero(wanted & (suspects[:, rank] == column))
-                (block, _, position), found = self.layout.locations[column], similar[which, rank]
+                (block, _, position) = self.layout.locations[column]
+                found = similar[which, rank]
                 said = block.phrases(
                     cells, rows.numpy()[which], position, self._like(column, found)
                 )

@@ -39,7 +39,9 @@ class TableSpace(InputSpace):
         numbers: Tensor | None = None,
         spaces: Sequence[tuple[int, InputSpace]] = (),
     ) -> None:
-        self.low, self.high, self.n_numbers = low, high, len(low)
+        self.low = low
+        self.high = high
+        self.n_numbers = len(low)
         self.numbers = torch.arange(len(low)) if numbers is None else numbers
         self.columns = self.numbers if columns is None else columns
         self.n_columns, self.shape = int(self.columns.max()) + 1, (len(self.columns),)
@@ -89,7 +91,8 @@ class TableSpace(InputSpace):
         swapped = self._swap_columns(x, generator)
         if not self.n_numbers:
             return swapped
-        floor, ceiling = self._floor.to(x), self._ceiling.to(x)
+        floor = self._floor.to(x)
+        ceiling = self._ceiling.to(x)
         noise = normal(generator, *x.shape) * (0.2 + 0.8 * uniform(generator, len(x), 1))
         anywhere = floor + (ceiling - floor) * uniform(generator, *x.shape)
         choice = uniform(generator, len(x), 1)

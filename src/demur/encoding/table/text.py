@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from demur.columns.schema import Cells, Schema
@@ -15,9 +16,8 @@ from demur.encoding.drift_features import DriftFeature, Features, along_main_axe
 from demur.encoding.pretrained.embedder import Origin
 from demur.encoding.pretrained.sentences import TextEmbedder
 from demur.encoding.pretrained.space import EmbeddingSpace
-from demur.encoding.scaling import Floats
 from demur.encoding.space import InputSpace
-from demur.encoding.table.block import Block, Positions, missing_phrase, surprise_at
+from demur.encoding.table.block import Block, Positions, surprise_at
 from demur.errors import InputError
 from demur.neighbours import Index, nearest
 from demur.saved import Saved, Tree
@@ -28,7 +28,9 @@ UNIT_BESIDE_OTHERS = 0.05
 """The size of an embedding's coordinates beside other columns. At full size, a network learns the
 texts by heart before it has learnt the numbers."""
 
-MAX_FITTED_ROWS, N_PROBES, MAX_REPEATED = 20_000, 500, 1000
+MAX_FITTED_ROWS = 20_000
+N_PROBES = 500
+MAX_REPEATED = 1000
 ROUNDING = 1e-4
 """Embeddings that differ by less than this share of their length are of the same text."""
 
@@ -214,16 +216,8 @@ class TextBlock(Block):
             "back from embeddings to words."
         )
 
-    def surprise(self, cells: Cells, rows: Positions) -> Floats:
-        blank = np.stack([self.column(cells, i).codes[rows] < 0 for i in range(len(self.names))], 1)
-        return blank * np.array([coding.blank_surprise for coding in self.codings])
-
-    def surprise_phrase(self, cells: Cells, row: int, column: int) -> str:
-        return missing_phrase(self.names[column], self.codings[column].blank_share)
-
-    def empty_columns(self, cells: Cells) -> dict[str, float]:
-        empty = (c for i, c in enumerate(self.codings) if not self.column(cells, i).texts)
-        return {coding.name: coding.blank_share for coding in empty}
+    def is_blank(self, cells: Cells, rows: Positions | slice) -> NDArray[np.bool_]:
+        return np.stack([self.column(cells, i).codes[rows] < 0 for i in range(len(self.names))], 1)
 
     def deviation(self, column: int, x: Features, similar: Features, usual: float) -> Features:
         coding = self.codings[column]
@@ -252,9 +246,11 @@ class TextBlock(Block):
     def drift_features(
         self, cells: Cells, rows: Positions, x: Features, n_old: int
     ) -> list[DriftFeature]:
-        found, change = [], "the texts are about other things, or come in another mix"
+        found = []
+        change = "the texts are about other things, or come in another mix"
         for name, own in zip(self.names, np.split(x, len(self.names), axis=1), strict=True):
-            old, new = own[:n_old, -1].mean(), own[n_old:, -1].mean()
+            old = own[:n_old, -1].mean()
+            new = own[n_old:, -1].mean()
             blanks = float(abs(new - old)), f"blank in {new:.0%} of rows, was {old:.0%}"
             found.append(DriftFeature(name, own[:, -1:].round().copy, lambda blanks=blanks: blanks))  # type: ignore[misc]
             found += along_main_axes(name, own[:, :-1], n_old, change)

@@ -40,7 +40,8 @@ def read_arrays(path: Path, target: str | None = None) -> tuple[NDArray[Any], ND
         x, y = _read_npz(path, target)
     else:
         labels = _labels_beside(path) if target is None else Path(target)
-        x, y = _read_one(path), None if labels is None else _read_one(labels)
+        x = _read_one(path)
+        y = None if labels is None else _read_one(labels)
     if x.ndim not in (3, 4):
         raise InputError(
             f"{path} should hold images [N, H, W] or [N, H, W, C]; its shape is {list(x.shape)}."

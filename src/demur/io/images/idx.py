@@ -52,7 +52,8 @@ def _read(file: IO[bytes] | gzip.GzipFile, path: object) -> NDArray[Any]:
     sizes = file.read(4 * magic[3])
     if len(sizes) < 4 * magic[3]:
         raise InputError(f"{path} is truncated: it ends inside its header.")
-    shape, dtype = np.frombuffer(sizes, ">u4").tolist(), np.dtype(TYPES[magic[2]])
+    shape = np.frombuffer(sizes, ">u4").tolist()
+    dtype = np.dtype(TYPES[magic[2]])
     n_bytes = math.prod(shape) * dtype.itemsize
     if n_bytes > MAX_ARRAY_BYTES:
         raise InputError(

@@ -44,7 +44,8 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
 
 def read_sample(path: Path, encoding: str) -> str:
     """The first lines of a text file."""
-    lines, size = [], 0
+    lines = []
+    size = 0
     for line in read_lines(path, encoding):
         lines.append(line)
         size += len(line)
@@ -77,7 +78,8 @@ class DelimitedSource(GridSource):
         self.read_header(expected, options.header_line)
 
     def rows(self) -> Iterator[tuple[int, list]]:
-        line, row_start = 1, 0
+        line = 1
+        row_start = 0
         self.chars_read = 0
 
         def counted_lines() -> Iterator[str]:
@@ -95,7 +97,8 @@ class DelimitedSource(GridSource):
                     raise csv.Error("field limit")
                 if line > 1 or not self._declares:
                     yield line, row
-                line, row_start = reader.line_num + 1, self.chars_read
+                line = reader.line_num + 1
+                row_start = self.chars_read
         except csv.Error as error:
             if "limit" in str(error):
                 raise InputError(

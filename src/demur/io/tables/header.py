@@ -53,7 +53,8 @@ def find_header(
         index = 0
     else:
         raise InputError(f"Line {line} is blank or missing, so it cannot be the header.")
-    number, names = rows[index][0], list(rows[index][1])
+    number = rows[index][0]
+    names = list(rows[index][1])
     below = rows[index + 1 :]
     if names[0].startswith("# ") and names[0] not in expected:
         names[0] = names[0][2:]  # as numpy.savetxt writes it
@@ -97,7 +98,8 @@ def _count_descriptions(body: Sequence[Sequence[str]]) -> int:
             return count + 1 if len(body) > count + 1 else 0
     if len(body) < 20:
         return 0
-    row, below = body[0][:200], body[1:]
+    row = body[0][:200]
+    below = body[1:]
     answers = [{cells[i] for cells in below if i < len(cells)} for i in range(len(row))]
     measured = set(_value_columns(below))
     closed = [

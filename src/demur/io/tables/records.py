@@ -82,7 +82,8 @@ class JsonSource(Source):
 
     def __init__(self, path: Path, encoding: str, is_array: bool) -> None:
         super().__init__(has_lines=not is_array)
-        self._path, self._encoding = path, encoding
+        self._path = path
+        self._encoding = encoding
         self._array: list | None = None
         if is_array:
             if path.stat().st_size > MAX_JSON_ARRAY_BYTES:
@@ -108,7 +109,8 @@ class JsonSource(Source):
             chars += size
             if len(held) == self.batch_rows() or chars > BATCH_CHARS:
                 yield self._batch(held)
-                held, chars = [], 0
+                held = []
+                chars = 0
         if held:
             yield self._batch(held)
 

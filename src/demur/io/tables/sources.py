@@ -91,7 +91,8 @@ class GridSource(Source):
         raise NotImplementedError
 
     def read_header(self, expected: Collection[str], line: int | None) -> None:
-        head, size = [], 0
+        head = []
+        size = 0
         filled = ((n, row) for n, row in self.rows() if n >= (line or 0) and not is_blank(row))
         for number, row in islice(filled, 200):
             head.append((number, [str(cell) for cell in row]))
@@ -99,7 +100,8 @@ class GridSource(Source):
             if (size > 50_000 and len(head) > 4) or self.chars_read > 4 * BATCH_CHARS:
                 break
         header = find_header(head, expected, line, self.separator)
-        self.names, self.first_line = header.names, header.first_line
+        self.names = header.names
+        self.first_line = header.first_line
         self.understood.append(
             ("header", f"line {header.line}" if header.line else "none", "--header-line")
         )
@@ -117,7 +119,8 @@ class GridSource(Source):
             warn(header.remark)
 
     def batches(self) -> Iterator[CellBatch]:
-        width, limit = len(self.names), self.batch_rows()
+        width = len(self.names)
+        limit = self.batch_rows()
         cells: list = []
         lines: list[int] = []
         start = 0
@@ -126,15 +129,20 @@ class GridSource(Source):
             lines.append(line)
             if len(lines) == limit or self.chars_read - start > BATCH_CHARS:
                 yield CellBatch([cells[i::width] for i in range(width)], np.array(lines))
-                cells, lines, start = [], [], self.chars_read
+                cells = []
+                lines = []
+                start = self.chars_read
         if lines:
             yield CellBatch([cells[i::width] for i in range(width)], np.array(lines))
 
     def _data_rows(self) -> Iterator[tuple[int, list]]:
         """Rows of the header's width, without blank rows and without totals or notes at the end."""
-        width, first_line = len(self.names), self.first_line
+        width = len(self.names)
+        first_line = self.first_line
         held: list[tuple[int, list]] = []  # may turn out to be the footer
-        total_is_data, bare_line, last_line = False, 0, 0
+        total_is_data = False
+        bare_line = 0
+        last_line = 0
         for line, row in self.rows():
             if line < first_line:
                 continue

@@ -3,15 +3,16 @@
 import bz2
 import gzip
 import lzma
+import re
 import shutil
 import sys
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from demur.errors import InputError
 from demur.limits import MAX_PACKING_RATIO, MAX_UNPACKED_BYTES
@@ -66,34 +67,36 @@ def first_bytes(path: Path, count: int) -> bytes:
 
 def _decompress(path: Path, plain: Path) -> Path:
     magic = first_bytes(path, 10)
-    if magic.startswith(b"\x1f\x8b"):
-        stream: Any = gzip.open(path)  # noqa: SIM115
-    elif magic.startswith(b"BZh") and magic.endswith(b"1AY&SY"):
-        stream = bz2.open(path)  # noqa: SIM115
-    elif magic.startswith(b"\xfd7zXZ\0"):
-        stream = lzma.open(path)  # noqa: SIM115
-    elif magic.startswith(b"PK\x03\x04"):
-        with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
-            if "[Content_Types].xml" in names or "content.xml" in names:
-                return path  # a workbook
-            names = [n for n in names if not n.endswith("/") and not n.startswith("__MACOSX/")]
-            if len(names) != 1:
-                raise InputError(f"The zip archive holds {len(names)} files. Unpack the table.")
-            stream = archive.open(names[0])
-    else:
-        return path
-    allowed = MAX_PACKING_RATIO * path.stat().st_size
-    allowed = min(max(allowed, _ALWAYS_ALLOWED_BYTES), MAX_UNPACKED_BYTES)
-    with stream, plain.open("wb") as copy:
-        packed_file = getattr(stream, "fileobj", None)
-        while block := stream.read(2**20):
-            copy.write(block)
-            # Where the position in the packed file is known, a bomb shows at once.
-            so_far = MAX_PACKING_RATIO * packed_file.tell() if packed_file else allowed
-            if copy.tell() > min(allowed, max(so_far, _ALWAYS_ALLOWED_BYTES)):
-                raise InputError(
-                    f"It unpacks to over {MAX_PACKING_RATIO} times its size or over "
-                    f"{MAX_UNPACKED_BYTES >> 30} GiB, the limits. Unpack it first."
-                )
+    opener = next((opener for start, opener in _OPENERS.items() if re.match(start, magic)), None)
+    with path.open("rb") as packed:
+        if opener is None or (stream := opener(packed)) is None:
+            return path
+        with stream, plain.open("wb") as copy:
+            while block := stream.read(2**20):
+                copy.write(block)
+                allowed = max(MAX_PACKING_RATIO * packed.tell(), _ALWAYS_ALLOWED_BYTES)
+                if copy.tell() > min(allowed, MAX_UNPACKED_BYTES):
+                    raise InputError(
+                        f"It unpacks to over {MAX_PACKING_RATIO} times its size or over "
+                        f"{MAX_UNPACKED_BYTES >> 30} GiB, the limits. Unpack it first."
+                    )
     return plain
+
+
+def _open_zip(file: IO[bytes]) -> IO[bytes] | None:
+    archive = zipfile.ZipFile(file)
+    names = archive.namelist()
+    if "[Content_Types].xml" in names or "content.xml" in names:
+        return None  # a workbook
+    names = [name for name in names if not name.endswith("/") and not name.startswith("__MACOSX/")]
+    if len(names) != 1:
+        raise InputError(f"The zip archive holds {len(names)} files. Unpack the table.")
+    return archive.open(names[0])
+
+
+_OPENERS: dict[bytes, Callable[..., Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh.1AY&SY": bz2.open,
+    rb"\xfd7zXZ\0": lzma.open,
+    rb"PK\x03\x04": _open_zip,
+}

@@ -127,20 +127,14 @@ def _plain(value: Any) -> Any:
 
 
 def _values(column: pd.Series) -> list:
-    if column.dtype.kind == "f" and not isinstance(column.dtype, np.dtype):
-        column = column.astype(column.dtype.numpy_dtype)
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub":
-        array = column.to_numpy()
-        if array.dtype in (np.float16, np.float32):
-            array = array.astype(str).astype(np.float64)  # 0.1, not 0.10000000149011612
-        if np.isfinite(array).all():
-            return array.tolist()
-        return [_plain(value) for value in array.tolist()]
+    if column.dtype.kind == "f" and column.dtype.itemsize < 8:
+        # 0.1, not 0.10000000149011612
+        column = pd.Series(column.to_numpy(np.float32, na_value=np.nan).astype(str).astype(float))
     return [value if type(value) is str else _plain(value) for value in column.tolist()]
 
 
-def _as_json(value: Any) -> str:
-    return _ENCODER.encode(value)
+def _rows(frame: pd.DataFrame) -> Iterator[tuple]:
+    return zip(*(_values(column) for _, column in frame.items()), strict=True)
 
 
 _ENCODER = json.JSONEncoder(
@@ -151,7 +145,7 @@ _ENCODER = json.JSONEncoder(
 
 def _text(value: Any) -> str:
     if isinstance(value, list | dict):
-        return _as_json(value)
+        return _ENCODER.encode(value)
     if isinstance(value, dt.datetime) and value.tzinfo is None and value.time() == dt.time():
         return str(value.date())
     return "" if value is None else str(value)
@@ -195,8 +189,8 @@ def _json(emit: Callable[[str], object], as_array: bool) -> Iterator[Write]:
     def write(frame: pd.DataFrame) -> None:
         nonlocal between
         names = [str(name) for name in frame.columns]
-        for row in zip(*(_values(column) for _, column in frame.items()), strict=True):
-            emit(between + _as_json(dict(zip(names, row, strict=True))))
+        for row in _rows(frame):
+            emit(between + _ENCODER.encode(dict(zip(names, row, strict=True))))
             between = ",\n" if as_array else "\n"
 
     if as_array:
@@ -278,7 +272,7 @@ def _excel(path: Path) -> Iterator[Write]:
         if next_row == 0:
             sheet.set_column(0, frame.shape[1] - 1, 18)
             write_row(map(str, frame.columns))
-        for row in zip(*(_values(column) for _, column in frame.items()), strict=True):
+        for row in _rows(frame):
             write_row(row)
 
     with tempfile.TemporaryDirectory(prefix="demur-", ignore_cleanup_errors=True) as scratch:

@@ -23,7 +23,8 @@ def is_possible(energy: Energy) -> bool:
 
 def rounded_gradient(energy: Energy) -> Gradient:
     """Like `energy.gradient`, for the weights as they are now."""
-    bodies, head = copy.deepcopy(energy.ensemble.bodies), energy.ensemble.head
+    bodies = copy.deepcopy(energy.ensemble.bodies)
+    head = energy.ensemble.head
     assert isinstance(bodies, BatchedMLP)
     bodies.to(torch.bfloat16)
     scratch: Scratch = defaultdict(head.weight.new_empty(0, dtype=torch.bfloat16).clone)

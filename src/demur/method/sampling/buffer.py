@@ -17,7 +17,8 @@ class ReplayBuffer:
 
     def draw(self, fresh: Tensor, ratio: float, generator: Generator) -> tuple[Tensor, Tensor]:
         """Starts, each replayed with probability `ratio` and otherwise `fresh`, and their slots."""
-        capacity, n_chains = len(self.samples), len(fresh)
+        capacity = len(self.samples)
+        n_chains = len(fresh)
         # A run of neighbouring slots cannot name one twice, which would make `store` a race.
         first = integers(generator, capacity, 1)
         slots = (first + torch.arange(n_chains, device=first.device)) % capacity

@@ -48,7 +48,8 @@ def run_compiled(
     assert isinstance(bodies, BatchedMLP)
     layers = [*bodies.linears, energy.ensemble.head]
     widths = [x[0].numel(), *(layer.weight.shape[2] for layer in layers)]
-    n_rows, stride = _round_up(len(x), TILE_ROWS), _round_up(max(widths), TILE_UNITS)
+    n_rows = _round_up(len(x), TILE_ROWS)
+    stride = _round_up(max(widths), TILE_UNITS)
     stack = (len(layers), energy.ensemble.n_members)
 
     # Everything is padded with zeros to one row length. PyTorch's memory is aligned; NumPy's not.
@@ -111,8 +112,10 @@ def _chain(
         for member in range(n_members):
             below = x
             for i in range(n_layers):
-                above, slope = activations[i, member], leak if i < n_layers - 1 else 1.0
-                weight, bias = weights[i, member], biases[i, member]
+                above = activations[i, member]
+                slope = leak if i < n_layers - 1 else 1.0
+                weight = weights[i, member]
+                bias = biases[i, member]
                 _dense(below, weight, bias, above, above, widths[i], widths[i + 1], slope)
                 below = above
         if gaussian:
@@ -141,7 +144,9 @@ def _chain(
 def _gaussian_gradient(outputs: Array, result: Array, n_rows: int) -> None:
     """`Gaussian.epds_gradient` on padded arrays."""
     n_members = len(outputs)
-    gap, precision, sigmoid = np.empty(n_members), np.empty(n_members), np.empty(n_members)
+    gap = np.empty(n_members)
+    precision = np.empty(n_members)
+    sigmoid = np.empty(n_members)
     for row in range(n_rows):
         centre = spread = mean_precision = mean_weighted = 0.0
         for i in range(n_members):
@@ -151,7 +156,8 @@ def _gaussian_gradient(outputs: Array, result: Array, n_rows: int) -> None:
             small = math.exp(-abs(raw))
             variance = max(raw, 0.0) + math.log1p(small) + VARIANCE_FLOOR
             sigmoid[i] = (1.0 if raw > 0 else small) / (1 + small)
-            gap[i], precision[i] = outputs[i, row, 0] - centre, 1 / variance
+            gap[i] = outputs[i, row, 0] - centre
+            precision[i] = 1 / variance
             spread += (variance + gap[i] ** 2) / n_members
             mean_precision += precision[i] / n_members
             mean_weighted += gap[i] * precision[i] / n_members
@@ -167,12 +173,14 @@ def _categorical_gradient(outputs: Array, result: Array, n_rows: int, n_classes:
     """`Categorical.epds_gradient` on padded arrays."""
     n_members = len(outputs)
     probs = np.empty((n_members, n_classes))
-    mean_probs, mean_logits = np.empty(n_classes), np.empty(n_classes)
+    mean_probs = np.empty(n_classes)
+    mean_logits = np.empty(n_classes)
     for row in range(n_rows):
         mean_probs.fill(0)
         mean_logits.fill(0)
         for i in range(n_members):
-            top, normaliser = -np.inf, 0.0
+            top = -np.inf
+            normaliser = 0.0
             for k in range(n_classes):
                 top = max(top, outputs[i, row, k])
             for k in range(n_classes):
@@ -217,7 +225,8 @@ def _emit_tile(builder: Any, lanes: int, arrays: list[Any], scalars: list[Any]) 
             product = builder.fmul(factor, weights, flags=["contract"])
             builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
     for row, total in zip(rows, sums, strict=True):
-        value, target = builder.load(total), vector_at(out, row)
+        value = builder.load(total)
+        target = vector_at(out, row)
         # Stored before the gate is read, because `gate` may be `out`.
         builder.store(value, target, align=4)
         opening = builder.load(vector_at(gate, row), align=4)
@@ -241,7 +250,8 @@ def _tile_function(lanes: int) -> Any:
     return intrinsic(typed)
 
 
-_narrow_tile, _wide_tile = _tile_function(TILE_UNITS), _tile_function(2 * TILE_UNITS)
+_narrow_tile = _tile_function(TILE_UNITS)
+_wide_tile = _tile_function(2 * TILE_UNITS)
 
 
 @_compile

@@ -57,7 +57,8 @@ class Energy:
 
     def gradient(self, x: Tensor) -> Tensor:
         """The gradient of each row's energy at `x` [B, ...]. The weights get none."""
-        bodies, head = self.ensemble.bodies, self.ensemble.head
+        bodies = self.ensemble.bodies
+        head = self.ensemble.head
         if not (self.has_closed_gradient and isinstance(bodies, BatchedMLP)):
             return input_gradient(self.ensemble, self.of_outputs, x)
         with torch.no_grad(), self._scratch(x) as scratch:

@@ -27,7 +27,8 @@ def _widest(bodies: BatchedMLP, energy: Energy) -> int:
 
 
 def can_compile(energy: Energy, langevin: Langevin, x: Tensor) -> bool:
-    bodies, likelihood = energy.ensemble.bodies, energy.likelihood
+    bodies = energy.ensemble.bodies
+    likelihood = energy.likelihood
     if isinstance(likelihood, Gaussian) and likelihood.variance_floor != VARIANCE_FLOOR:
         return False  # The compiled chain has the default floor built in.
     return (

@@ -21,11 +21,13 @@ ARCHIVE = Download(
     "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz",
     "md5:03b5dce01913d631647c71ecec9e9cb8",
 )
-SHAPE, N_CLASSES = (32, 32, 3), 100
+SHAPE = (32, 32, 3)
+N_CLASSES = 100
 RECORD_BYTES = 2 + 32 * 32 * 3
 """A coarse label, a fine label, and the red, green and blue planes."""
 
-MEAN, SPREAD = (0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2762)
+MEAN = (0.5071, 0.4865, 0.4409)
+SPREAD = (0.2673, 0.2564, 0.2762)
 
 Labelled = tuple[NDArray[np.uint8], NDArray[np.int64]]
 
@@ -50,7 +52,8 @@ def read_cifar100(files: DataFiles, part: str) -> Labelled:
     try:
         if path.suffix == ".npz":
             with np.load(path) as arrays:
-                x, y = arrays["x"], arrays["y"]
+                x = arrays["x"]
+                y = arrays["y"]
         else:
             x, y = _read_archive(path, part)
     except (OSError, ValueError, KeyError, EOFError, tarfile.TarError, zlib.error) as error:
@@ -105,7 +108,8 @@ class CIFAR100(ProblemSource):
         return (x[trains], y[trains]), test
 
     def _chosen(self, files: DataFiles, part: str) -> Labelled:
-        (x, y), (first, end) = read_cifar100(files, part), self.classes
+        (x, y) = read_cifar100(files, part)
+        (first, end) = self.classes
         rows = np.flatnonzero((first <= y) & (y < end))[: self.limit]
         return x[rows], y[rows] - first
 

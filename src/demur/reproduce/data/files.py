@@ -45,7 +45,8 @@ class DataFiles:
     def __init__(self, folder: Path | None, verbose: bool = False) -> None:
         if folder is not None and not folder.is_dir():
             raise InputError(f"The data folder {folder} does not exist.")
-        self.folder, self.verbose = folder, verbose
+        self.folder = folder
+        self.verbose = verbose
 
     def get(
         self, download: Download, converted: str | None = None, installed: Path | None = None

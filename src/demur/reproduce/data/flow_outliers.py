@@ -12,7 +12,9 @@ from demur.reproduce.data.tables import Scaling
 from demur.reproduce.problem import fingerprint
 from demur.reproduce.store import Store
 
-BATCH_ROWS, LEARNING_RATE, MAX_ROUNDS = 256, 3e-3, 100
+BATCH_ROWS = 256
+LEARNING_RATE = 3e-3
+MAX_ROUNDS = 100
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,16 @@ class FlowOutliers:
 
     def make(self, inputs: Tensor, store: Store) -> Tensor:
         """Outliers [count, D] in the units of `inputs` [N, D]. The flow is fitted only once."""
-        scaling, settings = Scaling.of(inputs), {**asdict(self), "data": fingerprint(inputs)}
+        scaling = Scaling.of(inputs)
+        settings = {**asdict(self), "data": fingerprint(inputs)}
         kept = store.cached("outliers", settings, lambda: {"x": self._draw(scaling.apply(inputs))})
         return kept["x"] * scaling.spread + scaling.mean
 
     def _draw(self, x: Tensor) -> Tensor:
         with borrowed_global_state(0):
             density = self._fit(x)
-            threshold, found = density.log_prob(x).min() - self.margin, x[:0]
+            threshold = density.log_prob(x).min() - self.margin
+            found = x[:0]
             for _ in range(MAX_ROUNDS):
                 draws = self.width * torch.randn(self.count, x.shape[1])
                 found = torch.cat([found, draws[density.log_prob(draws) < threshold]])

@@ -20,7 +20,8 @@ from demur.randomness import seeded
 from demur.reproduce.data.files import DataFiles, Download
 from demur.reproduce.problem import Problem, ProblemSource
 
-SIDE, N_CLASSES = 28, 10
+SIDE = 28
+N_CLASSES = 10
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 FASHION_HOME = "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion"
 FASHION = {
@@ -94,7 +95,8 @@ def _encode(pixels: Tensor) -> Tensor:
 def _read_fashion(files: DataFiles, part: str) -> tuple[Tensor, Tensor]:
     downloads = FASHION[f"{part}-images-idx3"], FASHION[f"{part}-labels-idx1"]
     images, labels = (files.get(d, installed=DEBIAN_FOLDER / Path(d.path).name) for d in downloads)
-    x, y = _pixels(images), torch.from_numpy(read_idx(labels)).long()
+    x = _pixels(images)
+    y = torch.from_numpy(read_idx(labels)).long()
     if y.shape != x.shape[:1] or y.min() < 0 or y.max() >= N_CLASSES:
         raise InputError(f"{labels} should hold one label from 0 to 9 for each image of {images}.")
     return x, y
@@ -135,9 +137,11 @@ class FashionMNIST(ProblemSource):
         return {key: value for key, value in super().to_json().items() if key not in unseen}
 
     def load(self, files: DataFiles, seed: int) -> Problem:
-        (x, y), (test_x, test_y) = _read_fashion(files, "train"), _read_fashion(files, "t10k")
+        (x, y) = _read_fashion(files, "train")
+        (test_x, test_y) = _read_fashion(files, "t10k")
         n_tested = self.n_tested or self.limit
-        rows, tested = _some(len(y), self.limit), _some(len(test_y), n_tested)
+        rows = _some(len(y), self.limit)
+        tested = _some(len(test_y), n_tested)
         rows = rows[torch.randperm(len(rows), generator=seeded(seed))]
         parts = rows.tensor_split([max(len(rows) // 30, 1)])
         validation, train = (Dataset(_encode(x[part]), y[part]) for part in parts)

@@ -16,7 +16,11 @@ BOX = 3.0
 GAP = 0.3
 """An outlier is at least this far from every training point."""
 
-N_BLOBS, BLOB_RING, BLOB_SPREAD, MOON_NOISE, RING_NOISE = 5, 1.5, 0.2, 0.1, 0.1
+N_BLOBS = 5
+BLOB_RING = 1.5
+BLOB_SPREAD = 0.2
+MOON_NOISE = 0.1
+RING_NOISE = 0.1
 
 
 def distance_to(points: Tensor, data: Tensor) -> Tensor:
@@ -50,7 +54,8 @@ class TwoClusters(ProblemSource):
             x = torch.tensor([[-1.25], [0.75]]) + uniform(generator, 2, each) / 2
             return Dataset(x.view(-1, 1), torch.zeros(2 * each))
 
-        train, test = draw(20), draw(200)
+        train = draw(20)
+        test = draw(200)
         x = inputs_of(train)
         far = _far_from(x, 2000, generator)
         regions = {"left": far < -1, "middle": far.abs() < 1, "right": far > 1}
@@ -79,7 +84,8 @@ class Plane(ProblemSource):
         generator = seeded(seed)
         shapes = {"two-moons": self._moons, "five-blobs": self._blobs, "two-rings": self._rings}
         draw = shapes[self.shape]
-        (x, y), test = draw(generator), Dataset(*draw(generator))
+        (x, y) = draw(generator)
+        test = Dataset(*draw(generator))
         outliers = {"far": _far_from(x, self.n_candidates, generator)}
         likelihood = Categorical(int(y.max()) + 1)
         return Problem(likelihood, TableSpace.around(x), Dataset(x, y), None, test, outliers)
