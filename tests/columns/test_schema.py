@@ -356,3 +356,19 @@ def test_numbers_that_are_named_like_codes_are_warned_of():
     [notice] = notices_of(table)
     assert "--category TrafficType" in notice
     assert not notices_of(table, kinds={"TrafficType": "number"})
+
+
+def test_a_few_amounts_are_numbers_if_none_repeats_or_the_user_says_so():
+    prices = ["$1183.16", "$20.5", "-$45.25"]
+    assert infer({"x": prices}).read({"x": prices}).numbers[:, 0].tolist() == [
+        1183.16,
+        20.5,
+        -45.25,
+    ]
+    assert infer({"x": prices * 2}).describe()[0][1] == "category"
+    assert infer({"x": prices * 2}, kinds={"x": "number"}).describe()[0][1:] == ("number", "in $")
+
+
+def test_a_spreadsheets_counts_of_days_are_warned_of():
+    [notice] = notices_of({"day": [45322, 45323, 45335], "rent": [45322, 45323, 45335]})
+    assert '"day" is named like a date' in notice

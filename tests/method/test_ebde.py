@@ -32,7 +32,8 @@ def naive_energy(ensemble, x):
 @pytest.mark.parametrize("joint", [False, True])
 def test_original_follows_algorithm_1(joint):
     method = demur.EBDEOriginal(alpha=0.3, temperature=2.0, joint=joint, buffer_size=5)
-    (ensemble, objective), (x, y, member_x, member_y) = bind(method), batch()
+    ensemble, objective = bind(method)
+    x, y, member_x, member_y = astuple(batch())[:4]
     loss = objective(nn.Batch(x, y, member_x, member_y))
     negatives = objective.state_dict()["buffer"]
     if joint:

@@ -59,13 +59,14 @@ def is_list(text: str, in_order: bool = True) -> bool:
     return items == sorted(set(items)) or not in_order
 
 
-def common_unit(values: Iterable[object]) -> str:
+def common_unit(values: Iterable[object], may_be_labels: bool = False) -> str:
     """The unit that nearly all of a column's distinct values carry, if there is one."""
     some = [v for v in even_sample(values, 200) if not (isinstance(v, str) and means_no_value(v))]
     units = [_unit(value) for value in some if str(value) not in ("0", "0.0")]
     unit = max(sorted(set(units)), key=units.count, default="")
     if len(units) <= FEW_VALUES:
-        return unit if unit in ("%", CLOCK) and len(set(units)) == 1 else ""
+        is_amount = unit in ("%", CLOCK) or not may_be_labels
+        return unit if is_amount and len(set(units)) == 1 else ""
     return unit if units.count(unit) > 0.8 * len(units) else ""
 
 

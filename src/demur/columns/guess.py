@@ -138,7 +138,8 @@ def _holds_numbers(name: str, sample: Counter[Any], variety: float, commas_are_l
         one_width = len(set(map(len, texts))) == 1
         if one_width or 50 * n_padded >= sample.total():
             return False
-    if common_unit(list(sample)):
+    # Labels repeat.
+    if common_unit(list(sample), may_be_labels=variety < 1):
         return True
     strays = Counter({str(v): n for v, n in sample.items() if not _is_number(v, commas_are_lists)})
     if not strays:
@@ -216,6 +217,13 @@ def why_numbers_are_unused(name: str, numbers: np.ndarray) -> str:
 
 def is_named_like_a_date(name: str) -> bool:
     return not _DATE_WORDS.isdisjoint(name_words(name))
+
+
+def may_be_serial_dates(name: str, numbers: np.ndarray) -> bool:
+    """Whether these may be a spreadsheet's counts of days, from 1982 to 2064."""
+    values = numbers[~np.isnan(numbers)]
+    is_in_range = len(values) > 0 and 30_000 < values.min() <= values.max() < 60_000
+    return is_in_range and not _TIME_WORDS.union(["day"]).isdisjoint(name_words(name))
 
 
 def may_be_codes(name: str, numbers: np.ndarray) -> bool:

@@ -11,7 +11,13 @@ import pandas as pd
 from demur.columns.amounts import FEW_VALUES, parse_number, split_bound
 from demur.columns.categories import CategoryColumn
 from demur.columns.frames import is_unnamed, place
-from demur.columns.guess import Guess, fill_value, is_named_like_a_date, may_be_codes
+from demur.columns.guess import (
+    Guess,
+    fill_value,
+    is_named_like_a_date,
+    may_be_codes,
+    may_be_serial_dates,
+)
 from demur.columns.notation import Notation
 from demur.columns.numbers import NumberColumn, first_bound
 from demur.columns.reading import notation_of, with_date_order
@@ -172,7 +178,7 @@ def _advise_on_numbers(
             f"{split_bound(bound)[0]}. For labels instead, use {override(name, 'category')}."
         )
     warn_of_fill_value(f"The column {quoted(name)}", values)
-    if is_guessed and is_named_like_a_date(name):
+    if is_guessed and (is_named_like_a_date(name) or may_be_serial_dates(name, values)):
         warn(
             f"The column {quoted(name)} is named like a date but holds plain numbers, so "
             "later rows may all be flagged. Spell it as in 2024-01-31, leave it out with "
