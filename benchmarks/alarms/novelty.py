@@ -47,11 +47,12 @@ def adbench_split(data: Path, name: str, seed: int):
 def ours(train, test, strange, seed: int) -> tuple[dict, demur.NoveltyDetector]:
     """With the ablation: the energy's weight set to zero, and the energy alone."""
     detector = demur.NoveltyDetector(random_state=seed).fit(train)
-    model, both = detector.model_, np.concatenate([test, strange])
-    without = model.detector.weights * torch.tensor(
-        [name != "epds" for name in model.detector.names]
-    )
-    ablated = replace(model, detector=replace(model.detector, weights=without / without.sum()))
+    model = detector.model_
+    both = np.concatenate([test, strange])
+    is_kept = torch.tensor([signal.name != "epds" for signal in model.detector.signals])
+    weights = model.detector.fusion.weights * is_kept
+    fusion = replace(model.detector.fusion, weights=weights / weights.sum())
+    ablated = replace(model, detector=replace(model.detector, fusion=fusion))
     encoded = model.encode(both)
     scores = {
         "demur": model.score_rows(encoded)[1].numpy(),

@@ -107,3 +107,38 @@ def test_labels_in_another_type():
 def test_too_many_classes_are_refused():
     with pytest.raises(demur.InputError, match="limit is 10,000"):
         demur.EnsembleClassifier().fit(np.zeros((10_001, 1)), np.arange(10_001))
+
+
+def test_the_words_for_a_missing_target_still_hold_after_the_fit():
+    with pytest.warns(demur.DemurWarning, match="Skipped"):
+        model = regressor(missing=["-999"]).fit(X, np.where(np.arange(500) % 10, Y, -999))
+    is_known = np.arange(200) % 4 > 0
+    filled = np.where(is_known, NEW_Y, -999)
+    with pytest.warns(demur.DemurWarning, match="50 row.* no target"):
+        figures = demur.evaluate(model, NEW_X, filled)
+    assert figures["rmse"] == pytest.approx(
+        demur.evaluate(model, NEW_X[is_known], NEW_Y[is_known])["rmse"]
+    )
+    assert model.score(NEW_X, filled) == model.score(NEW_X[is_known], NEW_Y[is_known])
+
+
+def test_a_blank_word_among_labels_is_no_class_but_north_america_is():
+    labels = np.where(np.median(Y) < Y, "NA", "EU").astype(object)
+    labels[:30] = ["?", "n/a", " "] * 10
+    with pytest.warns(demur.DemurWarning, match="Skipped 30 row"):
+        model = demur.EnsembleClassifier(max_steps=5, **SMALL).fit(X, labels)
+    assert model.classes_.tolist() == ["EU", "NA"]
+
+
+def test_score_reads_amounts_as_fit_does(model):
+    amounts = [f"${value:,.4f}" for value in NEW_Y]
+    assert model.score(NEW_X, amounts) == pytest.approx(model.score(NEW_X, NEW_Y), abs=1e-4)
+
+
+@pytest.mark.parametrize("thousands", [",", "."])
+def test_predictions_with_a_thousands_mark_are_read_like_the_target(thousands):
+    predicted = (300 * Y + 2000).round().astype(int)
+    truth = predicted + np.random.default_rng(0).normal(0, 50, 500)
+    guard = demur.Guard(predictions="p", random_state=0).fit(X.assign(p=predicted), truth)
+    written = [f"{value:,}".replace(",", thousands) for value in predicted]
+    np.testing.assert_array_equal(guard.predict(X.assign(p=written)), predicted)

@@ -24,7 +24,7 @@ from demur.notices import warn
 from demur.settings import check_count, check_range
 from demur.tasks.prediction import Prediction
 from demur.tasks.target import check_applies
-from demur.tasks.target_values import has_targets, read_targets
+from demur.tasks.target_values import has_targets
 from demur.trust import metrics
 from demur.trust.assessor import Assessor
 from demur.trust.overlap import warn_of_training_rows
@@ -270,7 +270,7 @@ def _of_equal_density(
 def _check_outcomes(
     model: Assessor, new: _NewRows, prediction: Prediction, y: Any, coverage: float
 ) -> tuple[float, list[Check]]:
-    values, present = read_targets(y, new.n_given)
+    values, present = model.read_targets(y, new.n_given)
     labelled = torch.from_numpy(present[new.places])
     if not labelled.any():
         raise InputError("None of the rows that were tested has a target.")

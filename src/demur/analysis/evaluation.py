@@ -31,7 +31,6 @@ from demur.notices import warn
 from demur.tasks.conformity import Conformity
 from demur.tasks.prediction import Prediction
 from demur.tasks.target import check_applies, labels_of
-from demur.tasks.target_values import read_targets
 from demur.trust import metrics
 from demur.trust.assessor import Assessor
 from demur.trust.calibration import SCORE
@@ -142,7 +141,7 @@ def evaluate(
             false_alarm_rate, coverage, per_class=per_class, max_error=max_error
         )
     encoded = fitted.encode(X)
-    targets = None if y is None else read_targets(y, len(encoded))
+    targets = None if y is None else fitted.read_targets(y, len(encoded))
     inliers, prediction = _score(fitted, encoded, request)
     breakdowns = _breakdowns(fitted, X, len(encoded), groups=groups, time=time)
     own = breakdowns.get(fitted.structure.kind)

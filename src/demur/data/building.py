@@ -56,7 +56,7 @@ def build_dataset(arguments: Arguments, task: str, reading: Reading) -> Dataset:
     """The rows that a fit can use."""
     data = _all_rows(arguments, reading)
     if task != NOVELTY:
-        data = _with_targets(data, arguments.y, task)
+        data = _with_targets(data, arguments.y, task, reading.notation)
     if data.weights is not None and not data.weights.all():
         note(f"Left out {(data.weights == 0).sum():,} row(s) whose weight is zero.")
         data = data.take(data.weights > 0)
@@ -147,9 +147,10 @@ def _weights(fact: Fact, inputs: Inputs) -> NDArray[np.float64]:
     return weights
 
 
-def _with_targets(data: Dataset, y: Any, task: str) -> Dataset:
-    missing = data.inputs.table.notation.missing if isinstance(data.inputs, TableInputs) else ()
-    values, is_present = read_targets(y, len(data), missing)
+def _with_targets(data: Dataset, y: Any, task: str, notation: Notation) -> Dataset:
+    if isinstance(data.inputs, TableInputs):
+        notation = data.inputs.table.notation
+    values, is_present = read_targets(y, len(data), task, notation.missing, notation.not_missing)
     if not is_present.all():
         warn(f"Skipped {(~is_present).sum():,} row(s) with no target.")
     targets = TASKS[task].target.clean(values, _notation_beside(data.inputs))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,7 @@ from demur.storage.model_file import assessor_to_tree, params_to_json
 from demur.storage.runs import SavedRun
 from demur.tasks.prediction import Prediction
 from demur.tasks.target import Target, check_applies
-from demur.tasks.target_values import has_targets, read_targets
+from demur.tasks.target_values import has_targets
 from demur.tensorfile import write_tree
 from demur.trust.assessor import Assessor
 from demur.trust.overlap import NO_GUARANTEE, warn_of_training_rows
@@ -149,7 +149,7 @@ class Estimator(BaseEstimator):
             labelled = torch.ones(len(rows), dtype=torch.bool)
             targets = torch.zeros(len(rows))
         elif has_targets(y):
-            labelled, targets = _encoded_targets(model.target, y, len(rows), skips_unknown)
+            labelled, targets = _encoded_targets(model, y, len(rows), skips_unknown)
         else:
             labelled = torch.zeros(len(rows), dtype=torch.bool)
             targets = torch.empty(0)
@@ -195,6 +195,15 @@ class Estimator(BaseEstimator):
         encoded.warn_of_faults("were predicted from what is left of them; `assess` flags them")
         return model.corrected(model.predictor.predict_rows(encoded))
 
+    def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
+        """Accuracy or R², on the rows that have a target."""
+        model = assessor_of(self)
+        target = cast(Target, model.target)
+        prediction = self._predict(X)
+        values, is_present = model.read_targets(y, len(prediction.value))
+        weights = None if sample_weight is None else np.asarray(sample_weight)[is_present]
+        return target.score(target.decode(prediction)[is_present], values, weights)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
@@ -213,10 +222,11 @@ def assessor_of(estimator: Any) -> Assessor:
 
 
 def _encoded_targets(
-    target: Target, y: Any, n_rows: int, skips_unknown: bool
+    model: Assessor, y: Any, n_rows: int, skips_unknown: bool
 ) -> tuple[Tensor, Tensor]:
     """Which rows have a target, and those targets."""
-    values, is_present = read_targets(y, n_rows)
+    target = cast(Target, model.target)
+    values, is_present = model.read_targets(y, n_rows)
     if skips_unknown and not (is_known := target.knows(values)).all():
         warn(
             f"Ignored {(~is_known).sum():,} target(s) that training never saw, such as "

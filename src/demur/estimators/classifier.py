@@ -41,6 +41,10 @@ class EnsembleClassifier(ClassifierMixin, EnsembleEstimator):
         """The members' mean probabilities, temperature-scaled: [n_inputs, n_classes]."""
         return self._predict(X).value.numpy()
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of the predictions, on the rows that have a target."""
+        return self._score(X, y, sample_weight)
+
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest label of each input."""
         best = self.predict_proba(X).argmax(1)

@@ -8,7 +8,6 @@ from typing import Any, Self, cast
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import clone
-from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
@@ -183,8 +182,7 @@ class Guard(Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The model's accuracy, or for regression R²."""
-        measure = accuracy_score if _may_classify(self) else r2_score
-        return float(measure(y, self.predict(X), sample_weight=sample_weight))
+        return self._score(X, y, sample_weight)
 
     def __sklearn_clone__(self) -> Self:
         """A trained model stays trained."""

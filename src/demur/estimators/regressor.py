@@ -34,6 +34,10 @@ class EnsembleRegressor(RegressorMixin, EnsembleEstimator):
     bounds: tuple[float | None, float | None] | None = None
     variance_floor: float | None = None
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² of the predictions, on the rows that have a target."""
+        return self._score(X, y, sample_weight)
+
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The members' mean prediction, and if asked, the standard deviation of their mixture."""
         prediction = self._predict(X)

@@ -14,9 +14,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 from torch import Tensor
 
-from demur.columns.marks import Marks
 from demur.columns.names import name_words
-from demur.columns.numbers import NumberColumn, to_numbers
+from demur.columns.notation import Notation
+from demur.columns.numbers import to_numbers
 from demur.columns.text import cell_text
 from demur.errors import InputError
 from demur.notices import note, warn
@@ -26,6 +26,7 @@ from demur.tasks.classes import Classes
 from demur.tasks.prediction import Prediction
 from demur.tasks.quantity import Quantity
 from demur.tasks.target import CLASSIFICATION, REGRESSION
+from demur.tasks.target_column import parse_quantities
 from demur.wording import listed, quoted
 
 SUM_TOLERANCE = 0.02
@@ -76,12 +77,12 @@ class Adapter(Saved, ABC):
         """For made-up inputs, which the model cannot be asked about."""
 
 
-def _numbers(values: NDArray[Any], outputs: Outputs) -> NDArray[np.float64]:
+def _numbers(values: NDArray[Any], outputs: Outputs, notation: Notation) -> NDArray[np.float64]:
     if values.dtype.kind in "fiub":
         numbers = values.astype(np.float64)
     else:
         cells = pd.Series(values.ravel(), dtype=object)
-        numbers = NumberColumn.learn("", cells, Marks()).read(cells)[0].reshape(values.shape)
+        numbers = parse_quantities("the predictions", cells, notation)[0].reshape(values.shape)
     if (faulty := ~np.isfinite(numbers)).any():
         position = np.unravel_index(faulty.argmax(), faulty.shape)
         raise InputError(
@@ -111,7 +112,8 @@ class NumberAdapter(Adapter):
                 f"{_source(outputs)} the shape {outputs.predicted.shape}, but regression needs one "
                 "number for each row. For classes, use --task classification (in Python: task=...)."
             )
-        return torch.from_numpy(_numbers(outputs.predicted, outputs) / target.scale)
+        means = _numbers(outputs.predicted, outputs, target.notation_of(outputs.predicted))
+        return torch.from_numpy(means / target.scale)
 
     @classmethod
     def fit(cls, target: Any, unseen: Examples, seen: Examples | None) -> Self:
@@ -175,7 +177,7 @@ class LabelAdapter(Adapter):
 
     def _probabilities(self, target: Classes, outputs: Outputs) -> Tensor:
         given: Any = outputs.predicted if outputs.probabilities is None else outputs.probabilities
-        values = _numbers(given, outputs).reshape(len(given), -1)
+        values = _numbers(given, outputs, Notation()).reshape(len(given), -1)
         if values.shape[1] != len(self.places):
             raise InputError(
                 f"{_source(outputs)} {values.shape[1]} probabilities for each row, where "

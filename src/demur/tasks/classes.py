@@ -123,6 +123,9 @@ class Classes(Target):
     def loss(self, prediction: Prediction, y: Tensor) -> Tensor:
         return -of_label(prediction.value, y, 0).clamp_min(SMALLEST_PROBABILITY).log()
 
+    def score(self, predicted: NDArray[Any], y: NDArray[Any], weights: Any) -> float:
+        return float(np.average(self.codes(predicted) == self.codes(y), weights=weights))
+
     def weights(self, y: NDArray[Any], class_weight: Any) -> NDArray[np.float64]:
         """How much each row counts in training."""
         codes = self.codes(y)

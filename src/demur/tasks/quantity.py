@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
+from sklearn.metrics import r2_score
 from torch import Tensor
 
 from demur.columns.learning import warn_of_fill_value
@@ -111,19 +112,28 @@ class Quantity(Target):
         numbers, unit = as_quantity(frame, name)
         return self._of_percents(numbers) if unit == "%" else numbers
 
+    def notation_of(self, y: NDArray[Any]) -> Notation:
+        """What the spelling of new targets leaves open, the training targets settle."""
+        if y.dtype.kind not in "OU":
+            return Notation(decimal=POINT)
+        return Notation(decimal=min(POINT, COMMA, key=lambda mark: self._misfit(y, mark)))
+
     def read(self, y: NDArray[Any]) -> Floats:
-        """New targets as numbers. What their spelling leaves open, the training targets settle."""
-        decimal = POINT
-        if y.dtype.kind in "OU":
-            decimal = min(POINT, COMMA, key=lambda mark: self._misfit(y, mark))
-        numbers, unit = _as_floats(y, Notation(decimal=decimal))
+        """New targets as numbers."""
+        numbers, unit = _as_floats(y, self.notation_of(y))
         return self._of_percents(numbers) if unit == "%" else numbers
 
     def _misfit(self, y: NDArray[Any], decimal: str) -> tuple[int, float]:
         """How many of `y` are no numbers under this mark, and how far the others are off."""
         numbers = parse_quantities("the target", pd.Series(y), Notation(decimal=decimal))[0]
         finite = numbers[np.isfinite(numbers)]
-        return len(y) - len(finite), abs(np.median(finite) - self.centre) if len(finite) else 0.0
+        if not len(finite):
+            return len(y), 0.0
+        typical = float(np.median(finite))
+        if not self.is_guarded:
+            return len(y) - len(finite), abs(typical - self.centre)
+        # Only the scale is known, and the two readings are a thousand times apart.
+        return len(y) - len(finite), abs(math.log1p(abs(typical)) - math.log1p(3 * self.scale))
 
     def _of_percents(self, percents: Any) -> Any:
         """As they are written, unless the training targets were their fractions."""
@@ -159,6 +169,9 @@ class Quantity(Target):
     def loss(self, prediction: Prediction, y: Tensor) -> Tensor:
         mean = prediction.value if self.is_guarded else prediction.value.clamp(*self.limits)
         return (y - mean).abs() * self.scale
+
+    def score(self, predicted: NDArray[Any], y: NDArray[Any], weights: Any) -> float:
+        return float(r2_score(self.read(y), predicted, sample_weight=weights))
 
     def is_learnable(self, y: NDArray[Any]) -> NDArray[np.bool_]:
         return plausible(y)

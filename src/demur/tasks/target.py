@@ -73,6 +73,10 @@ class Target(Saved, ABC):
     @abstractmethod
     def loss(self, prediction: Prediction, y: Tensor) -> Tensor: ...
 
+    @abstractmethod
+    def score(self, predicted: NDArray[Any], y: NDArray[Any], weights: Any) -> float:
+        """scikit-learn's usual score."""
+
     def knows(self, y: NDArray[Any]) -> NDArray[np.bool_]:
         """Which targets `encode` would take."""
         return np.ones(len(y), bool)

@@ -1,5 +1,6 @@
 """The user's targets, whatever holds them, as an array."""
 
+from collections.abc import Collection
 from typing import Any
 
 import narwhals as nw
@@ -9,15 +10,21 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
 from demur.columns.notation import blank_out
+from demur.columns.text import MISSING_TEXT, distinct, means_no_value, tidy
 from demur.errors import InputError
+from demur.tasks.target import REGRESSION
 
 
 def read_targets(
-    y: Any, n_rows: int, missing: tuple[str, ...] = ()
+    y: Any,
+    n_rows: int,
+    task: str | None = None,
+    missing: tuple[str, ...] = (),
+    not_missing: Collection[object] = (),
 ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     """The targets that are present, and which of the `n_rows` rows have one.
 
-    `missing` are the user's own spellings of a missing value.
+    `missing` are the user's own spellings of a missing value, and `not_missing` are labels.
     """
     if y is None:
         raise InputError("demur requires y to be passed, but the target y is None.")
@@ -49,13 +56,28 @@ def read_targets(
     if np.ma.isMaskedArray(y):
         present &= ~np.ma.getmaskarray(y).ravel()
     if values.dtype.kind in "OU":
-        present[present] = values[present] != ""
+        present &= ~_are_blank(values, task, not_missing)
     if not present.any():
         raise InputError("No row has a target: y contains only NaN or blanks.")
     values = values[present]
     if values.dtype == object:
         values = pd.Series(values, dtype=object).infer_objects().to_numpy()
     return values, present
+
+
+def _are_blank(
+    values: NDArray[Any], task: str | None, not_missing: Collection[object]
+) -> NDArray[np.bool_]:
+    def is_blank(value: object) -> bool:
+        if not isinstance(value, str) or value in not_missing:
+            return False
+        if task == REGRESSION:
+            return means_no_value(value)
+        # Whoever has NA as text in a frame has kept it so on purpose.
+        return tidy(value) in MISSING_TEXT - {"NA", "na"}
+
+    codes, different = distinct(pd.Series(values, dtype=object))
+    return np.array([*map(is_blank, different), True])[codes]
 
 
 def has_targets(y: Any) -> bool:

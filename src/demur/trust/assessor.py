@@ -21,7 +21,8 @@ from demur.tasks import TASKS
 from demur.tasks.conformity import Conformity
 from demur.tasks.intervals import Intervals
 from demur.tasks.prediction import Prediction
-from demur.tasks.target import Target, check_applies, task_name
+from demur.tasks.target import Target, check_applies, labels_of, task_name
+from demur.tasks.target_values import read_targets
 from demur.trust.calibration import Calibration
 from demur.trust.detector import UNREADABLE, Detector
 from demur.trust.request import Request, make_request, quantile_positions
@@ -80,6 +81,12 @@ class Assessor:
             raise InputError("There is nothing to score: X has 0 sample(s).")
         warn_of_empty_columns(encoded.empty_columns(), len(encoded))
         return encoded
+
+    def read_targets(self, y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """The targets that are present, by the same words as in training, and their rows."""
+        missing = () if self.encoder.schema is None else self.encoder.schema.missing
+        labels = labels_of(self.target)
+        return read_targets(y, n_rows, self.task, missing, () if labels is None else set(labels))
 
     def calibrated(self) -> Calibration:
         if self.calibration is None:

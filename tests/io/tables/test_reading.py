@@ -4,6 +4,7 @@ import datetime as dt
 import gzip
 import io
 import lzma
+import re
 import sys
 import zipfile
 from pathlib import Path
@@ -351,3 +352,45 @@ def test_round_trip_in_many_dialects(
     frame = read_table(path, encoding=encoding if encoding in ("cp1252", "utf-16-le") else None)
     frame["day"] = frame["day"].dt.date
     assert list(frame.astype(object).where(frame.notna(), None).itertuples(index=False)) == rows
+
+
+def two_column_workbook(path, header="price"):
+    with xlsxwriter.Workbook(path) as book:
+        chart = book.add_chart({"type": "line"})
+        chart.add_series({"values": "=Data!$B$2:$B$3"})
+        book.add_chartsheet("Chart").set_chart(chart)
+        sheet = book.add_worksheet("Data")
+        for number, row in enumerate([["kind", header], ["a\r\nb", 1.5], ["c", 2.5]]):
+            sheet.write_row(number, 0, row)
+    return path
+
+
+def test_a_line_break_in_a_cell_of_a_workbook_is_a_line_break(tmp_path):
+    table = read_table(two_column_workbook(tmp_path / "t.xlsx", "unit\r\nprice"))
+    assert list(table) == ["kind", "unit price"]
+    assert table.kind[0] == "a\r\nb"
+
+
+def test_sheets_are_numbered_like_the_tabs_with_charts_among_them(tmp_path):
+    table = read_table(two_column_workbook(tmp_path / "t.xlsx"), sheet=2)
+    assert table.price.tolist() == [1.5, 2.5]
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        (b'<family val="2"/>', b'<family val="34"/>'),
+        (b'<fill><patternFill patternType="none"/></fill>', b"<fill/>"),
+        # Strict Open XML
+        (
+            rb"schemas.openxmlformats.org/(spreadsheetml|officeDocument)/2006/",
+            rb"purl.oclc.org/ooxml/\1/",
+        ),
+    ],
+)
+def test_a_workbook_that_openpyxl_refuses_is_still_read(tmp_path, usual, odd):
+    plain = zipfile.ZipFile(two_column_workbook(tmp_path / "t.xlsx"))
+    with plain, zipfile.ZipFile(tmp_path / "odd.xlsx", "w") as changed:
+        for name in plain.namelist():
+            changed.writestr(name, re.sub(usual, odd, plain.read(name)))
+    assert read_table(tmp_path / "odd.xlsx").price.tolist() == [1.5, 2.5]

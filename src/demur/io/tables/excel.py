@@ -1,7 +1,8 @@
 """Workbooks. A sheet is loaded whole.
 
 Calamine reads every kind of workbook, but gives no number formats. So the cells of an .xlsx file
-come from openpyxl, and per cents are read as they are shown.
+come from openpyxl, and per cents are read as they are shown. If openpyxl cannot open the file, they
+are read as they are stored: as fractions.
 """
 
 import datetime as dt
@@ -23,6 +24,8 @@ from demur.io.tables.sources import GridSource, is_blank
 from demur.limits import MAX_EXCEL_BYTES, MAX_EXCEL_CELLS
 from demur.wording import listed, quoted
 
+_ESCAPE = re.compile(r"_x(00[01][0-9A-F])_")
+"""How a workbook spells a control character, such as a line break."""
 _LITERAL = re.compile(r'"[^"]*"|[\\_*].')
 
 
@@ -37,7 +40,7 @@ class ExcelSource(GridSource):
                 xlsx = _open_xlsx(io.BytesIO(content))
                 book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
                 sheet = _choose_sheet(book, options.sheet, expected)
-                self._cells = _shown_cells(xlsx[sheet.name]) if xlsx else _stored_cells(sheet)
+                self._cells = _cells(sheet, xlsx)
         except (DemurError, MemoryError):
             raise
         except Exception as error:
@@ -60,7 +63,9 @@ class ExcelSource(GridSource):
         return enumerate((row[self._span] for row in self._cells), 1)
 
 
-def _stored_cells(sheet: Any) -> list[list]:
+def _cells(sheet: Any, xlsx: Any) -> list[list]:
+    if xlsx is not None and sheet.name in xlsx:
+        return _shown_cells(xlsx[sheet.name])
     return [list(map(_plain, row)) for row in sheet.to_python(skip_empty_area=False)]
 
 
@@ -74,6 +79,8 @@ def _shown_cells(sheet: Any) -> list[list]:
 def _shown(cell: Any) -> object:
     if type(cell.value) in (int, float) and "%" in _LITERAL.sub("", cell.number_format):
         return np.format_float_positional(float(f"{100 * cell.value:.15g}"), trim="-") + "%"
+    if isinstance(cell.value, str):
+        return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), cell.value)
     return _plain(cell.value)
 
 
@@ -96,7 +103,8 @@ def _choose_sheet(book: Any, wanted: str | int | None, expected: Collection[str]
     if not names:
         raise InputError("The file is empty.")
     if wanted is not None:
-        numbered = {str(number): name for number, name in enumerate(names, 1)}
+        tabs = enumerate(book.sheet_names, 1)
+        numbered = {str(number): name for number, name in tabs if name in names}
         known = numbered | {name.casefold(): name for name in names}
         if (name := known.get(str(wanted).casefold())) is None:
             raise InputError(
@@ -115,7 +123,7 @@ def _choose_sheet(book: Any, wanted: str | int | None, expected: Collection[str]
 
 
 def _open_xlsx(file: IO[bytes]) -> Any:
-    """None for another kind of workbook. Sizes are checked before any sheet is loaded."""
+    """None for a workbook that is left to calamine. Sizes are checked before a sheet is read."""
     if not zipfile.is_zipfile(file):
         return None
     archive = zipfile.ZipFile(file)
@@ -127,7 +135,10 @@ def _open_xlsx(file: IO[bytes]) -> Any:
     if "xl/workbook.xml" not in archive.namelist():
         return None
     openpyxl = import_extra("openpyxl", "excel", "Reading Excel files")
-    book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+    try:
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+    except (TypeError, ValueError, AttributeError):
+        return None  # It refuses styles that Excel accepts.
     for sheet in book.worksheets:
         if (sheet.max_row or 0) * (sheet.max_column or 0) > MAX_EXCEL_CELLS:
             raise InputError(
