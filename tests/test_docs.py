@@ -26,6 +26,7 @@ def read(path):
 def workplace(tmp_path, monkeypatch):
     """A folder with the files that the pages speak of, and fits that are short."""
     wines = demur.read_table(files("demur.cli") / "wine" / "winequality-red.csv")
+    wines[:400].to_csv(tmp_path / "wines.csv", index=False)
     (tmp_path / "demur-demo").mkdir()
     wines[:400].to_csv(tmp_path / "demur-demo" / "red.csv", index=False)
     wines[400:500].to_csv(tmp_path / "demur-demo" / "white.csv", index=False)
