@@ -1,6 +1,7 @@
 """The six UCI regression tables. In each, the target follows the inputs."""
 
 import functools
+import io
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,10 +98,10 @@ def _parse(path: Path, modified: int) -> pd.DataFrame:
 
 
 def _first_sheet(workbook: bytes) -> pd.DataFrame:
-    fastexcel = import_extra("fastexcel", "excel", "Reading the official UCI workbooks")
+    calamine = import_extra("python_calamine", "excel", "Reading the official UCI workbooks")
     try:
-        return fastexcel.read_excel(workbook).load_sheet(0, dtypes="float").to_pandas()
-    except fastexcel.FastExcelError as error:
+        return pd.read_excel(io.BytesIO(workbook), engine="calamine").astype(float)
+    except calamine.CalamineError as error:
         raise ValueError(str(error).partition("\n")[0]) from error
 
 
