@@ -7,7 +7,7 @@ from torch import nn
 import demur
 
 METHODS = ["ebde", "ebde-original", "deep-ensemble", "weight-wgd", "function-wgd", "feature-wgd"]
-SCORES = ["auto", "evs", "epds", "ams", "distance", "entropy"]
+SCORES = ["auto", "energy", "evs", "epds", "ams", "distance", "entropy"]
 SMALL = {"network": demur.MLP((24, 24), "silu"), "n_members": 3, "random_state": 0}
 
 

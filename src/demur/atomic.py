@@ -12,8 +12,11 @@ from demur.errors import InputError
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a temporary path to write to, which takes the place of `path` if the block succeeds."""
+def replacing(path: str | os.PathLike[str], is_private: bool = False) -> Iterator[Path]:
+    """Yield a temporary path to write to, which takes the place of `path` if the block succeeds.
+
+    A new file that `is_private` can be read by its owner alone.
+    """
     if Path(path).is_dir():
         raise InputError(f"Cannot write {path}: it is a folder.")
     if Path(path).exists() and not Path(path).is_file():
@@ -30,7 +33,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     final.parent.mkdir(parents=True, exist_ok=True)
     partial = final.with_name(f".partial-{secrets.token_hex(4)}{final.suffix}")
     try:
-        if final.exists():
+        if is_private or final.exists():
             partial.touch(0o600)  # a private file stays private while it is being written
         yield partial
         with partial.open("rb+") as written:

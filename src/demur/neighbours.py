@@ -1,4 +1,4 @@
-"""Nearest stored rows."""
+"""Nearest neighbours among stored points."""
 
 import numpy as np
 import torch
@@ -78,14 +78,13 @@ class Index:
         return each * min(torch.get_num_threads(), _MAX_THREADS)
 
     @without_autocast()
-    def nearest(self, queries: Tensor, k: int, to_name: bool = False) -> tuple[Tensor, Tensor]:
+    def nearest(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """The distances (float64) and positions [B, k] of the rows nearest to each query.
 
-        Which of several equal rows is found depends on the product's rounding. With `to_name` the
-        search is a slower one, which must stay as it is for saved models to name the same rows.
+        Which of several equal rows is found depends on the product's rounding.
         """
         # An exported graph can hold neither NumPy nor a loop over any number of rows.
-        if to_name or torch.compiler.is_exporting():
+        if torch.compiler.is_exporting():
             closeness = torch.addmm(self._terms[:, -1], queries.float(), self.rows.T)
             return self._exact(_largest_by_topk(closeness, self._count(k)), queries, k)
         padded = _padded(queries)

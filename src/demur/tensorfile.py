@@ -35,7 +35,8 @@ def write_tree(path: str | os.PathLike[str], kind: str, tree: dict[str, Any]) ->
             f"The {kind}'s column names and categories take more than the limit of "
             f"{MAX_HEADER_BYTES // 2**20} MiB. Leave out the columns with the most categories."
         )
-    with replacing(path) as partial:
+    # A checkpoint's negatives are made from training rows, and keep most of their cells.
+    with replacing(path, is_private=kind == "checkpoint") as partial:
         partial.write_bytes(data)
 
 

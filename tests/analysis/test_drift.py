@@ -85,9 +85,9 @@ def test_calibration_rows_are_stored_at_random_even_from_a_sorted_file():
     assert not demur.drift(model, BATCH).drifted
 
 
-def test_without_stored_rows_the_score_is_compared():
+def test_with_few_stored_rows_the_score_is_compared():
     with pytest.warns(demur.DemurWarning, match="only the score"):
-        found = demur.drift(fit(max_stored_rows=0), BATCH.assign(mass=BATCH["mass"] + 8))
+        found = demur.drift(fit(max_stored_rows=20), BATCH.assign(mass=BATCH["mass"] + 20))
     assert found.drifted
     assert found.columns["column"].tolist() == ["(ood score)"]
     assert found.score_auroc > 0.8

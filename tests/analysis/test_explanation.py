@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -30,11 +32,13 @@ def test_the_spoilt_cell_has_the_largest_share():
     np.testing.assert_allclose(demur.explain(model, rows[1:2]), shares[1:2], atol=1e-6)
 
     # Each value is ordinary, and only the pair is not.
-    odd_pair = demur.explain(model, rows[:1].assign(pH=3.3, length=44.0, mass=112.0))
-    assert odd_pair[["length", "mass"]].to_numpy().sum() > 0.8
+    odd_pairs = demur.explain(model, mixed_table(200, seed=1)[0].assign(length=44.0, mass=112.0))
+    assert (odd_pairs.length + odd_pairs.mass).quantile(0.25) > 0.8
 
 
-def test_without_stored_rows_cells_are_judged_alone():
-    with pytest.warns(demur.DemurWarning, match="stores no rows"):
-        shares = demur.explain(fit(max_stored_rows=0), spoilt_rows())
+def test_without_rows_or_centres_cells_are_judged_alone():
+    model = fit()
+    model.model_ = replace(model.model_, summaries=None)
+    with pytest.warns(demur.DemurWarning, match="judged on its own"):
+        shares = demur.explain(model, spoilt_rows())
     assert shares.idxmax(axis=1).tolist() == [column for column, _ in CHANGES]

@@ -4,7 +4,7 @@ from scipy.stats import binom
 
 from demur.analysis.permutation import of_rows
 from demur.analysis.permutation import permutation_test as under_labellings
-from demur.encoding.drift_features import residuals, thresholds
+from demur.encoding.drift_features import residual_axes, thresholds
 
 
 def permutation_test(aspects, n_old, n_new, level, seed):
@@ -25,7 +25,7 @@ def awkward_aspects(rng, n_rows):
         [shared, shared + 0.1 * rng.normal(size=n_rows), rng.standard_cauchy(n_rows)], 1
     )
     others = [rng.poisson(0.5, n_rows), rng.random(n_rows) < 0.03, np.ones(n_rows)]
-    columns = [*numbers.T, *residuals(numbers).T, *others]
+    columns = [*numbers.T, *(numbers @ residual_axes(numbers).numpy()).T, *others]
     categories = np.eye(6, dtype=np.float32)[rng.integers(6, size=n_rows)]
     return [*(thresholds(column.astype(float)) for column in columns), categories]
 

@@ -28,7 +28,7 @@ def test_evaluate_without_the_target_column(demo, wine, tmp_path):
     assert "overwrite" in run("evaluate", wine, data, "--report", data, status=2)[1]
 
 
-def test_flagged_rows_show_their_id(tmp_path, monkeypatch):
+def test_flagged_rows_show_their_id_only_on_request(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     X, y = patients(300, visits=1)
     table = X.rename(columns={"patient": "order_id"}).assign(y=y)
@@ -37,4 +37,8 @@ def test_flagged_rows_show_their_id(tmp_path, monkeypatch):
     table.to_csv("new.csv", index=False)
     run("fit", "train.csv", "--target", "y", "-o", "m", "--max-steps", 60, "--members", 2)
     run("evaluate", "m", "new.csv", "--report", "r.html")
+    page = (tmp_path / "r.html").read_text()
+    assert "line 7" in page
+    assert "p0-5" not in page
+    run("evaluate", "m", "new.csv", "--report", "r.html", "--identifiers")
     assert "order_id p0-5 (line 7)" in (tmp_path / "r.html").read_text()

@@ -7,6 +7,7 @@ from demur import nn
 from demur.ensemble.conditioning import GAIN_RATE, MAX_RARITY, REACH
 from demur.ensemble.expansion import balanced
 from demur.ensemble.folded import FoldedMLP
+from demur.microaggregation import blurred
 from demur.randomness import seeded
 
 RNG = np.random.default_rng(0)
@@ -26,14 +27,16 @@ def conditioned(x):
 
 
 def test_a_long_tail_is_drawn_in_by_asinh_and_no_training_value_shouts():
-    middle = np.quantile(TAILED, 0.5, method="lower")
-    gaps = np.abs(TAILED - middle)
+    shared = blurred(np.asarray(TAILED))
+    middle = np.quantile(shared, 0.5, method="lower")
+    gaps = np.abs(shared - middle)
     expected = np.arcsinh((TAILED - middle) / np.quantile(gaps[gaps > 0], 0.5, method="lower"))
     found = conditioned(X)
     assert np.corrcoef(found[:, 0], expected)[0, 1] > 1 - 1e-6
     np.testing.assert_allclose(found.mean(0), 0, atol=1e-5)
     assert found[:, 0].std(correction=0) == pytest.approx(1, rel=1e-4)
-    assert found[:, 1].abs().max() == pytest.approx(REACH, rel=1e-4)
+    # The range is rounded outwards.
+    assert 0.9 * REACH < found[:, 1].abs().max() <= REACH
     np.testing.assert_allclose(found[:, 2:], MARKS - MARKS.mean(0), atol=1e-6)
 
 

@@ -26,7 +26,8 @@ def test_a_batched_mlp_equals_its_members_run_alone():
 def test_bins_skip_two_valued_columns_and_keep_the_raw_value():
     x = torch.stack([torch.arange(101.0), torch.arange(101.0) % 2], 1)
     network = demur.MLP(bins=4).adapted(x)
-    assert network.edges == ((0, 25, 50, 75, 100), ())
+    # Each is the mean of a run of values: 0 to 5, 21 to 25, and so on.
+    assert network.edges == ((2.5, 23, 48, 73, 98), ())
     ensemble = nn.Ensemble(network, (2,), 2, 2)
     assert not torch.allclose(*ensemble(torch.tensor([[200.0, 0], [300, 0]])).unbind(1))
 

@@ -60,10 +60,10 @@ def test_images_of_one_group_stay_together(tmp_path):
     for X, groups in ((table, "camera"), (x, table.camera)):
         model.fit(X, y, groups=groups)
         assert row_counts(model) == {"training": 70, "validation": 10, "calibration": 40}
-    # Each training image is its own nearest, so every one of them is named.
-    nearest = demur.explain(model, x).neighbour_names
-    trained = {int(name.split()[1]) % 12 for names in nearest for name in names}
-    assert len(trained) == 7
+    # The thumbnails in the file show which images were trained on.
+    model.set_params(max_stored_rows=120).fit(x, y, groups=table.camera).save(tmp_path / "m")
+    saved = (tmp_path / "m").read_bytes()
+    assert len({number % 12 for number, image in enumerate(x) if image.tobytes() in saved}) == 7
 
 
 def test_an_update_starts_from_all_the_groups_and_not_the_last():

@@ -210,7 +210,13 @@ def test_loading_needs_the_same_model(guard, tmp_path):
     for other in (piped(LinearRegression()).fit(NEW, NEW_Y), LinearRegression()):
         with pytest.raises(InputError, match="not the model"):
             demur.load(path, model=other)
-    Guard(truth, prefit=True, max_stored_rows=0).fit(X, Y).save(path)
+    rng = np.random.default_rng(0)
+
+    def noisy(rows):
+        return truth(rows) + rng.normal(size=len(rows))
+
+    with pytest.warns(DemurWarning, match="different results for the same inputs"):
+        Guard(noisy, prefit=True).fit(X, Y).save(path)
     with pytest.warns(DemurWarning, match="no inputs to try the model on"):
         demur.load(path, model=truth)
 

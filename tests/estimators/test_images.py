@@ -71,29 +71,28 @@ def test_samples_are_images_of_the_class_asked_for(model):
         assert (model.predict(samples) == label).all()
 
 
-def test_a_training_image_is_its_own_nearest(model):
-    name = demur.explain(model, NEW_X[:1]).neighbour_names[0][0]
-    image = X[int(name.split()[1])]
-    explanation = demur.explain(model, [image])
-    assert explanation.neighbour_names[0][0] == name
-    np.testing.assert_array_equal(explanation.neighbours[0, 0, ..., 0], image)
+def test_the_similar_images_are_means_of_training_images_of_the_same_shape(model):
+    explanation = demur.explain(model, NEW_X[:20])
+    assert explanation.neighbour_names[0] == ["mean of 5 images"] * 3
+    nearest = explanation.neighbours[:, 0, ..., 0].astype(float)
+    assert not any((thumbnail == X).all((1, 2)).any() for thumbnail in nearest)
+    own = np.abs(nearest - NEW_X[:20]).mean()
+    assert own < 0.8 * np.abs(nearest - NEW_X[20:40]).mean()
 
 
-def test_no_image_is_stored_when_the_user_says_so(model, tmp_path):
+def test_images_are_stored_only_on_request_and_never_shown(model, tmp_path):
     def saves_an_image(fitted):
         fitted.save(tmp_path / "m.demur")
         saved = (tmp_path / "m.demur").read_bytes()
         return any(image.tobytes() in saved for image in X[:150])
 
-    private = quick(max_stored_rows=0).fit(X[:150], Y[:150])
-    assert (saves_an_image(model), saves_an_image(private)) == (True, False)
-    result = private.assess(noise(2))
+    keeping = quick(max_stored_rows=100).fit(X[:150], Y[:150])
+    assert (saves_an_image(model), saves_an_image(keeping)) == (False, True)
+    result = keeping.assess(noise(2))
     assert result["is_ood"].all()
-    assert all("unlike the training images" in why for why in result.reason)
-    with pytest.warns(DemurWarning, match="stores no training images"):
-        explanation = demur.explain(private, X[:1])
-    assert (explanation.neighbours.size, explanation.neighbour_names) == (0, [[]])
-    assert demur.plots.contact_sheet(explanation).axes
+    assert not result.reason.str.contains("nearest").any()
+    shown = demur.explain(keeping, X[:20]).neighbours[..., 0].reshape(-1, *X.shape[1:])
+    assert not any((thumbnail == X).all((1, 2)).any() for thumbnail in shown)
 
 
 @pytest.mark.parametrize("network", [SMALL, "wrn-10-1"])

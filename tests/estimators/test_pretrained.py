@@ -99,7 +99,7 @@ def test_it_learns_and_a_second_fit_needs_only_the_cache(folder):
         np.testing.assert_array_equal(again.ood_score(X), model.ood_score(X))
     assert model.score(*shapes(100, seed=1)) > 0.85
     assert model.assess(noise(10))["is_ood"].all()
-    with pytest.warns(DemurWarning, match="nearest to the samples"):
+    with pytest.warns(DemurWarning, match="mean of five training images"):
         assert model.sample(4).shape == (4, 16, 16, 3)
 
 

@@ -63,9 +63,9 @@ def test_rows_with_several_suspect_columns_get_reasons_of_their_own(model):
 
 
 def test_a_model_that_stores_no_rows_still_flags_explains_and_samples():
-    model = regressor(max_stored_rows=0).fit(X, Y)
+    model = regressor().fit(X, Y)
     result = model.assess(typical_row(pH=32.1))
     assert result.is_ood.tolist() == [True, False]
-    assert result.reason[0].startswith("pH = 32.1 (training rows: ")
+    assert result.reason[0].startswith("pH = 32.1 (similar training rows: ")
     assert len(model.sample(3)) == 3
     assert facts(model)["stored_rows"] == 0

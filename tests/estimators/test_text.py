@@ -55,7 +55,7 @@ def test_embeddings_are_those_of_transformers_whatever_the_batch(pooling, tmp_pa
         torch.testing.assert_close(found, expected / expected.norm())
 
 
-def test_a_lone_column_is_text_unasked_and_a_reason_quotes_the_nearest(quick, tmp_path):
+def test_a_lone_column_is_text_unasked_and_is_named_in_a_reason(quick):
     (old, topics), (new, new_topics) = texts(600), texts(300, seed=1)
     with pytest.warns(DemurWarning, match='Left out "id"'):
         model = EnsembleClassifier(**quick).fit(
@@ -65,15 +65,7 @@ def test_a_lone_column_is_text_unasked_and_a_reason_quotes_the_nearest(quick, tm
     assert model.assess(pd.Series(new)).is_ood.mean() < 0.12
     result = model.assess(pd.DataFrame({"sms": SEA}))
     assert result.is_ood.mean() > 0.95
-    pattern = r'^sms is unlike the training texts \(the nearest is "(.*)"\)$'
-    quotes = result.reason[result.is_ood].str.extract(pattern)[0]
-    assert quotes.isin(old).all()
-    model.save(tmp_path / "m")
-    saved = (tmp_path / "m").read_bytes()
-    stored = [text for text in old if text.encode() in saved]
-    embed = load_encoder(quick["network"].source, None, CPU).embed
-    nearest = (embed(SEA) @ embed(stored).T).argmax(1)[quotes.index]
-    assert quotes.tolist() == [stored[position] for position in nearest]
+    assert set(result.reason[result.is_ood]) == {"sms is unlike the training texts"}
 
 
 def test_beside_other_columns_text_is_used_only_when_asked(mixed):
@@ -137,12 +129,13 @@ def test_a_second_fit_on_the_same_texts_needs_only_the_cache(quick, monkeypatch)
     )
 
 
-def test_no_text_is_stored_against_the_users_wish(quick, tmp_path):
+@pytest.mark.parametrize("max_stored_rows", [0, 100])
+def test_no_text_is_stored_or_quoted(quick, tmp_path, max_stored_rows):
     old, topics = texts(100, seed=7)
-    model = EnsembleClassifier(max_stored_rows=0, columns={"text": "text"}, **quick)
+    model = EnsembleClassifier(max_stored_rows=max_stored_rows, columns={"text": "text"}, **quick)
     model.fit(old * 2, np.tile(topics, 2)).save(tmp_path / "m")
     assert not any(text.encode() in (tmp_path / "m").read_bytes() for text in old)
-    assert set(model.assess(SEA).query("is_ood").reason) == {"text is unlike the training rows"}
+    assert set(model.assess(SEA).query("is_ood").reason) == {"text is unlike the training texts"}
 
 
 def test_a_guard_around_a_model_of_words(quick, tmp_path):

@@ -89,9 +89,9 @@ def test_a_classifier_matches_assess(tmp_path):
     np.testing.assert_allclose(served["probabilities"][8:], model.predict_proba(new_rows()[8:]))
 
 
-def test_a_users_network_on_categories_alone_without_stored_rows(tmp_path):
+def test_a_users_network_on_categories_alone(tmp_path):
     X, y = table(400, seed=0)
-    settings = SMALL | {"network": batch_norm_network, "max_stored_rows": 0, "n_members": 2}
+    settings = SMALL | {"network": batch_norm_network, "n_members": 2}
     model = demur.EnsembleClassifier("deep-ensemble", max_steps=20, **settings)
     model.fit(X[["colour", "lower"]], np.where(y > 10.5, 42, -1))
     assert demur.export_onnx(model, tmp_path / "m.onnx") == dict.fromkeys(

@@ -14,10 +14,14 @@ def shops(n_rows, n_shops):
     return X, rng.normal(size=n_shops)[codes]
 
 
-def test_a_column_of_500_categories_that_decides_the_target_is_learnt():
-    X, y = shops(5000, 500)
-    model = demur.EnsembleRegressor(n_members=4, max_steps=200, random_state=0)
-    assert model.fit(X[:4000], y[:4000]).score(X[4000:], y[4000:]) > 0.9
+@pytest.mark.parametrize(("n_rows", "max_stored_rows"), [(4000, 100), (10_000, 0)])
+def test_a_column_of_500_categories_that_decides_the_target_is_learnt(n_rows, max_stored_rows):
+    """Unless rows may be stored, a category needs five training rows."""
+    X, y = shops(n_rows + 1000, 500)
+    model = demur.EnsembleRegressor(
+        n_members=4, max_steps=200, max_stored_rows=max_stored_rows, random_state=0
+    )
+    assert model.fit(X[:n_rows], y[:n_rows]).score(X[n_rows:], y[n_rows:]) > 0.9
 
 
 def test_categories_that_are_not_told_apart_are_named():

@@ -37,7 +37,9 @@ def test_the_report_shows_the_flagged_images(model, tmp_path):
     page = (tmp_path / "r.html").read_text("utf-8")
     thumbnail = re.findall(r'"data:image/png;base64,([^"]+)"', page)[-1]
     np.testing.assert_array_equal(Image.open(io.BytesIO(base64.b64decode(thumbnail))), turned)
-    assert "&lt;b&gt;turned.png" in page
+    assert "turned.png" not in page
+    demur.write_report(result, tmp_path / "r.html", identifiers=True)
+    assert "&lt;b&gt;turned.png" in (tmp_path / "r.html").read_text("utf-8")
 
 
 def test_another_mix_of_ordinary_images_is_drift(model, monkeypatch):

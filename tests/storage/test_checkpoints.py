@@ -39,8 +39,8 @@ def test_a_released_checkpoint_resumes(folder, name, tmp_path):
         model.fit(X, y, checkpoint=tmp_path / "run", resume=True, **facts)
         found = results(model, new)
         for column, tolerance in {"prediction": 1e-3, "aleatoric": 1e-2, "ood_score": 1e-2}.items():
-            # The signals and their weights are those of today, and version 1 had others.
-            if column in expected and (column != "ood_score" or folder.name != "1"):
+            # The signals and their weights are those of today, and earlier versions had others.
+            if column in expected and (column != "ood_score" or folder == VERSIONS[-1]):
                 pd.testing.assert_series_equal(
                     found[column], expected[column], check_dtype=False, rtol=tolerance
                 )

@@ -38,6 +38,10 @@ def assert_recorded(model, folder, name, tolerance):
     found = results(model, cases()[name].new)
     # JSON has null for NaN.
     expected = expected.astype({name: float for name in found if found[name].isna().all()})
+    if int(folder.name) < 3:
+        # Reasons used to quote other rows. They still name the same cause first.
+        for frame in (found, expected):
+            frame["reason"] = frame.reason.str.split(r" \(|;").str[0]
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=tolerance)
 
 
@@ -175,10 +179,10 @@ def lengths(node):
 )
 def test_stored_rows_are_in_one_part_of_the_file(name, tmp_path):
     case = cases()[name]
-    for count in (41, 0):
+    for count in (43, 0):
         case.estimator.set_params(max_stored_rows=count)
         fitted(case).save(tmp_path / "m")
         model = read_tree(tmp_path / "m", "model")["model"]
         stored = model.pop("stored_rows")
-        assert 41 in lengths(stored) if count else stored is None
-        assert 41 not in lengths(model)
+        assert 43 in lengths(stored) if count else stored is None
+        assert 43 not in lengths(model)

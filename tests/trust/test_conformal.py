@@ -46,7 +46,6 @@ def test_neighbours_equal_a_full_search(n_stored, n_queries):
     torch.testing.assert_close(distances, expected.values)
     assert torch.equal(positions, expected.indices)
     assert distances[-1, 0] == 0
-    assert torch.equal(Index(bank).nearest(queries, 5, to_name=True)[1], expected.indices)
 
 
 def test_a_query_that_is_not_finite_has_no_finite_distance_and_spoils_no_other():

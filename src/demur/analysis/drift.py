@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -15,11 +15,13 @@ from demur.analysis.outcome_tests import Check, outcome_checks
 from demur.analysis.outcomes import outcomes
 from demur.analysis.permutation import LABELLINGS, permutation_test
 from demur.columns.names import match_names
+from demur.data.structure import Dependence
 from demur.encoding.drift_features import DriftFeature, distribution
 from demur.encoding.encoder import Encoded
 from demur.errors import InputError
 from demur.estimators.base import Estimator, assessor_of
-from demur.limits import MAX_DRIFT_CELLS, MAX_DRIFT_ROWS
+from demur.limits import MAX_DRIFT_ROWS
+from demur.microaggregation import MIN_ROWS
 from demur.notices import warn
 from demur.settings import check_count, check_range
 from demur.tasks.prediction import Prediction
@@ -27,8 +29,11 @@ from demur.tasks.target import check_applies
 from demur.tasks.target_values import has_targets
 from demur.trust import metrics
 from demur.trust.assessor import Assessor
+from demur.trust.conformal import Alarms
 from demur.trust.overlap import warn_of_training_rows
 from demur.trust.request import USUAL_COVERAGE
+from demur.trust.summaries import Summaries
+from demur.trust.tallies import Blocks, Tallies, blocks_of, most_rows
 
 MIN_STORED_ROWS = 30
 SCORE = "(ood score)"
@@ -81,6 +86,8 @@ class _OldRows(NamedTuple):
     codes: Tensor | None
     share: float
     """Of all the rows of their period, or of their groups."""
+    blocks: Tensor | None = None
+    """If `points` are stand-ins from the model's tallies: the rows that must stay together."""
 
 
 def drift(
@@ -127,7 +134,8 @@ def drift(
     rng = np.random.default_rng(random_state)
     ignored = _ignored(fitted, ignore)
     new = _sample(fitted, X, rng, groups, time)
-    old = _own_reference(fitted) if reference is None else _given_reference(fitted, reference, rng)
+    old = _given_reference(fitted, reference, rng) if reference is not None else None
+    old = old or _own_reference(fitted, len(new.rows), rng)
     prediction, scores = fitted.score_rows(new.encoded, new.rows)
     auroc = metrics.auroc(calibration.alarms.scores, scores)
 
@@ -135,7 +143,7 @@ def drift(
     n_old = len(old.points if old.scores is None else old.scores)  # type: ignore[arg-type]
     features = []
     is_trained_on = old.scores is not None and warn_of_training_rows(
-        fitted.training_rows, new.encoded, new.rows, LESS_STRANGE
+        fitted.seen, new.encoded, new.rows, LESS_STRANGE
     )
     if old.scores is not None and not ignored and not is_trained_on:
         change = f"a new row is stranger than an old one in {auroc:.0%} of pairs"
@@ -143,16 +151,11 @@ def drift(
             distribution(SCORE, torch.cat([old.scores, scores[chosen]]).numpy(), n_old, change)
         )
     if old.points is not None:
-        (points,) = new.encoded.collect(lambda chunk: (chunk.points.float(),), new.rows[chosen])
-        features += new.encoded.drift_features(
-            new.rows[chosen], torch.cat([old.points, points]).numpy(), n_old, ignored
-        )
+        features += _of_columns(fitted, old, new.encoded, new.rows[chosen], ignored)
     if not features:
         raise InputError("Nothing is left to compare. Ignore fewer columns, or give a reference.")
-    codes = None
-    if old.codes is not None and new.codes is not None:
-        codes = torch.cat([old.codes, old.codes.max() + 1 + new.codes[chosen]]).numpy()
-    labellings = LABELLINGS[fitted.structure.kind](n_old, len(chosen), codes, level, rng)
+    kind, codes = _exchangeable(fitted.structure.kind, old, new, chosen, rng)
+    labellings = LABELLINGS[kind](n_old, len(chosen), codes, level, rng)
     test = permutation_test((feature.values() for feature in features), labellings)
 
     checks = _responsible(features, test.p_values, test.strengths, level)
@@ -179,6 +182,44 @@ def drift(
         pd.DataFrame(checks),
         reached,
     )
+
+
+def _of_columns(
+    model: Assessor, old: _OldRows, encoded: Encoded, rows: Tensor, ignored: set[str]
+) -> list[DriftFeature]:
+    encoder = model.encoder
+    old_points = cast(Tensor, old.points).numpy()
+    (points,) = encoded.collect(lambda chunk: (chunk.points.float(),), rows)
+    has_residuals = True
+    if old.blocks is None:
+        # Blanked, so that they do not move what they explain of other columns either.
+        pooled = encoder.without(np.vstack([old_points, points.numpy()]), ignored)
+        axes = encoder.drift_axes(pooled)
+        view = encoder.drift_view(pooled, axes)
+    else:
+        tallies = cast(Summaries, model.summaries).tallies
+        axes = tallies.axes
+        view = np.vstack([old_points, tallies.rounded(encoder, points)])
+        # The tallies' residuals are of all the numbers, and none can be taken out again.
+        kept = encoder.without(np.ones((1, points.shape[1]), np.float32), ignored)
+        has_residuals = bool(kept[:, encoder.numbers].all())
+    features = encoded.drift_features(rows, view, axes, len(old_points))
+    return [f for f in features if f.column not in ignored and (has_residuals or not f.indirect)]
+
+
+def _exchangeable(
+    kind: str, old: _OldRows, new: _NewRows, chosen: Tensor, rng: np.random.Generator
+) -> tuple[str, Any]:
+    """What may change sides in the test: its kind of `LABELLINGS`, and each row's code."""
+    old_codes = old.codes
+    new_codes = None if new.codes is None else new.codes[chosen]
+    if old.blocks is not None and kind != "time":
+        kind = "groups"
+        old_codes = old.blocks
+        new_codes = torch.from_numpy(blocks_of(Dependence(new_codes), len(chosen), rng))
+    if old_codes is None or new_codes is None:
+        return kind, None
+    return kind, torch.cat([old_codes, old_codes.max() + 1 + new_codes]).numpy()
 
 
 def _ignored(model: Assessor, ignore: Iterable[str]) -> set[str]:
@@ -213,12 +254,31 @@ def _given_reference(model: Assessor, X: Any, rng: np.random.Generator) -> _OldR
     return _OldRows(points, None, old.codes, len(points) / old.n_given)
 
 
-def _own_reference(model: Assessor) -> _OldRows:
+def _tallied_reference(tallies: Tallies, alarms: Alarms, rng: np.random.Generator) -> _OldRows:
+    calibration = cast(Blocks, tallies.calibration)
+    points = torch.from_numpy(tallies.stand_ins(calibration, rng))
+    blocks = calibration.blocks
+    if tallies.training is None:
+        codes = None if alarms.dependence.codes is None else blocks
+        share = 1.0 if codes is None else len(points) / len(alarms.scores)
+        return _OldRows(points, alarms.scores[: len(points)], codes, share, blocks)
+    # The calibration rows span too short a time, or too few groups, to show what is ordinary.
+    earlier = torch.from_numpy(tallies.stand_ins(tallies.training, rng))
+    blocks = torch.cat([tallies.training.blocks, tallies.training.blocks.max() + 1 + blocks])
+    return _OldRows(torch.cat([earlier, points]), None, blocks, tallies.share, blocks)
+
+
+def _own_reference(model: Assessor, n_new: int, rng: np.random.Generator) -> _OldRows:
     alarms = model.calibrated().alarms
     codes = alarms.dependence.codes
+    if model.summaries is not None and model.summaries.tallies.calibration is not None:
+        if n_new >= MIN_ROWS:
+            return _tallied_reference(model.summaries.tallies, alarms, rng)
+        warn(f"Of fewer than {MIN_ROWS} rows, only the score is compared.")
+        return _OldRows(None, alarms.scores, codes, 1.0)
     n_calibration = len(alarms.scores)
     if model.stored is None or len(model.stored.calibration) < min(MIN_STORED_ROWS, n_calibration):
-        warn("This model stores too few rows (max_stored_rows), so only the score is compared.")
+        warn("This model knows too few old rows, so only the score is compared.")
         return _OldRows(None, alarms.scores, codes, 1.0)
     points = model.stored.calibration
     n_stored = len(points)
@@ -248,7 +308,7 @@ def _of_equal_density(
     thinned alike, so that as many rows stand for as long a time, or for as large a group."""
     n_old, n_new = len(old.scores if old.points is None else old.points), len(new.rows)  # type: ignore[arg-type]
     width = 1 if old.points is None else old.points.shape[1]
-    limit = min(MAX_DRIFT_ROWS, max(500, MAX_DRIFT_CELLS // width))
+    limit = most_rows(width)
     counts = min(n_old, limit), min(n_new, limit)
     if old.codes is not None:
         totals = n_old / old.share, new.n_given
@@ -264,7 +324,8 @@ def _of_equal_density(
     if old.codes is not None:
         kept = kept[old.codes[kept].argsort(stable=True)]
     points, scores, codes = (None if part is None else part[kept] for part in old[:3])
-    return _OldRows(points, scores, codes, old.share), chosen
+    blocks = None if old.blocks is None else old.blocks[kept]
+    return _OldRows(points, scores, codes, old.share, blocks), chosen
 
 
 def _check_outcomes(

@@ -45,6 +45,8 @@ class Example(NamedTuple):
     p_value: float
     reason: str
     place: str
+    name: str
+    """Its ID or its file, which may tell whose it is."""
     image: NDArray[Any] | None
 
 

@@ -16,8 +16,8 @@ def explain(model: Estimator, X: Any) -> Any:
     """Each column's share of each row's strangeness. A row's shares sum to 1.
 
     Shares say where a row departs from the training rows most like it, not how far: read them
-    for the rows that `assess` flags. For images, the result holds Grad-CAM maps and the nearest
-    training images, which `demur.plots.contact_sheet` draws.
+    for the rows that `assess` flags. For images, the result holds Grad-CAM maps and means of
+    similar training images, which `demur.plots.contact_sheet` draws.
 
     Examples:
         >>> import demur
@@ -32,10 +32,10 @@ def explain(model: Estimator, X: Any) -> Any:
 
 
 def explain_table(model: Assessor, table: EncodedTable) -> pd.DataFrame:
-    if model.stored is None:
-        warn("This model stores no rows (max_stored_rows), so each cell is judged on its own.")
+    if model.reference is None:
+        warn("This model knows no similar rows, so each cell is judged on its own. Fit it again.")
     index = table.given.index if isinstance(table.given, pd.DataFrame) else None
-    found = shares(table.encoder.reasons(model.training_rows), table.cells)
+    found = shares(table.encoder.reasons(model.reference), table.cells)
     return pd.DataFrame(found, index, table.layout.names)[list(table.encoder.schema.used)]
 
 

@@ -12,11 +12,12 @@ from torch import Tensor
 from demur.analysis.gradcam import Maps, grad_cam
 from demur.encoding.encoder import Chunk
 from demur.encoding.images.embeddings import EmbeddingEncoder
-from demur.encoding.images.encoder import EncodedImages
+from demur.encoding.images.encoder import EncodedImages, mean_thumbnails, points_per_thumbnail
 from demur.encoding.images.resized import as_bytes
 from demur.notices import warn
 from demur.predictors.ensemble import EnsemblePredictor, as_ensemble
 from demur.tasks.classes import Classes
+from demur.tasks.prediction import Prediction
 from demur.tasks.quantity import Quantity
 from demur.tasks.target import Target
 from demur.trust.assessor import Assessor
@@ -37,8 +38,9 @@ class ImageExplanation:
         maps: Each member's Grad-CAM for its own prediction: [N, M, h, w].
         disagreement: The same kind of map for the EPDS: [N, h, w].
         epds: [N].
-        neighbours: Thumbnails of the nearest stored training images: uint8 [N, k, H', W', C].
-        neighbour_names: [N][k].
+        neighbours: The most similar training images, as thumbnails that are each a mean of five:
+            uint8 [N, k, H', W', C].
+        neighbour_names: Their captions: [N][k].
     """
 
     names: list[str]
@@ -55,13 +57,16 @@ class ImageExplanation:
 def explain_images(model: Assessor, encoded: EncodedImages) -> ImageExplanation:
     predictor = as_ensemble(model.predictor, "Grad-CAM")
     caption = partial(_caption, model.target, predictor)
-    originals: Any = {"thumbnails": torch.empty(0, dtype=torch.uint8), "names": []}
-    if model.training_rows is not None:
-        originals = model.training_rows.originals
-    else:
-        warn("This model stores no training images (max_stored_rows), so none can be shown.")
+    if (reference := model.reference) is None:
+        warn("This model has no thumbnails, so nothing similar can be shown. Fit it again.")
     for fault in list(encoded.faults.values())[:3]:
         warn(f"{fault}, so it is shown as plain grey.")
+
+    def similar(chunk: Chunk, prediction: Prediction) -> Tensor:
+        if reference is None:
+            return torch.empty(len(chunk.x), 0, dtype=torch.uint8)
+        count = N_NEAREST * points_per_thumbnail(reference)
+        return mean_thumbnails(reference, model.most_similar(chunk, prediction, count))
 
     def measure(chunk: Chunk) -> tuple[Tensor, ...]:
         prediction: Any = predictor.predict(chunk)
@@ -77,7 +82,7 @@ def explain_images(model: Assessor, encoded: EncodedImages) -> ImageExplanation:
             prediction.members.transpose(0, 1),
             torch.cat([part.members.transpose(0, 1) for part in parts]).float(),
             torch.cat([part.disagreement for part in parts]).float(),
-            model.most_similar(chunk, prediction, N_NEAREST),
+            similar(chunk, prediction),
         )
 
     images, outputs, maps, disagreement, near = encoded.collect(measure)
@@ -89,8 +94,8 @@ def explain_images(model: Assessor, encoded: EncodedImages) -> ImageExplanation:
         maps=maps.numpy(),
         disagreement=disagreement.numpy(),
         epds=predictor.likelihood.epds(outputs.transpose(0, 1)).numpy(),
-        neighbours=originals["thumbnails"][near].numpy(),
-        neighbour_names=[[originals["names"][i] for i in row] for row in near.tolist()],
+        neighbours=near.numpy(),
+        neighbour_names=[["mean of 5 images"] * near.shape[1] for _ in near],
     )
 
 

@@ -14,6 +14,9 @@ def evaluate(
     data: arguments.Data,
     outliers: arguments.Outliers = None,
     report: arguments.Report = None,
+    identifiers: Annotated[
+        bool, flag("--identifiers", "In the report, show IDs, file names and the groups' names.")
+    ] = False,
     target: arguments.TrueTarget = None,
     corrupted: Annotated[
         bool, flag("--corrupted", "Also measure on corrupted copies of the images.")
@@ -74,7 +77,8 @@ def evaluate(
         figures |= means
         console.say(notice)
     if report is not None:
-        demur.write_report(result, report, title=f"{model.name} on {data.name}")
+        title = f"{model.name} on {data.name}"
+        demur.write_report(result, report, title, identifiers=identifiers)
         console.say(f"Wrote {report}.")
     if not as_json:
         console.show("\n".join(finding.text for finding in verdict(result).findings) + "\n")

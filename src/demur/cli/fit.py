@@ -57,7 +57,7 @@ def fit(
         bool, flag("--drop-duplicates", "Drop rows that repeat an earlier one.")
     ] = False,
     max_stored_rows: Annotated[
-        int | None, option("The most training rows that the model keeps; 0 keeps none.", "N")
+        int | None, option("Keep up to N rows in the model file, and not only summaries.", "N")
     ] = None,
     variance_floor: Annotated[
         float | None, option("A member's least variance, as a share of the target's.", "SHARE")

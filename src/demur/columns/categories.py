@@ -25,10 +25,14 @@ class CategoryColumn:
     name: str
     categories: tuple[str, ...]
     values: str = "text"  # or "boolean" or "number": what the user's cells were
+    has_rare: bool = False
+    """Whether training had more, which too few rows shared for them to be listed."""
 
     @classmethod
-    def learn(cls, name: str, cells: pd.Series, not_missing: Collection[str] = ()) -> Self:
-        """The vocabulary of the training `cells`."""
+    def learn(
+        cls, name: str, cells: pd.Series, not_missing: Collection[str] = (), min_rows: int = 1
+    ) -> Self:
+        """The labels that at least `min_rows` of the training `cells` have."""
         counts = count_labels(cells, not_missing)
         advice = override(name, "ignore")
         if len(counts) > MAX_CATEGORIES:
@@ -44,8 +48,9 @@ class CategoryColumn:
         for text, usual in usual_spellings(counts).items():
             if text != usual:
                 counts[usual] += counts.pop(text)
-        categories = tuple(sorted(counts, key=lambda text: (-counts[text], text)))
-        return cls(name, categories, _type_of(distinct(cells)[1]))
+        shared = [text for text in counts if counts[text] >= min_rows]
+        categories = tuple(sorted(shared, key=lambda text: (-counts[text], text)))
+        return cls(name, categories, _type_of(distinct(cells)[1]), len(shared) < len(counts))
 
     def read(self, column: pd.Series) -> tuple[np.ndarray, dict[int, str]]:
         """Each cell's code, and the text of the unseen cells by row."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from demur.columns.amounts import FEW_VALUES, parse_number, split_bound
-from demur.columns.categories import CategoryColumn
+from demur.columns.categories import CategoryColumn, count_labels
 from demur.columns.frames import is_unnamed, place
 from demur.columns.guess import (
     Guess,
@@ -72,9 +72,12 @@ class TypedTable:
 
 
 def learn_schema(
-    table: TypedTable, training_rows: np.ndarray, unused: Mapping[str, str] | None = None
+    table: TypedTable,
+    training_rows: np.ndarray,
+    unused: Mapping[str, str] | None = None,
+    min_rows: int = 1,
 ) -> Schema:
-    """`unused` are more columns to leave out, and why."""
+    """`unused` are more columns to leave out, and why. A category needs `min_rows` rows."""
     unused = unused or {}
     kinds = table.used_kinds(unused)
     rejected = {n: c.guess for n, c in table.columns.items() if n not in kinds and n not in unused}
@@ -89,7 +92,7 @@ def learn_schema(
     return Schema(
         names=tuple(table.columns),
         numeric=tuple(_learn_numeric(table, name, training_rows) for name in numeric),
-        categorical=tuple(_learn_category(table, name, training_rows) for name in categorical),
+        categorical=tuple(_learn_category(table, n, training_rows, min_rows) for n in categorical),
         left_out=left_out,
         unnamed=is_unnamed(table.frame),
         others=tuple((n, k) for n, k in kinds.items() if k not in ("number", "date", "category")),
@@ -124,16 +127,21 @@ def _warn_of_left_out(guesses: Mapping[str, Guess]) -> None:
             warn(f"Left out {listed(names, 50)} ({why}). {advice}.")
 
 
-def _learn_category(table: TypedTable, name: str, training_rows: np.ndarray) -> CategoryColumn:
+def _learn_category(
+    table: TypedTable, name: str, training_rows: np.ndarray, min_rows: int
+) -> CategoryColumn:
     typed = table.columns[name]
-    column = CategoryColumn.learn(name, typed.cells.iloc[training_rows], table.notation.not_missing)
+    cells = typed.cells.iloc[training_rows]
+    column = CategoryColumn.learn(name, cells, table.notation.not_missing, min_rows)
+    labels = list(count_labels(cells))
     # A few bands, such as 18-25, lose next to nothing as categories.
-    has_numbers = any(parse_number(label) is not None for label in column.categories)
-    if typed.guess.like_quantities and (len(column.categories) > FEW_VALUES or has_numbers):
+    has_numbers = any(parse_number(label) is not None for label in labels)
+    if typed.guess.like_quantities and (len(labels) > FEW_VALUES or has_numbers):
         warn(
-            f"The column {quoted(name)} looks like numbers ({listed(column.categories, 3)}) "
+            f"The column {quoted(name)} looks like numbers "
             f"but is used as categories, in no order. Confirm it with "
-            f"{override(name, 'category')}, or spell it as plain numbers and use --number."
+            f"{override(name, 'category')}, or spell it as plain numbers and use --number.",
+            example=f"It holds {listed(labels, 3)}.",
         )
     return column
 
@@ -174,8 +182,9 @@ def _advise_on_numbers(
     name = parser.name
     if parser.has_bounds and (bound := first_bound(distinct(cells)[1])):
         warn(
-            f"In the column {quoted(name)}, a bound such as {quoted(bound)} is read as "
-            f"{split_bound(bound)[0]}. For labels instead, use {override(name, 'category')}."
+            f"In the column {quoted(name)}, a bound is read as its number. For labels instead, "
+            f"use {override(name, 'category')}.",
+            example=f"So {quoted(bound)} is read as {split_bound(bound)[0]}.",
         )
     warn_of_fill_value(f"The column {quoted(name)}", values)
     if is_guessed and (is_named_like_a_date(name) or may_be_serial_dates(name, values)):

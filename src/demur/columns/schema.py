@@ -109,7 +109,7 @@ class Schema:
         for column in self.numeric:
             rows[column.name] = (column.kind, ", ".join(filter(None, column.details())))
         for category in self.categorical:
-            rows[category.name] = ("category", listed(category.categories, 4))
+            rows[category.name] = ("category", listed(category.categories, 4) or "all are rare")
         return [(name, *rows[name]) for name in self.names]
 
     def to_json(self) -> dict[str, Any]:
@@ -121,8 +121,8 @@ class Schema:
             tuple(state["names"]),
             tuple(map(parser_from_json, state["numeric"])),
             tuple(
-                CategoryColumn(column["name"], tuple(column["categories"]), column["values"])
-                for column in state["categorical"]
+                CategoryColumn(c["name"], tuple(c["categories"]), c["values"], c["has_rare"])
+                for c in state["categorical"]
             ),
             tuple((name, why) for name, why in state["left_out"]),
             state["unnamed"],

@@ -5,11 +5,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy.stats import ks_2samp
 from sklearn.utils.extmath import randomized_svd
+from torch import Tensor
 
 Features = NDArray[np.float32]
+Axes = list[Tensor | None]
 
 N_CUTS = 15
 N_AXES = 16
@@ -31,11 +34,11 @@ def distribution(column: str, values: NDArray[Any], n_old: int, change: str) -> 
     return DriftFeature(column, partial(thresholds, values), lambda: (gap(values, n_old), change))
 
 
-def along_main_axes(column: str, points: Features, n_old: int, change: str) -> list[DriftFeature]:
-    """Vectors [N, d] along the principal axes of both samples together."""
+def main_axes(points: Features) -> Tensor:
+    """The principal axes [d, r] of vectors [N, d]. No more than the rows can hide in."""
     centred = points - points.mean(0)
     axes = randomized_svd(centred, N_AXES, n_iter=3, transpose=False, random_state=0)[2]
-    return [distribution(column, values, n_old, change) for values in (centred @ axes.T).T]
+    return torch.tensor(axes[: max(len(points) // 2, 1)].T)
 
 
 def thresholds(values: NDArray[np.floating]) -> Features:
@@ -46,12 +49,16 @@ def thresholds(values: NDArray[np.floating]) -> Features:
     return (values[:, None] <= cuts + TIE).astype(np.float32)
 
 
-def residuals(numbers: NDArray[np.floating]) -> NDArray[np.float64]:
-    """What the other columns leave unexplained of each column, by ridge regression: [N, C]."""
-    centred = np.round(numbers.astype(np.float64) / TIE) * TIE
+def residual_axes(numbers: NDArray[np.floating]) -> Tensor:
+    """[C, C], for what the other columns leave unexplained of each, by ridge regression."""
+    centred = tied(numbers)
     centred -= centred.mean(0)
     precision = np.linalg.inv(centred.T @ centred / len(centred) + 1e-2 * np.eye(centred.shape[1]))
-    return centred @ (precision / precision.diagonal())
+    return torch.from_numpy(precision / precision.diagonal())
+
+
+def tied(numbers: NDArray[np.floating]) -> NDArray[np.float64]:
+    return np.round(numbers.astype(np.float64) / TIE) * TIE
 
 
 def gap(values: NDArray[Any], n_old: int) -> float:

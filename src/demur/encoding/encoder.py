@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 from demur.columns.schema import Schema
-from demur.encoding.drift_features import DriftFeature
+from demur.encoding.drift_features import Axes, DriftFeature, Features
 from demur.encoding.gaussian import GaussianFit
 from demur.encoding.space import InputSpace
 from demur.neighbours import Index
@@ -36,24 +36,29 @@ class Chunk(NamedTuple):
 
 
 class StoredInputs(Protocol):
-    """The training inputs that a model stores."""
+    """What a model keeps of its training inputs: a `demur.trust.reference.Reference`."""
+
+    rows_each: ClassVar[int]
 
     @property
-    def points(self) -> Tensor:
-        """[n, d]."""
+    def points(self) -> Tensor: ...
 
     @property
-    def index(self) -> Index:
-        """Of `points`."""
+    def index(self) -> Index: ...
 
     @property
-    def originals(self) -> Tree:
-        """What `Encoded.originals` gave for them."""
+    def thumbnails(self) -> Tensor | None: ...
+
+    @property
+    def scatter(self) -> Tensor: ...
+
+    def texts(self, coordinates: Tensor) -> Tensor: ...
+
+    def spreads(self, positions: Any, coordinate: int) -> Tensor: ...
 
 
-Findings = Callable[[Tensor], Iterator[tuple[str, list[int]]]]
-"""For each of some rows: what the predictor's strongest signal says, if anything, and the position
-of the most similar stored row, if any is stored."""
+Findings = Callable[[Tensor], Iterator[str]]
+"""For each of some rows: what the predictor's strongest signal says, if anything."""
 
 
 class Encoder(ABC):
@@ -112,13 +117,22 @@ class Encoder(ABC):
     def from_tree(cls, tree: Tree, device: torch.device) -> Self:
         """Any heavy work of encoding is done on `device`."""
 
-    def repeated_inputs(self) -> dict[str, Tensor]:
-        """Training inputs that it recognises, to encode them alike every time. They are stored
-        rows, so `to_tree` leaves them out."""
-        return {}
+    @abstractmethod
+    def drift_axes(self, points: Features) -> Axes:
+        """The directions along which `drift_view` looks, as these `points` suggest them."""
 
-    def recognise(self, repeated: Mapping[str, Tensor]) -> None:  # noqa: B027
-        """Take back what `repeated_inputs` gave."""
+    @abstractmethod
+    def drift_view(self, points: Features, axes: Axes) -> Features:
+        """The coordinates [N, m] that the drift test is made from."""
+
+    def without(self, points: Features, columns: set[str]) -> Features:
+        """`points` with some columns blanked."""
+        return points
+
+    @property
+    def numbers(self) -> list[int]:
+        """The coordinates of `points` that are a table's numbers."""
+        return []
 
     def describe(self) -> list[tuple[str, str, str]]:
         """(column, kind, detail) for each column of a table."""
@@ -160,17 +174,17 @@ class Encoded(ABC):
 
     @abstractmethod
     def drift_features(
-        self, rows: Tensor, points: NDArray[np.float32], n_old: int, ignored: set[str]
+        self, rows: Tensor, view: Features, axes: Axes, n_old: int
     ) -> list[DriftFeature]:
-        """What the drift test compares. `points` are `n_old` old ones, then those of `rows`."""
+        """What the drift test compares. `view` has `n_old` old rows, and then `rows`."""
 
     @abstractmethod
-    def identify(self, row: int) -> tuple[str, NDArray[np.uint8] | None]:
-        """What the user calls an input, and its picture if it has one."""
+    def identify(self, row: int) -> tuple[str, str, NDArray[np.uint8] | None]:
+        """Where an input is, what the user calls it, and its picture if it has one."""
 
-    @abstractmethod
-    def originals(self, rows: Tensor) -> Tree:
-        """What is shown of stored `rows` that their points cannot give, such as thumbnails."""
+    def thumbnails(self, rows: Tensor, groups: Tensor) -> Tensor | None:
+        """For images: the mean of each group of `rows`, as uint8 [n, H, W, C]."""
+        return None
 
     def fingerprint(self, index: Tensor) -> bytes:
         """What tells the rows at `index` from any others, alike on every machine."""

@@ -77,6 +77,11 @@ class Network(Settings, ABC):
         """These settings with whatever they take from training inputs and targets filled in."""
         return self
 
+    def head(self, n_heads: int, width: int, n_outputs: int, generator: Generator) -> BatchedLinear:
+        return BatchedLinear(
+            n_heads, width, n_outputs, generator, self.head_bound(width, n_outputs)
+        )
+
     def head_bound(self, width: int, n_outputs: int) -> float:
         """The head's weights start uniform within this bound."""
         return 1 / math.sqrt(width)

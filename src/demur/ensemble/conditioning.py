@@ -4,6 +4,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from demur.ensemble.expansion import Expansion, Matrix
+from demur.microaggregation import blurred_columns
 from demur.randomness import uniform
 
 GAIN_RATE = 6.0
@@ -31,21 +32,29 @@ def find_scaling(x: Tensor, expansion: Expansion | None) -> Matrix:
     is_mark = ((x == 0) | (x == 1)).all(0)
     numbers = (~is_mark).nonzero()[:, 0]
     if len(numbers):
-        middles[numbers] = x[:, numbers].median(0).values
-        gaps = (x[:, numbers] - middles[numbers]).abs()
+        # All of this is saved, and must not be any one row's values.
+        blurred = blurred_columns(x[:, numbers])
+        middles[numbers] = blurred.median(0).values
+        gaps = (blurred - middles[numbers]).abs()
         widths[numbers] = gaps.masked_fill(gaps == 0, torch.nan).nanmedian(0).values.nan_to_num()
     bent = widths > 0
     widths[bent] = widths[bent].clamp_min(1e-6)
-    ranges = inputs.aminmax(dim=0)
-    inputs = inputs.clone()
+    ranges = middles + _rounded_outwards(torch.stack(tuple(inputs.aminmax(dim=0))) - middles)
+    inputs = torch.cat([ranges, inputs])
     inputs[:, bent] = _asinh((inputs[:, bent] - middles[bent]) / widths[bent])
+    ends, inputs = inputs.split([2, len(x)])
     spreads = inputs.std(0, correction=0)
-    reaches = (inputs - inputs.mean(0)).abs().amax(0)
+    reaches = (ends - inputs.mean(0)).abs().amax(0)
     scales = torch.where(bent, spreads.maximum(reaches / REACH).clamp_min(1e-3), 1)
     of_marks = (2 * spreads[: x.shape[1]]).pow(-2 * RARITY_POWER).clamp_max(MAX_RARITY)
     rarities.fill_(1)[: x.shape[1]] = torch.where(is_mark, of_marks, 1)
     table = torch.stack([*ranges, middles, widths, inputs.mean(0), scales, rarities], 1)
     return tuple(map(tuple, table.tolist()))
+
+
+def _rounded_outwards(gaps: Tensor) -> Tensor:
+    """By up to a fifth."""
+    return gaps.sign() * ((4 * gaps.abs().log2()).ceil() / 4).exp2()
 
 
 def _asinh(z: Tensor) -> Tensor:

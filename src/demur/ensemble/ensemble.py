@@ -48,14 +48,13 @@ class Ensemble(nn.Module):
         input_shape = tuple(input_shape)
         self.n_members = n_members
         self.shared_head = shared_head
+        n_heads = 1 if shared_head else n_members
         if isinstance(network, Network):
             self.bodies = network.bodies(input_shape, n_members, generator)
-            bound = network.head_bound(self.bodies.width, n_outputs)
+            self.head = network.head(n_heads, self.bodies.width, n_outputs, generator)
         else:
             self.bodies = ModuleBodies(network, input_shape, n_members, generator)
-            bound = None
-        n_heads = 1 if shared_head else n_members
-        self.head = BatchedLinear(n_heads, self.bodies.width, n_outputs, generator, bound)
+            self.head = BatchedLinear(n_heads, self.bodies.width, n_outputs, generator)
 
     @property
     def device(self) -> torch.device:

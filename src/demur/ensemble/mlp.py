@@ -15,6 +15,7 @@ from demur.ensemble.base import BatchedLinear, Bodies, Network
 from demur.ensemble.conditioning import Conditioning, find_scaling
 from demur.ensemble.expansion import Expansion, Matrix, balanced, quantile_edges, telling_contrasts
 from demur.errors import InputError
+from demur.microaggregation import blurred_columns
 from demur.settings import check_choice, check_count
 
 LEAK = 0.01
@@ -92,7 +93,9 @@ class MLP(Network):
         edges = self.edges
         axes = self.axes
         if self.bins and edges is None:
-            edges = quantile_edges((balanced(x, y) if self.gains else x).flatten(1), self.bins)
+            # Edges are saved, and must not be any one row's values.
+            blurred = blurred_columns(x.flatten(1))
+            edges = quantile_edges(balanced(blurred, y) if self.gains else blurred, self.bins)
         if self.contrasts and axes is None and y is not None:
             axes = telling_contrasts(x.flatten(1), y)
         found = replace(self, edges=edges, axes=axes)

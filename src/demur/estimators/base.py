@@ -92,21 +92,24 @@ class Estimator(BaseEstimator):
         """How unlike the training data each input is. Higher is stranger.
 
         "auto" is the fused score that `assess` uses. "evs" and "epds" measure the members'
-        disagreement, "ams" the steepness of EPDS, "distance" the way to the nearest training rows,
-        and "entropy" the spread of the mean prediction.
+        disagreement. "energy" is the EPDS of the members with random priors, if the model has such,
+        and otherwise "epds". "ams" is the steepness of EPDS, "distance" the way to the nearest
+        training rows or their centres, and "entropy" the spread of the mean prediction.
         """
-        check_choice("kind", kind, ("auto", "distance", *ENSEMBLE_SCORES))
+        check_choice("kind", kind, ("auto", "energy", "distance", *ENSEMBLE_SCORES))
         model = assessor_of(self)
-        stored = model.training_rows
+        reference = model.reference
         top = float(np.finfo(np.float32).max)
-        if kind == "distance" and stored is None:
-            raise InputError('The "distance" score needs stored rows, and max_stored_rows was 0.')
+        if kind == "distance" and reference is None:
+            raise InputError('This model has nothing to measure a "distance" from. Fit it again.')
 
         def measure(chunk: Chunk) -> tuple[Tensor]:
             if kind == "auto":
                 return (model.score(chunk)[1],)
-            if kind == "distance" and stored is not None:
-                scores = Distance(stored).of_points(chunk.points)
+            if kind == "distance" and reference is not None:
+                scores = Distance.on(reference).of_points(chunk.points)
+            elif kind == "energy":
+                scores = model.energy(chunk)
             else:
                 scores = model.predictor.own_score(chunk, kind)
             # These have no upper bound, so only the largest float32 is sure to outrank them.
@@ -143,7 +146,7 @@ class Estimator(BaseEstimator):
         model = assessor_of(self)
         encoded = model.encode(X)
         rows = torch.arange(len(encoded))
-        warn_of_training_rows(model.training_rows, encoded, rows, NO_GUARANTEE)
+        warn_of_training_rows(model.seen, encoded, rows, NO_GUARANTEE)
         check_applies(model.target, y=has_targets(y))
         if model.target is None:
             labelled = torch.ones(len(rows), dtype=torch.bool)

@@ -38,8 +38,9 @@ class EnsembleEstimator(Estimator):
         date_order: "day-first", "month-first" or "year-first", where the dates do not settle it.
         missing, not_missing, last_year: As for `read_table`. A frame from there brings its own.
         drop_duplicates: Drop rows that repeat an earlier one in the target and the columns in use.
-        max_stored_rows: The model keeps up to this many training rows, and as many calibration
-            rows, for neighbours, reasons and drift. 0 keeps none.
+        max_stored_rows: By default the model keeps no row, only summaries of five or more. With
+            this, it keeps up to so many training rows, as many calibration rows, and rare
+            categories. Whoever has its file can then read them.
         device: "auto" takes a CUDA GPU if there is one.
         random_state: The same seed gives the same model on the same machine's CPU.
         verbose: Show notes and a progress bar on standard error.
@@ -60,7 +61,7 @@ class EnsembleEstimator(Estimator):
     not_missing: Sequence[str] = ()
     last_year: int | None = None
     drop_duplicates: bool = False
-    max_stored_rows: int = 5000
+    max_stored_rows: int = 0
     device: str = "auto"
     random_state: int | np.random.RandomState | None = None
     verbose: bool = False

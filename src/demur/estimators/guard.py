@@ -88,7 +88,7 @@ class Guard(Estimator):
     not_missing: Sequence[str] = ()
     last_year: int | None = None
     drop_duplicates: bool = False
-    max_stored_rows: int = 5000
+    max_stored_rows: int = 0
     device: str = "auto"
     random_state: int | np.random.RandomState | None = None
     verbose: bool = False

@@ -34,7 +34,6 @@ class NoveltyDetector(OutlierMixin, EnsembleEstimator):
         bmi = 5 (similar training rows: ...)
     """
     task = NOVELTY
-    max_stored_rows: int = 20_000
     false_alarm_rate: float = 0.05
 
     def fit(

@@ -12,10 +12,13 @@ from demur.encoding.space import Subset
 from demur.ensemble.base import Network
 from demur.ensemble.ensemble import Ensemble
 from demur.ensemble.mlp import MLP
+from demur.ensemble.priors import PriorMLP
 from demur.fitting.job import Job, Trained
+from demur.fitting.priors import PRIOR_LOSS, prior_plan
 from demur.fitting.run import Run, checkpoint_label, claim
 from demur.fitting.text import network_beside_text
 from demur.likelihood.base import Likelihood
+from demur.method.ebde import EBDE
 from demur.method.plan import Plan
 from demur.notices import note, warn
 from demur.predictors.ensemble import EnsemblePredictor, likelihood_for
@@ -23,7 +26,6 @@ from demur.randomness import derive_seed
 from demur.tasks.conformity import Trial
 from demur.tasks.prediction import Prediction
 from demur.tasks.quantity import Quantity
-from demur.tasks.target import Target
 from demur.training.loop import Trainer
 from demur.training.ranks import Ranks
 
@@ -55,13 +57,13 @@ def train_ensemble(job: Job, run: Run) -> Trained:
     known = known_rows(job.start.split, options.seed)
     space = job.kind.training_space(job.encoded, known, job.target)
     likelihood = likelihood_for(
-        job.target, options.variance_floor if job.target else NOVELTY_VARIANCE
+        job.target, plan.network, options.variance_floor if job.target else NOVELTY_VARIANCE
     )
     ensemble = _ensemble(job, plan, likelihood, run.ranks)
     trainer = Trainer(
         ensemble,
         likelihood,
-        options.method,
+        PRIOR_LOSS if isinstance(plan.network, PriorMLP) else options.method,
         plan.recipe,
         space,
         _tensors(job, rows),
@@ -119,7 +121,7 @@ def _plan(job: Job) -> Plan:
     encoder = job.encoded.encoder
     x = Subset(job.encoded, job.training.index)
     usual = job.kind.plan(encoder, x, job.target, options)
-    plan = options.method.adjust(_for_target(usual, job.target), encoder.space, len(x))
+    plan = options.method.adjust(_for_target(usual, job), encoder.space, len(x))
     chosen = {name: getattr(options, name) for name in ("max_steps", "batch_size", "learning_rate")}
     recipe = replace(plan.recipe, **{k: v for k, v in chosen.items() if v is not None})
     asked = options.network if encoder.text_ids is None else network_beside_text(options.network)
@@ -136,7 +138,8 @@ def _plan(job: Job) -> Plan:
     return Plan(network, n_members, recipe)
 
 
-def _for_target(plan: Plan, target: Target | None) -> Plan:
+def _for_target(plan: Plan, job: Job) -> Plan:
+    target = job.target
     if isinstance(target, Quantity):
         # Hidden columns cost a precise fit more than they save a noisy one.
         return replace(plan, recipe=replace(plan.recipe, masking=0.0))
@@ -146,6 +149,8 @@ def _for_target(plan: Plan, target: Target | None) -> Plan:
     recipe = replace(plan.recipe, keep="last", sparsity=0.0)
     if not isinstance(plan.network, MLP):
         return replace(plan, recipe=recipe)
+    if job.options.method == EBDE() and job.options.network is None:
+        return prior_plan(len(job.training))
     # An MLP does better without the bins that would help it to predict.
     n_steps = max(recipe.max_steps // 2, NOVELTY_MIN_STEPS)
     return Plan(MLP(NOVELTY_HIDDEN), 4, replace(recipe, max_steps=n_steps))

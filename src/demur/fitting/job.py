@@ -8,7 +8,6 @@ from demur.encoding.encoder import Encoded
 from demur.fitting.kind import InputKind
 from demur.fitting.options import Options
 from demur.predictors.base import Predictor
-from demur.saved import Tree
 from demur.storage.runs import Start
 from demur.tasks.conformity import Trial
 from demur.tasks.target import Target
@@ -39,5 +38,3 @@ class Trained(NamedTuple):
     predictor: Predictor
     out_of_fold: Trial | None = None
     """If it trained on the validation rows too: predictions to stand in for theirs."""
-    probes: Tree | None = None
-    """Inputs by which `load` will know the user's model again."""

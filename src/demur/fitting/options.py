@@ -15,6 +15,7 @@ from demur.ensemble import Factory, Network
 from demur.ensemble.names import resolve_network
 from demur.errors import InputError
 from demur.method import Method, resolve_method
+from demur.microaggregation import MIN_ROWS
 from demur.settings import check_count, check_range
 from demur.tasks.target import TargetSettings
 from demur.training.ranks import choose_device
@@ -35,7 +36,9 @@ class Options:
     calibration_fraction: float | None = None
     variance_floor: float | None = None
     class_weight: Any = None
-    max_stored_rows: int = 5000
+    max_stored_rows: int = 0
+    min_rows: int = MIN_ROWS
+    """The encoder keeps no category or value that fewer training rows share."""
     verbose: bool = False
     reading: Reading = field(default_factory=Reading)
     target: TargetSettings = field(default_factory=TargetSettings)
@@ -71,6 +74,7 @@ class Options:
             "reading": Reading(
                 params.get("columns"), notation, params.get("drop_duplicates", False)
             ),
+            "min_rows": 1 if params.get("max_stored_rows") else MIN_ROWS,
             "target": TargetSettings(bounds=params.get("bounds")),
         }
         as_given = {f.name: params[f.name] for f in fields(cls) if f.name in params}

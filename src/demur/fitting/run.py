@@ -63,7 +63,13 @@ def _choices(options: Options, ranks: Ranks) -> Tree:
         "method": options.method.to_json(),
         "network": None if options.network is None else network_to_json(options.network),
         **{name: getattr(options, name) for name in _CHOICES},
-        "reading": [kinds, notation.date_order, notation.last_year, drop_duplicates],
+        "reading": [
+            kinds,
+            notation.date_order,
+            notation.last_year,
+            drop_duplicates,
+            options.min_rows,
+        ],
         "device": options.device.type,
         "number of processes": ranks.size,
     }

@@ -17,7 +17,6 @@ from demur.data.split import (
     known_rows,
     split_dataset,
 )
-from demur.encoding.encoder import Encoder
 from demur.errors import InputError
 from demur.fitting.detector import fit_detector
 from demur.fitting.images import ImageKind
@@ -25,16 +24,19 @@ from demur.fitting.job import Job, Trained
 from demur.fitting.kind import InputKind
 from demur.fitting.options import Options
 from demur.fitting.tables import TableKind
-from demur.notices import recording, showing, warn
+from demur.notices import note, recording, showing, warn
 from demur.storage.runs import SavedRun, Start
 from demur.tasks import TASKS
 from demur.tasks.classes import Classes
 from demur.tasks.conformity import Conformity, Trial
 from demur.tasks.target import CLASSIFICATION, NOVELTY, Target
 from demur.trust.assessor import Assessor, Record
-from demur.trust.overlap import NO_GUARANTEE, warn_of_training_rows
+from demur.trust.overlap import NO_GUARANTEE, BloomFilter, warn_of_training_rows
 from demur.trust.renewal import HeldOut, calibrated
-from demur.trust.stored import StoredRows, TrainingRows
+from demur.trust.signals.base import OrdinaryRows
+from demur.trust.stored import HOLDS_ROWS, StoredRows, TrainingRows
+from demur.trust.summaries import Centres, Summaries
+from demur.trust.tallies import Tallies
 
 KINDS: dict[str, InputKind] = {"table": TableKind(), "image": ImageKind()}
 MAX_TRIAL_ROWS = 4000
@@ -57,18 +59,22 @@ def fit_assessor(
         job = _job(options, data, start, target)
         trained = train(job)
         conformity = _fit_conformity(job, trained)
-        detector, training_rows = fit_detector(job, trained.predictor)
+        detector, ordinary = fit_detector(job, trained.predictor)
         model = Assessor(
             encoder=start.encoded.encoder,
             target=target,
             conformity=conformity,
             predictor=trained.predictor,
             detector=detector,
-            stored=_stored_rows(training_rows, start.encoded.encoder, trained),
+            stored=_stored_rows(ordinary),
+            summaries=_summaries(job, ordinary),
+            seen=_bloom_filter(ordinary),
             record=_record(job),
             structure=data.structure,
         )
         model = _calibrate(model, start)
+        if model.stored is not None:
+            note(HOLDS_ROWS.format(model.stored.n_rows, model.encoder.noun))
     return replace(model, record=replace(model.record, notes=[n.message for n in notices]))
 
 
@@ -90,6 +96,9 @@ class _FreshStart:
         return split_dataset(
             data, self.options.calibration_fraction, self.shares, self.options.seed
         )
+
+    def with_min_rows(self, min_rows: int) -> "_FreshStart":
+        return replace(self, options=replace(self.options, min_rows=min_rows))
 
     def encode(self, data: Dataset, split: Split) -> Start:
         known = known_rows(split, self.options.seed)
@@ -152,12 +161,27 @@ def _fit_conformity(job: Job, trained: Trained) -> Conformity | None:
     return TASKS[job.target.task].conformity.fit(job.target, trial)
 
 
-def _stored_rows(
-    training: TrainingRows | None, encoder: Encoder, trained: Trained
-) -> StoredRows | None:
-    if training is None:
+def _stored_rows(ordinary: OrdinaryRows) -> StoredRows | None:
+    if not isinstance(ordinary.reference, TrainingRows):
         return None
-    return StoredRows(training, torch.empty(0, 0), encoder.repeated_inputs(), trained.probes)
+    return StoredRows(ordinary.reference, torch.empty(0, 0))
+
+
+def _summaries(job: Job, ordinary: OrdinaryRows) -> Summaries | None:
+    if not isinstance(ordinary.reference, Centres) or ordinary.grouped is None:
+        return None
+    known = known_rows(job.start.split, job.options.seed)
+    points = ordinary.grouped[0]
+    tallies = Tallies.fit(
+        job.encoded.encoder, points, known.dependence, len(known), job.n_calibration
+    )
+    return Summaries(ordinary.reference, tallies)
+
+
+def _bloom_filter(ordinary: OrdinaryRows) -> BloomFilter | None:
+    if ordinary.grouped is not None:
+        return BloomFilter.of(ordinary.grouped[0])
+    return None if ordinary.reference is None else BloomFilter.of(ordinary.reference.points)
 
 
 def _record(job: Job) -> Record:
@@ -176,7 +200,7 @@ def _calibrate(model: Assessor, start: Start) -> Assessor:
     if not len(rows):
         return model
     if len(rows.reference):
-        warn_of_training_rows(model.training_rows, start.encoded, rows.index, NO_GUARANTEE)
+        warn_of_training_rows(model.seen, start.encoded, rows.index, NO_GUARANTEE)
     all_labelled = torch.ones(len(rows), dtype=torch.bool)
     held_out = HeldOut(rows.index, rows.encode_targets(model.target), all_labelled, rows.dependence)
     return calibrated(model, start.encoded, held_out)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from demur.data.split import Shares
 from demur.encoding.space import Rows
 from demur.encoding.table.categories import CategoryBlock
 from demur.encoding.table.encoder import EncodedTable, TableEncoder
+from demur.encoding.table.numbers import NumberBlock
 from demur.encoding.table.space import TableSpace
 from demur.encoding.table.text import MAX_FITTED_ROWS, TextBlock
 from demur.ensemble.cnn import ImageNetwork
@@ -34,6 +35,7 @@ from demur.fitting.text import (
     text_setup,
 )
 from demur.method.plan import Plan
+from demur.microaggregation import MIN_ROWS
 from demur.notices import log, note, warn
 from demur.tasks.target import Target
 from demur.wording import aligned, listed, override, quoted
@@ -51,8 +53,8 @@ class TableKind(InputKind):
         if isinstance(options.network, ImageNetwork):
             raise InputError(f"The {options.network.name} network takes images, not a table.")
         inputs = cast(TableInputs, data.inputs)
-        schema = learn_schema(inputs.table, known.rows, _not_inputs(data, inputs))
-        setups = {}
+        schema = learn_schema(inputs.table, known.rows, _not_inputs(data, inputs), options.min_rows)
+        setups: dict[str, Any] = {NumberBlock.kind: options.min_rows}
         if TextBlock.kind in dict(schema.others).values():
             setups[TextBlock.kind] = text_setup(options)
         elif isinstance(options.network, Pretrained):
@@ -164,9 +166,11 @@ def _advise_on_structure(
 def _advise_on_categories(block: CategoryBlock, lumped_shares: Iterable[float]) -> None:
     for column, coding, share in zip(block.columns, block.codings, lumped_shares, strict=True):
         if share >= NOTABLE_LUMP:
+            is_listed = coding.own_slots < len(column.categories)
+            which = "most frequent" if is_listed else f"that at least {MIN_ROWS} training rows have"
             warn(
-                f"Of the {len(column.categories):,} categories of {quoted(column.name)}, only "
-                f"the {coding.own_slots:,} most frequent are told apart. {share:.0%} of the "
-                "rows have another, and are treated alike. If the column matters, group its "
-                "categories, or add columns that describe them."
+                f"Of the categories of {quoted(column.name)}, only the {coding.own_slots:,} "
+                f"{which} are told apart. {share:.0%} of the rows have another, and are treated "
+                "alike. If the column matters, group its categories, or add columns that describe "
+                "them."
             )

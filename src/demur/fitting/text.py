@@ -17,6 +17,7 @@ from demur.ensemble.expansion import quantile_edges
 from demur.fitting.embeddings import embedding_plan
 from demur.fitting.options import Options
 from demur.method import Plan
+from demur.microaggregation import blurred_columns
 from demur.notices import log, note, warn
 from demur.wording import quoted
 
@@ -80,7 +81,8 @@ def beside_text(network: MLP, x: Rows, n_numbers: int) -> MLP:
     if not (network.bins and n_numbers):
         return MLP(network.hidden)
     numbers = x[torch.arange(min(len(x), MAX_BINNED_ROWS))][:, :n_numbers]
-    return MLP(network.hidden, bins=network.bins, edges=quantile_edges(numbers, network.bins))
+    edges = quantile_edges(blurred_columns(numbers), network.bins)
+    return MLP(network.hidden, bins=network.bins, edges=edges)
 
 
 def network_beside_text(asked: Network | Factory | None) -> Network | Factory | None:

@@ -1,21 +1,24 @@
 """Fitting what a Guard puts around someone else's model."""
 
 import copy
-from contextlib import suppress
+import math
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
-import pandas as pd
 import torch
+from numpy.typing import NDArray
 from sklearn.base import clone
 
 from demur.data.dataset import Dataset
 from demur.data.split import Shares
 from demur.errors import InputError
 from demur.fitting.job import Job, Trained
+from demur.microaggregation import MIN_ROWS
 from demur.notices import note, warn
 from demur.predictors.adapters import ADAPTERS, Examples
-from demur.predictors.forms import Form, blanked, inputs_to_tree
+from demur.predictors.forms import Form, inputs_from_tree, inputs_to_tree
+from demur.predictors.probes import N_PROBES, made_up
 from demur.predictors.wrapped import (
     Model,
     OutputColumns,
@@ -33,7 +36,7 @@ PREFIT_SHARES = Shares(0.4, 0.2, 0.5)
 SHARES_BESIDE_A_REFERENCE = Shares(0.5, 0.4, 0.5)
 
 MAX_EXAMPLES = 5000
-N_PROBES = 32
+MAX_PROBED_ROWS = 1000
 MAX_PROBED_VALUES = 2**20
 MUST_BE_NEW = (
     "These rows must be new to the model. If it was trained or tuned on any of them, its intervals "
@@ -54,8 +57,7 @@ def wrap_model(job: Job, model: Any, prefit: bool, withheld: list[str]) -> Train
     form = Form.of(job.data.inputs.given, job.encoded.encoder.schema, wanted, withheld)
     trained = model if prefit else _trained(job, model, form)
     predictor = _wrapped(job, PythonModel(trained, form), prefit)
-    probes = _probes(job, predictor, form) if job.options.max_stored_rows else None
-    return Trained(predictor, probes=probes)
+    return Trained(replace(predictor, probes=_probes(job, predictor, form)))
 
 
 def _own_columns(model: Any) -> list[str] | None:
@@ -107,28 +109,32 @@ def _wrapped(job: Job, model: Model, prefit: bool) -> WrappedPredictor:
     return WrappedPredictor(model, target, ADAPTERS[target.task].fit(target, unseen, seen))
 
 
-def _probed_rows(job: Job, predictor: WrappedPredictor) -> Any:
-    """Some of each predicted class, so that a rare one is among them."""
+def _probed_rows(job: Job, predictor: WrappedPredictor) -> list[NDArray[np.int64]]:
+    """Those of each predicted class, so that a rare one is among the probes."""
     part = job.training.head(MAX_EXAMPLES)
+    by_class = []
     if (chosen := predictor.predict_rows(job.encoded, part.index).chosen) is not None:
-        rank_in_class = pd.Series(part.rows).groupby(chosen.numpy()).cumcount()
-        part = part.take(rank_in_class.to_numpy().argsort(kind="stable"))
-    return part.rows[: min(N_PROBES, job.options.max_stored_rows)]
+        by_class = [part.rows[chosen == code] for code in chosen.unique()[:N_PROBES]]
+    parts = [rows for rows in by_class if len(rows) >= MIN_ROWS] or [part.rows]
+    return [rows[: MAX_PROBED_ROWS // len(parts)] for rows in parts if len(rows) >= MIN_ROWS]
 
 
 def _probes(job: Job, predictor: WrappedPredictor, form: Form) -> Tree | None:
     encoder = job.encoded.encoder
-    some = form.take(job.encoded.given, _probed_rows(job, predictor))
+    parts = [form.take(job.encoded.given, rows) for rows in _probed_rows(job, predictor)]
+    if not parts:
+        return None
     if encoder.schema is None:
-        if not isinstance(some[0], np.ndarray | torch.Tensor):
+        if not isinstance(image := parts[0][0], np.ndarray | torch.Tensor):
             return None  # A path may lead nowhere by the time the file is opened.
-        some = some[: max(MAX_PROBED_VALUES // np.prod(some[0].shape), 1)]
+        n_images = max(MAX_PROBED_VALUES // math.prod(image.shape), 1)
+        parts = [part[: MIN_ROWS * max(n_images // len(parts), 1)] for part in parts[:n_images]]
     unrecognised = f"`load` will not be able to tell {predictor.model.called} from another model"
     try:
-        inputs = inputs_to_tree(some)
+        inputs = inputs_to_tree(made_up([inputs_from_tree(inputs_to_tree(part)) for part in parts]))
         first, second = (predictor.answers(inputs, encoder) for _ in range(2))
     except (ValueError, TypeError, OverflowError) as error:
-        warn(f"{unrecognised}, as its inputs cannot be saved for it.", example=str(error))
+        warn(f"{unrecognised}, as no inputs could be made up for it.", example=str(error))
         return None
     if not are_alike(first, second):
         warn(
@@ -136,10 +142,4 @@ def _probes(job: Job, predictor: WrappedPredictor, form: Form) -> Tree | None:
             "module, call its eval()."
         )
         return None
-    if encoder.schema is not None and encoder.schema.left_out:
-        # Names and IDs stay out of the file, unless the model needs them.
-        private = blanked(inputs, dict(encoder.schema.left_out))
-        with suppress(InputError):
-            if are_alike(predictor.answers(private, encoder), first):
-                inputs = private
     return {"inputs": inputs, "outputs": first}

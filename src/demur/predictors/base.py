@@ -17,7 +17,7 @@ from demur.tasks.target import Target
 class Predictor(ABC):
     name: ClassVar[str]
     offers: frozenset[str] = frozenset()
-    """Which of "members" and "features" its predictions have."""
+    """Which of "members" and "features" its predictions have, and whether those have "priors"."""
     likelihood: Likelihood | None = None
     """What the outputs of its members mean, if it has members."""
     is_correctable: ClassVar[bool] = True
@@ -53,8 +53,8 @@ class Predictor(ABC):
         """For reports."""
         return {"method": self.name}
 
-    def verify(self, probes: Tree | None, encoder: Encoder) -> None:  # noqa: B027
-        """After loading: refuse the user's code, unless it answers the `probes` as in the fit."""
+    def verify(self, encoder: Encoder) -> None:  # noqa: B027
+        """After loading: refuse the user's code, unless it answers as it did in the fit."""
 
     def features(self, chunk: Chunk) -> Tensor | None:
         """Those of `predict`, where the rest is not needed."""

@@ -12,10 +12,12 @@ from demur.ensemble import Ensemble, Factory
 from demur.ensemble.folded import FoldedMLP
 from demur.ensemble.mlp import BatchedMLP
 from demur.ensemble.names import NETWORKS, network_to_json
+from demur.ensemble.priors import PriorBodies, PriorMLP
 from demur.errors import InputError
 from demur.likelihood.base import Likelihood
 from demur.likelihood.categorical import Categorical
 from demur.likelihood.gaussian import VARIANCE_FLOOR, Gaussian
+from demur.likelihood.spherical import Spherical
 from demur.method import METHODS, Method, Plan, Recipe
 from demur.method.base import Objective, Setup
 from demur.predictors.base import Predictor
@@ -50,12 +52,15 @@ class EnsemblePredictor(Predictor):
 
     def __post_init__(self) -> None:
         self.ensemble.eval().requires_grad_(False)
+        if isinstance(self.ensemble.bodies, PriorBodies):
+            self.offers = self.offers | {"priors"}
         # Float64 is cheap for an MLP, and makes a row's result the same in any batch.
-        self._is_exact = isinstance(self.ensemble.bodies, BatchedMLP)
+        self._is_exact = isinstance(self.ensemble.bodies, BatchedMLP | PriorBodies)
+        if self._is_exact:
+            self.ensemble.double()
         self._features: Callable[[Tensor], Tensor] = self.ensemble.bodies
         if isinstance(self.ensemble.bodies, BatchedMLP):
-            self._features = FoldedMLP(self.ensemble.bodies.double())
-            self.ensemble.head.double()
+            self._features = FoldedMLP(self.ensemble.bodies)
 
     def place(self, x: Tensor) -> Tensor:
         """`x` with the network's type and device."""
@@ -104,7 +109,7 @@ class EnsemblePredictor(Predictor):
         cls, tree: Tree, encoder: Encoder, target: Target | None, code: Any, device: torch.device
     ) -> Self:
         plan = plan_from_json(tree, code)
-        likelihood = likelihood_for(target, tree["variance_floor"])
+        likelihood = likelihood_for(target, plan.network, tree["variance_floor"])
         check_range("The saved temperature", tree["temperature"], ends="()")
         lengths = [len(weight) for weight in tree["weights"].values() if weight.ndim]
         if plan.n_members > max(len(tree["weights"]), *lengths):
@@ -125,7 +130,9 @@ class EnsemblePredictor(Predictor):
         return cls(ensemble.to(device), likelihood, method, plan, history, tree["temperature"])
 
 
-def likelihood_for(target: Target | None, variance_floor: float | None) -> Likelihood:
+def likelihood_for(target: Target | None, network: Any, variance_floor: float | None) -> Likelihood:
+    if isinstance(network, PriorMLP):
+        return Spherical(network.n_outputs)
     if isinstance(target, Classes):
         return Categorical(len(target.classes))
     return Gaussian(VARIANCE_FLOOR if variance_floor is None else variance_floor)
@@ -152,7 +159,7 @@ def network_from_json(state: Tree, factory: Factory | None) -> Any:
     if state["name"] != "factory":
         if factory is not None:
             raise InputError(f"This model has the built-in network {state['name']}: pass no other.")
-        return settings_from_json(state, NETWORKS)
+        return settings_from_json(state, NETWORKS | {PriorMLP.name: PriorMLP})
     if factory is None:
         raise InputError(
             f"This model was made with your own network factory ({state['called']}), and a model "

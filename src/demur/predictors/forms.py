@@ -1,7 +1,6 @@
 """Inputs in the form that another model was fitted with, whatever form they come in."""
 
 import json
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -147,18 +146,3 @@ def inputs_from_tree(tree: Tree) -> Any:
     if "array" in tree:
         return tree["array"].numpy()
     return pd.DataFrame({name: _cells_from_tree(cells) for name, cells in tree["columns"]})
-
-
-def blanked(tree: Tree, names: Collection[str]) -> Tree:
-    """Saved inputs with nothing of the user's left in the columns `names`."""
-
-    def blank(cells: pd.Series) -> Tree:
-        return _cells_to_tree(pd.Series(0 if cells.dtype.kind in "fiub" else "", cells.index))
-
-    if "array" in tree:
-        return tree
-    return {
-        "columns": [
-            [n, blank(_cells_from_tree(c)) if n in names else c] for n, c in tree["columns"]
-        ]
-    }

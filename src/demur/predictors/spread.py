@@ -15,6 +15,7 @@ from sklearn.linear_model import RidgeCV
 from torch import Tensor
 
 from demur.ensemble.expansion import Expansion, quantile_edges
+from demur.microaggregation import blurred_columns
 from demur.saved import Saved
 
 BINS = (4, 12)
@@ -76,8 +77,10 @@ class Spread(Saved):
         """The residuals on rows that the model has `seen` are too small, but hint at where the
         larger ones are. The `unseen` rows decide how much of that to believe."""
         every = torch.cat([part.inputs for part in (unseen, seen) if part is not None])
-        ranges = torch.stack(tuple(every.aminmax(dim=0)))
-        unit = cls(ranges, [], torch.empty(0), 0.0, [])._terms(every)
+        # Ranges and edges are saved, and must not be any one row's values.
+        blurred = blurred_columns(every)
+        ranges = torch.stack(tuple(blurred.aminmax(dim=0)))
+        unit = cls(ranges, [], torch.empty(0), 0.0, [])._terms(blurred)
         binned = unit if unit.shape[1] <= MAX_BINNED_COLUMNS else unit[:, :1]
         bins = int(np.clip(min(len(every) / ROWS_PER_BIN, MAX_TERMS / binned.shape[1]), *BINS))
         edges = list(map(list, quantile_edges(binned, bins)))

@@ -120,6 +120,8 @@ class WrappedPredictor(Predictor):
     model: Model
     target: Target
     adapter: Adapter
+    probes: Tree | None = None
+    """A few made-up "inputs" and the model's "outputs" for them, by which `load` knows it again."""
 
     def __post_init__(self) -> None:
         self.offers = frozenset({"features"} if self.adapter.has_features else ())
@@ -160,6 +162,7 @@ class WrappedPredictor(Predictor):
             "form": self.model.form.to_tree() if isinstance(self.model, PythonModel) else None,
             "columns": self.columns,
             "adapter": self.adapter.to_tree(),
+            "probes": self.probes,
         }
 
     @classmethod
@@ -179,10 +182,10 @@ class WrappedPredictor(Predictor):
             )
         model = PythonModel(code, Form.from_tree(tree["form"]))
         model.called = called
-        return cls(model, target, adapter)
+        return cls(model, target, adapter, tree["probes"])
 
-    def verify(self, probes: Tree | None, encoder: Encoder) -> None:
-        """`probes` are a few "inputs", and the model's "outputs" for them."""
+    def verify(self, encoder: Encoder) -> None:
+        probes = self.probes
         called = self.model.called
         if not isinstance(self.model, PythonModel):
             return

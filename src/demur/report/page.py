@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -77,11 +78,17 @@ CAPTIONS = {
 
 
 def write_report(
-    result: Evaluation | Comparison, path: str | os.PathLike[str], title: str | None = None
+    result: Evaluation | Comparison,
+    path: str | os.PathLike[str],
+    title: str | None = None,
+    *,
+    identifiers: bool = False,
 ) -> None:
     """Write what `evaluate` or `compare` gave as one HTML page, which needs no network.
 
     An evaluation's page shows the most-flagged inputs: some of their values, or their thumbnails.
+    It gives only their positions, and numbers any groups. With `identifiers` it also shows their
+    IDs or files, and the groups' names.
 
     Examples:
         >>> import demur
@@ -93,7 +100,7 @@ def write_report(
     """
     if isinstance(result, Evaluation):
         name = "evaluation"
-        content = _evaluation(result)
+        content = _evaluation(result if identifiers else _without_group_names(result))
     elif isinstance(result, Comparison):
         name = "comparison"
         content = _comparison(result)
@@ -108,10 +115,25 @@ def write_report(
     )
     environment.filters |= {"figure": _show, "thumbnail": image_address}
     page = environment.get_template(f"{name}.html").render(
-        title=title or f"Model {name}", version=__version__, terms=TERMS, **content
+        title=title or f"Model {name}",
+        version=__version__,
+        terms=TERMS,
+        identifiers=identifiers,
+        **content,
     )
     with replacing(path) as partial_path:
         partial_path.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _without_group_names(evaluation: Evaluation) -> Evaluation:
+    """A group is often a person."""
+    if evaluation.slices is None:
+        return evaluation
+    slices = evaluation.slices.copy()
+    groups = slices[slices["by"] == "group"]
+    ranks = groups["coverage"].rank(method="first")
+    slices.loc[groups.index, "name"] = [f"no. {rank:.0f}" for rank in ranks]
+    return replace(evaluation, slices=slices)
 
 
 def _show(value: float, key: str) -> str:

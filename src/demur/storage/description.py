@@ -10,9 +10,11 @@ from demur.saved import Tree
 from demur.storage.model_file import encoder_from_tree, read_model, target_from_tree
 from demur.tasks.target import labels_of
 from demur.tensorfile import interpreting
+from demur.trust.assessor import reference_of
 from demur.trust.calibration import Calibration
 from demur.trust.detector import Detector
 from demur.trust.stored import StoredRows
+from demur.trust.summaries import Summaries
 
 
 def describe_file(
@@ -25,10 +27,11 @@ def describe_file(
         predictor = model["predictor"]
         calibration = model["calibration"] and Calibration.from_tree(model["calibration"])
         structure = Structure.from_tree(model["structure"])
-        encoder = encoder_from_tree(model["encoder"], {}, torch.device("cpu"))
+        encoder = encoder_from_tree(model["encoder"], torch.device("cpu"))
         labels = labels_of(target_from_tree(model))
         stored = model["stored_rows"] and StoredRows.from_tree(model["stored_rows"])
-        detector = Detector.from_tree(model["detector"], stored.training if stored else None)
+        summaries = model["summaries"] and Summaries.from_tree(model["summaries"])
+        detector = Detector.from_tree(model["detector"], reference_of(stored, summaries))
         facts = {
             "input": encoder.kind,
             "task": model["task"],
@@ -41,7 +44,8 @@ def describe_file(
             **{f"{part}_rows": count for part, count in model["record"]["row_counts"].items()},
             "smallest_false_alarm_rate": calibration and calibration.scores.smallest,
             "outcomes_followed": calibration and calibration.n_outcomes,
-            "stored_rows": len(stored.training.points) + len(stored.calibration) if stored else 0,
+            "stored_rows": stored.n_rows if stored else 0,
+            "summarised_groups": len(summaries.centres.points) if summaries else None,
             "signals": ", ".join(signal.label for signal in detector.signals),
             "format_version": tree["format_version"],
             "written_by": f"demur {tree['written_by']}",

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from demur.saved import Tree
+from demur.trust.overlap import BloomFilter
 
 ADDED_SETTINGS: dict[str, Tree] = {
     "feature-wgd": {"repulsion": 1.0, "relative": False},
@@ -37,6 +38,8 @@ def from_2(tree: Tree) -> Tree:
             "gaussian": reference,
         },
         "stored_rows": _stored_rows(old) if len(reference["bank"]) else None,
+        "summaries": None,
+        "seen": BloomFilter.of(reference["bank"]).to_tree() if len(reference["bank"]) else None,
         "record": old["record"],
         "structure": _structure(old["structure"]),
         "calibration": old["calibration"] and _calibration(old["calibration"]),
@@ -73,6 +76,7 @@ def _parser(old: Tree) -> Tree:
 def _encoder(old: Tree) -> Tree:
     if old["name"] == "table":
         schema = old["schema"] | {"numeric": list(map(_parser, old["schema"]["numeric"]))}
+        schema["categorical"] = [column | {"has_rare": False} for column in schema["categorical"]]
         return old | {"schema": schema}
     encoder = old | {"traits": old["gallery"]["traits"]}
     if old["name"] == "embeddings":
@@ -110,11 +114,8 @@ def _dependence(kind: str, units: Tensor | None) -> Tree:
 
 def _stored_rows(old: Tree) -> Tree:
     reference = old["detector"]["reference"]
-    blocks = old["encoder"].get("blocks", ())
-    texts = [column for block in blocks if block["kind"] == "text" for column in block["columns"]]
-    originals = {column["name"]: column["stored"] for column in texts}
-    if gallery := old["encoder"].get("gallery"):
-        originals = {"thumbnails": gallery["thumbnails"], "names": gallery["names"]}
+    # The starts of texts and the names of files served only to be quoted, and are left behind.
+    gallery = old["encoder"].get("gallery")
     features = None
     if old["predictor"]["name"] == "ensemble" or "features" in old["detector"]["names"]:
         features = {
@@ -128,11 +129,9 @@ def _stored_rows(old: Tree) -> Tree:
             "points": reference["bank"],
             "dependence": _dependence(old["structure"]["kind"], old["structure"]["stored_units"]),
             "features": features,
-            "originals": originals,
+            "thumbnails": gallery and gallery["thumbnails"],
         },
         "calibration": calibration["alarms"]["points"] if calibration else torch.empty(0, 0),
-        "repeated": {column["name"]: column["repeated"] for column in texts},
-        "probes": old["predictor"].get("probes"),
     }
 
 
@@ -150,5 +149,9 @@ def _calibration(old: Tree) -> Tree:
     rows = {name: values for name, values in old["rows"].items() if name != "units"}
     if old["structure"] == "groups" and "units" in old["rows"]:
         rows["group"] = old["rows"]["units"]
+    if "position" in rows:
+        rows["position_below"] = rows["position_above"] = rows.pop("position")
+    if "wrong" in rows:
+        rows["decision_score"] = rows["score"][-len(rows["wrong"]) :]
     dependence = _dependence(old["structure"], old["alarms"]["units"])
     return old | {"rows": rows, "alarms": old["alarms"] | {"dependence": dependence}}

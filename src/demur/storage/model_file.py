@@ -32,10 +32,12 @@ from demur.storage.migrations import migrate
 from demur.tasks import TASKS
 from demur.tasks.target import NOVELTY, Target
 from demur.tensorfile import interpreting, read_tree
-from demur.trust.assessor import Assessor, Record
+from demur.trust.assessor import Assessor, Record, reference_of
 from demur.trust.calibration import Calibration
 from demur.trust.detector import Detector
+from demur.trust.overlap import BloomFilter
 from demur.trust.stored import StoredRows
+from demur.trust.summaries import Summaries
 
 ENCODERS: dict[str, Any] = {e.name: e for e in (TableEncoder, PixelEncoder, EmbeddingEncoder)}
 PREDICTORS: dict[str, type[Predictor]] = {p.name: p for p in (EnsemblePredictor, WrappedPredictor)}
@@ -58,6 +60,8 @@ def assessor_to_tree(model: Assessor) -> Tree:
         "predictor": {"name": model.predictor.name, **model.predictor.to_tree()},
         "detector": model.detector.to_tree(),
         "stored_rows": model.stored and model.stored.to_tree(),
+        "summaries": model.summaries and model.summaries.to_tree(),
+        "seen": model.seen and model.seen.to_tree(),
         "record": model.record.to_tree(),
         "structure": model.structure.to_tree(),
         "calibration": model.calibration and model.calibration.to_tree(),
@@ -69,10 +73,8 @@ def encoder_to_tree(encoder: Encoder) -> Tree:
     return {"name": encoder.name, **encoder.to_tree()}
 
 
-def encoder_from_tree(tree: Tree, repeated: Tree, device: torch.device) -> Encoder:
-    encoder = ENCODERS[tree["name"]].from_tree(tree, device)
-    encoder.recognise(repeated)
-    return encoder
+def encoder_from_tree(tree: Tree, device: torch.device) -> Encoder:
+    return ENCODERS[tree["name"]].from_tree(tree, device)
 
 
 def target_from_tree(tree: Tree) -> Target | None:
@@ -91,21 +93,24 @@ def assessor_from_tree(tree: Tree, code: Any, device: torch.device) -> Assessor:
 
 def _assembled(tree: Tree, code: Any, device: torch.device) -> Assessor:
     stored = tree["stored_rows"] and StoredRows.from_tree(tree["stored_rows"])
-    encoder = encoder_from_tree(tree["encoder"], stored.repeated if stored else {}, device)
+    summaries = tree["summaries"] and Summaries.from_tree(tree["summaries"])
+    encoder = encoder_from_tree(tree["encoder"], device)
     target = target_from_tree(tree)
     conformity = None
     if target is not None:
         conformity = TASKS[target.task].conformity.from_tree(tree["conformity"], target)
     predictor_type = PREDICTORS[tree["predictor"]["name"]]
     predictor = predictor_type.from_tree(tree["predictor"], encoder, target, code, device)
-    predictor.verify(stored.probes if stored else None, encoder)
+    predictor.verify(encoder)
     model = Assessor(
         encoder=encoder,
         target=target,
         conformity=conformity,
         predictor=predictor,
-        detector=Detector.from_tree(tree["detector"], stored.training if stored else None),
+        detector=Detector.from_tree(tree["detector"], reference_of(stored, summaries)),
         stored=stored,
+        summaries=summaries,
+        seen=tree["seen"] and BloomFilter.from_tree(tree["seen"]),
         record=Record.from_tree(tree["record"]),
         structure=Structure.from_tree(tree["structure"]),
         calibration=tree["calibration"] and Calibration.from_tree(tree["calibration"]),

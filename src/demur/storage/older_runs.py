@@ -24,7 +24,7 @@ from demur.encoding.table.encoder import TableEncoder
 from demur.errors import InputError
 from demur.method import METHODS
 from demur.method.base import Method
-from demur.notices import silenced
+from demur.notices import note, silenced
 from demur.randomness import derive_seed
 from demur.saved import Tree
 from demur.storage.from_2 import ADDED_SETTINGS, whole_method
@@ -55,7 +55,7 @@ def open_run(checkpoints: Checkpoints) -> SavedRun | None:
 
 
 class SecondRun(SavedRun):
-    """Begun by 0.2.0, whose rules for the split and the encoder are still today's."""
+    """Begun by 0.2.0, whose rules for the split are still today's."""
 
     def check_choices(self, choices: Tree) -> None:
         choices = choices | {"method": self._meaning(choices["method"])}
@@ -103,7 +103,17 @@ class SecondRun(SavedRun):
             )
 
     def start(self, data: Dataset, fresh: FreshStart) -> Start:
-        return fresh.encode(data, fresh.split(data))
+        return self._encode(data, fresh.split(data), fresh)
+
+    def _encode(self, data: Dataset, split: Split, fresh: FreshStart) -> Start:
+        """The network has a weight for each category, however rare."""
+        start = fresh.with_min_rows(1).encode(data, split)
+        if start.encoded.encoder.schema is not None and start.encoded.encoder.schema.categorical:
+            note(
+                "An earlier demur began this run, so the model lists all categories, even those of "
+                "a single row. A new fit leaves out the rare ones."
+            )
+        return start
 
 
 class FirstRun(SecondRun):
@@ -122,7 +132,7 @@ class FirstRun(SecondRun):
         return asked._replace(columns=changed | named)
 
     def start(self, data: Dataset, fresh: FreshStart) -> Start:
-        start = fresh.encode(data, self._split(data, fresh.shares))
+        start = self._encode(data, self._split(data, fresh.shares), fresh)
         if not isinstance(start.encoded.encoder, TableEncoder):
             return start
         # No category had a coordinate beyond the first 128.
@@ -131,7 +141,7 @@ class FirstRun(SecondRun):
             for column in block["columns"] if block["kind"] == "category" else ():
                 if column["own_slots"] > 128:
                     column |= {"own_slots": 128, "shared_slot": True}
-        encoder = encoder_from_tree(tree, {}, fresh.device)
+        encoder = encoder_from_tree(tree, fresh.device)
         return start._replace(encoded=encoder.encode(data.inputs.typed))
 
     def _split(self, data: Dataset, shares: Shares) -> Split:

@@ -40,7 +40,6 @@ def start_to_tree(start: Start) -> Tree:
     return {
         "split": {name: part.index for name, part in start.split._asdict().items()},
         "encoder": encoder_to_tree(encoder),
-        "repeated": encoder.repeated_inputs(),
         "notices": [[notice.message, notice.is_warning] for notice in start.notices],
     }
 
@@ -98,7 +97,7 @@ class SavedRun:
         if not np.array_equal(np.sort(np.concatenate(parts)), data.rows):
             raise self._refuse("data")
         split = Split(*(data.take(np.searchsorted(data.rows, rows)) for rows in parts))
-        encoder = encoder_from_tree(self.tree["encoder"], self.tree["repeated"], fresh.device)
+        encoder = encoder_from_tree(self.tree["encoder"], fresh.device)
         try:
             encoded = encoder.encode(data.inputs.typed)
         except InputError as error:
@@ -117,6 +116,8 @@ class FreshStart(Protocol):
 
     @property
     def shares(self) -> Shares: ...
+
+    def with_min_rows(self, min_rows: int) -> "FreshStart": ...
 
     def split(self, data: Dataset) -> Split: ...
 

@@ -25,12 +25,22 @@ from demur.tasks.target import Target, check_applies, labels_of, task_name
 from demur.tasks.target_values import read_targets
 from demur.trust.calibration import Calibration
 from demur.trust.detector import UNREADABLE, Detector
+from demur.trust.overlap import BloomFilter
+from demur.trust.reference import Reference
 from demur.trust.request import Request, make_request, quantile_positions
 from demur.trust.signals.base import Observation
-from demur.trust.stored import StoredRows, TrainingRows
+from demur.trust.signals.priors import PriorEnergy
+from demur.trust.stored import StoredRows
+from demur.trust.summaries import Summaries
 
 _header = lru_cache(maxsize=16)(pd.Index)
 """To build it for each call would be a twentieth of the time that one row takes."""
+
+
+def reference_of(stored: StoredRows | None, summaries: Summaries | None) -> Reference | None:
+    if stored is not None:
+        return stored.training
+    return None if summaries is None else summaries.centres
 
 
 @dataclass
@@ -55,6 +65,9 @@ class Assessor:
     predictor: Predictor
     detector: Detector
     stored: StoredRows | None
+    summaries: Summaries | None
+    """A model has these or stored rows. With fewer than five training rows, it has neither."""
+    seen: BloomFilter | None
     record: Record
     structure: Structure
     calibration: Calibration | None = None
@@ -66,8 +79,8 @@ class Assessor:
         return task_name(self.target)
 
     @property
-    def training_rows(self) -> TrainingRows | None:
-        return None if self.stored is None else self.stored.training
+    def reference(self) -> Reference | None:
+        return reference_of(self.stored, self.summaries)
 
     @property
     def context_columns(self) -> list[str]:
@@ -124,6 +137,12 @@ class Assessor:
         scores = scores.masked_fill(chunk.unreadable, UNREADABLE)
         return self.corrected(prediction) if corrected else prediction, scores
 
+    def energy(self, chunk: Chunk) -> Tensor:
+        for signal in self.detector.signals:
+            if isinstance(signal, PriorEnergy):
+                return signal.score(Observation(chunk, self.predictor.predict(chunk), None))
+        return self.predictor.own_score(chunk, "epds")
+
     def score_rows(
         self, encoded: Encoded, rows: Tensor | None = None, corrected: bool = True
     ) -> tuple[Prediction, Tensor]:
@@ -177,29 +196,21 @@ class Assessor:
         broken = scores >= UNREADABLE
         if len(rows := (wanted & ~broken).nonzero()[:, 0]):
             findings = partial(self._findings, encoded)
-            reasons[rows.numpy()] = encoded.reasons(rows, self.training_rows, findings)
+            reasons[rows.numpy()] = encoded.reasons(rows, self.reference, findings)
         for row in (wanted & broken).nonzero()[:, 0].tolist():
             reasons[row] = encoded.faults.get(row, "the network's outputs are not finite")
         return reasons
 
-    def _findings(self, encoded: Encoded, rows: Tensor) -> Iterator[tuple[str, list[int]]]:
+    def _findings(self, encoded: Encoded, rows: Tensor) -> Iterator[str]:
         for chunk in encoded.chunks(rows):
-            prediction = self.predictor.predict(chunk)
-            seen = Observation(chunk, prediction, self.predictor.likelihood)
-            strongest = self.detector.evidence(seen).argmax(1).tolist()
-            for row, closest in enumerate(self.most_similar(chunk, prediction, 1).tolist()):
-                yield (
-                    self.detector.signals[strongest[row]].describe(seen, row, self.target),
-                    closest,
-                )
+            seen = Observation(chunk, self.predictor.predict(chunk), self.predictor.likelihood)
+            for row, strongest in enumerate(self.detector.evidence(seen).argmax(1).tolist()):
+                yield self.detector.signals[strongest].describe(seen, row, self.target)
 
     def most_similar(self, chunk: Chunk, prediction: Prediction, count: int) -> Tensor:
-        """The positions [B, count] of stored training rows, or [B, 0] if there are none."""
-        if (stored := self.training_rows) is None:
-            return torch.empty(len(chunk.x), 0, dtype=torch.long)
+        """The positions [B, count] of the `reference`'s points that are most like each input."""
+        reference = cast(Reference, self.reference)
         by_features = self.encoder.similar_by_features and prediction.members is not None
-        if by_features and stored.features is not None:
-            return stored.features.nearest(cast(Tensor, prediction.features), count, to_name=True)[
-                1
-            ]
-        return stored.index.nearest(chunk.points, count, to_name=True)[1]
+        if by_features and reference.features is not None:
+            return reference.features.nearest(cast(Tensor, prediction.features), count)[1]
+        return reference.index.nearest(chunk.points, count)[1]

@@ -105,7 +105,8 @@ class Scale:
 
 
 Columns = dict[str, Tensor]
-"""For each held-out row: its fused "score", its "loss", its conformity's `scores`, any "group"."""
+"""Of held-out rows: the fused "score", the "loss", the conformity's `scores`, and any "group".
+`records.py` says how they are kept."""
 
 
 @dataclass(frozen=True)

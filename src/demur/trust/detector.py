@@ -10,9 +10,9 @@ from torch.nn.functional import softplus
 
 from demur.encoding.gaussian import GaussianFit
 from demur.saved import Saved, Tree
+from demur.trust.reference import Reference
 from demur.trust.signals import SIGNALS
 from demur.trust.signals.base import Observation, Signal
-from demur.trust.stored import TrainingRows
 
 UNREADABLE = 1e6
 """The score of a row that cannot be read, or on which the network overflows."""
@@ -81,8 +81,8 @@ class Detector:
         }
 
     @classmethod
-    def from_tree(cls, tree: Tree, stored: TrainingRows | None) -> Self:
-        signals = [SIGNALS[s["name"]].from_tree(s["state"], stored) for s in tree["signals"]]
+    def from_tree(cls, tree: Tree, reference: Reference | None) -> Self:
+        signals = [SIGNALS[s["name"]].from_tree(s["state"], reference) for s in tree["signals"]]
         return cls(
             signals, Fusion.from_tree(tree["fusion"]), GaussianFit.from_tree(tree["gaussian"])
         )

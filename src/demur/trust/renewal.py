@@ -15,10 +15,11 @@ from demur.randomness import derive_seed, seeded
 from demur.tasks import TASKS
 from demur.tasks.prediction import Prediction
 from demur.trust.assessor import Assessor
-from demur.trust.calibration import CONFORMITY, GROUP, SCORE, Calibration
-from demur.trust.conformal import Alarms, Columns
+from demur.trust.calibration import CONFORMITY, SCORE, Calibration
+from demur.trust.conformal import Alarms, Columns, Scale
 from demur.trust.detector import UNREADABLE
 from demur.trust.feedback import Bias
+from demur.trust.records import rounded, shuffled, with_decisions_pooled
 
 
 class HeldOut(NamedTuple):
@@ -78,36 +79,45 @@ def _columns(model: Assessor, scored: _Scored, seed: int) -> Columns:
     columns |= model.conformity.scores(prediction, scored.y, seeded(seed))
     columns[CONFORMITY] = columns[CONFORMITY].nan_to_num(math.inf, math.inf)
     columns["loss"] = model.target.loss(prediction, scored.y)
-    return columns
+    return rounded(columns)
 
 
-def _with_calibration_rows(model: Assessor, encoded: Encoded, rows: Tensor) -> Assessor:
-    if model.stored is None:
+def _with_drift_reference(
+    model: Assessor, encoded: Encoded, rows: Tensor, dependence: Dependence
+) -> Assessor:
+    def first_points(count: int) -> Tensor:
+        return encoded.collect(lambda chunk: (chunk.points.float(),), rows[:count])[0]
+
+    if model.stored is not None:
+        points = first_points(model.record.max_stored_rows)
+        return replace(model, stored=replace(model.stored, calibration=points))
+    if model.summaries is None:
         return model
-    [points] = encoded.collect(lambda c: (c.points.float(),), rows[: model.record.max_stored_rows])
-    return replace(model, stored=replace(model.stored, calibration=points))
+    tallies = model.summaries.tallies
+    count = tallies.n_wanted(len(rows))
+    tallies = tallies.calibrated(model.encoder, first_points(count), dependence.take(slice(count)))
+    return replace(model, summaries=replace(model.summaries, tallies=tallies))
 
 
 def calibrated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor:
     """Both guarantees renewed. Without targets the alarm's is, and the coverage's stays."""
     scored = _score(model, encoded, held_out)
     seed = model.record.seed
-    # The drift test needs the stored rows to be a random sample, even of a sorted file.
+    # The drift test needs the first rows to be a random sample, even of a sorted file.
     order = torch.randperm(len(scored.rows), generator=seeded(seed))
     alarms = Alarms(scored.scores[order], scored.dependence.take(order))
-    model = _with_calibration_rows(model, encoded, scored.rows[order])
+    model = _with_drift_reference(model, encoded, scored.rows[order], alarms.dependence)
     if not len(scored.y):
         kept = model.calibrated()
         trackers = {name: tracker for name, tracker in kept.trackers.items() if name != SCORE}
         return replace(model, calibration=replace(kept, alarms=alarms, trackers=trackers))
 
     columns = _columns(model, scored, seed)
-    if scored.dependence.groups is not None:
-        columns[GROUP] = scored.dependence.groups[scored.labelled]
-    if scored.dependence.times is None and model.target is not None:
-        # `update` takes the last of them for recent, which must not mean one end of a sorted file.
-        order = torch.randperm(len(scored.y), generator=seeded(seed))
-        columns = {name: values[order] for name, values in columns.items()}
+    dependence = scored.dependence.take(scored.labelled)
+    scale = Scale.of(alarms.scores, model.predictor.tolerance, alarms.dependence.groups)
+    p_values = scale.p_values(columns[SCORE])
+    columns = with_decisions_pooled(columns, p_values, in_runs=True)
+    columns = shuffled(columns, dependence.groups, dependence.times is not None, seed)
     calibration = Calibration(alarms, columns, model.predictor.tolerance)
     if (old := model.calibration) is not None:
         # The new thresholds were measured with the correction, so it must go on as it was.
@@ -122,10 +132,14 @@ def updated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor:
     scored = _score(model, encoded, held_out)
     if model.target is None or not len(scored.y):
         return replace(model, calibration=old.after(scored.scores, {}, None))
-    columns = _columns(model, scored, derive_seed(model.record.seed, old.n_outcomes))
+    seed = derive_seed(model.record.seed, old.n_outcomes)
+    columns = _columns(model, scored, seed)
     # No interval can cover a target beyond the bounds, so its debt could never be paid.
     is_possible = columns[CONFORMITY].isfinite()
     columns = {name: values[is_possible] for name, values in columns.items()}
+    # Runs of five would cost a small batch most of what it can prove.
+    columns = with_decisions_pooled(columns, old.scores.p_values(columns[SCORE]), in_runs=False)
+    columns = shuffled(columns, None, True, seed)
     if model.record.reweighted or not model.predictor.is_correctable:
         return replace(model, calibration=old.after(scored.scores, columns, None))
     bias = Bias.after(old.bias, model.target, scored.raw, scored.y)

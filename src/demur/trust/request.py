@@ -14,7 +14,7 @@ from demur.errors import InputError
 from demur.notices import warn
 from demur.settings import check_range
 from demur.tasks.target import Target, check_applies
-from demur.trust.calibration import SCORE, Calibration
+from demur.trust.calibration import Calibration
 from demur.trust.conformal import Scale
 from demur.trust.decisions import least_confidence, rows_needed
 from demur.wording import listed
@@ -91,7 +91,7 @@ def _least_confidence(
     confidence = calibration.column("confidence", "max_error")
     wrong = calibration.rows["wrong"]
     # Flagged rows are never decided, so the bound is on the others.
-    passed = scores.p_values(calibration.rows[SCORE][-len(wrong) :]) > rate
+    passed = scores.p_values(calibration.rows["decision_score"]) > rate
     effect = calibration.design_effect(wrong)
     bar = least_confidence(confidence[passed], wrong[passed], max_error, effect)
     # After a change, the many older rows would vouch for what the recent ones refute.
@@ -120,7 +120,7 @@ def quantile_positions(
     for quantile in quantiles:
         check_range("Each quantile", quantile, 0, 1, ends="()")
         side = 1 if quantile >= 0.5 else -1
-        seen = calibration.column("position", "A quantile")
+        seen = calibration.column("position_above" if side > 0 else "position_below", "A quantile")
         share = max(quantile, 1 - quantile)
         needed = math.ceil(share / (1 - share) - 1e-9)
         scale = calibration.scale_of(side * calibration.recent(seen, needed))

@@ -49,7 +49,7 @@ def sample_inputs(model: Assessor, count: int, y: Any, seed: int) -> Any:
     for start in range(0, count, BLOCK):
         wanted = min(BLOCK, count - start)
         starts = encoder.chain_starts(
-            spare * wanted, generator, model.training_rows, model.detector.gaussian
+            spare * wanted, generator, model.reference, model.detector.gaussian
         )
         x = predictor.place(starts)
         for length in encoder.step_lengths:
@@ -59,4 +59,4 @@ def sample_inputs(model: Assessor, count: int, y: Any, seed: int) -> Any:
         prediction, scores = model.score(encoder.made_up(x))
         badness = scores + misfit(prediction.members)
         kept.append(x[badness.topk(wanted, largest=False).indices.sort().values])
-    return encoder.decode(torch.cat(kept), model.training_rows)
+    return encoder.decode(torch.cat(kept), model.reference)

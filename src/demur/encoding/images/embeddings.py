@@ -14,7 +14,12 @@ from demur.encoding.encoder import StoredInputs
 from demur.encoding.gaussian import GaussianFit
 from demur.encoding.images.backbone import Backbone, load_backbone
 from demur.encoding.images.collection import Images
-from demur.encoding.images.encoder import EncodedImages, ImageEncoder
+from demur.encoding.images.encoder import (
+    EncodedImages,
+    ImageEncoder,
+    mean_thumbnails,
+    points_per_thumbnail,
+)
 from demur.encoding.images.listing import images_of
 from demur.encoding.images.resized import Resized, as_tensor
 from demur.encoding.images.traits import TraitRanges
@@ -107,10 +112,11 @@ class EmbeddingEncoder(ImageEncoder):
 
     def decode(self, x: Tensor, stored: StoredInputs | None) -> NDArray[np.uint8]:
         no_way_back = "A pretrained encoder has no way back from embeddings to pixels"
-        if stored is None:
-            raise InputError(f"{no_way_back}, and this model stores no training images to show.")
-        warn(f"{no_way_back}, so these are the training images nearest to the samples.")
-        return stored.originals["thumbnails"][stored.index.nearest(x, 1)[1][:, 0]].numpy()
+        if stored is None or len(stored.points) < points_per_thumbnail(stored):
+            raise InputError(f"{no_way_back}, and this model has no thumbnails to show.")
+        warn(f"{no_way_back}, so each of these is the mean of five training images near a sample.")
+        nearest = stored.index.nearest(x, points_per_thumbnail(stored))[1]
+        return mean_thumbnails(stored, nearest)[:, 0].numpy()
 
     def chain_starts(
         self, count: int, generator: Generator, stored: StoredInputs | None, gaussian: GaussianFit

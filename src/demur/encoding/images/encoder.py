@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from demur.encoding.drift_features import DriftFeature, Features, along_main_axes
+from demur.encoding.drift_features import Axes, DriftFeature, Features, distribution, main_axes
 from demur.encoding.encoder import Encoded, Encoder, Findings, StoredInputs
 from demur.encoding.gaussian import GaussianFit
 from demur.encoding.images.listing import images_of
@@ -18,12 +18,14 @@ from demur.encoding.images.pictures import within
 from demur.encoding.images.resized import Pixels, Resized, as_bytes
 from demur.encoding.images.space import ImageSpace
 from demur.encoding.images.traits import TraitRanges
+from demur.microaggregation import MIN_ROWS
 from demur.randomness import seeded
 from demur.saved import Tree
 
 MAX_POINT_VALUES = 800
 THUMBNAIL_BYTES = 2**24
-MAX_THUMBNAIL_SIDE = 96
+MAX_THUMBNAIL_SIDE = 32
+"""Too small to read writing or to know a face in a mean of five."""
 MAX_CORRUPTED_VALUES = 2**25
 
 
@@ -43,6 +45,12 @@ class ImageEncoder(Encoder):
 
     @abstractmethod
     def encode(self, inputs: Any) -> "EncodedImages": ...
+
+    def drift_axes(self, points: Features) -> Axes:
+        return [main_axes(points)]
+
+    def drift_view(self, points: Features, axes: Axes) -> Features:
+        return points @ np.asarray(axes[0])
 
     def corrupted(self, inputs: Any, seed: int) -> tuple[Any, str]:
         resized = self.encode(inputs).resized
@@ -73,36 +81,48 @@ class EncodedImages(Encoded):
 
     def reasons(self, rows: Tensor, stored: StoredInputs | None, findings: Findings) -> list[str]:
         reasons = []
-        for row, (words, nearest) in zip(rows.tolist(), findings(rows), strict=True):
+        for row, words in zip(rows.tolist(), findings(rows), strict=True):
             phrases = self.encoder.traits.unusual(self.resized.traits[row])
-            phrases.append(words or "unlike the training images")
-            if stored is not None and not words:
-                phrases.append(f"the nearest is {stored.originals['names'][nearest[0]]}")
-            reasons.append("; ".join(phrases))
+            reasons.append("; ".join([*phrases, words or "unlike the training images"]))
         return reasons
 
-    def originals(self, rows: Tensor) -> Tree:
-        """Their `names`, and `thumbnails` as uint8 [n, H, W, C]."""
-        kept = rows.tolist()
+    def thumbnails(self, rows: Tensor, groups: Tensor) -> Tensor:
+        sizes = groups.bincount()
         channels, height, width = self.resized.shape
-        affordable = math.isqrt(THUMBNAIL_BYTES // (len(kept) * channels))
-        side = min(max(affordable, 16), MAX_THUMBNAIL_SIDE, int(self.resized.sides[kept].max()))
-        shape = (channels, *within(height, width, min(side, max(height, width))))
-        thumbnails = np.concatenate([as_bytes(self.resized.pictures([row], shape)) for row in kept])
-        names = [self.resized.images.name(row) for row in kept]
-        return {"thumbnails": torch.from_numpy(thumbnails), "names": names}
+        affordable = max(math.isqrt(THUMBNAIL_BYTES // (len(sizes) * channels)), 16)
+        largest = int(self.resized.sides[rows.tolist()].max())
+        side = min(affordable, MAX_THUMBNAIL_SIDE, largest, max(height, width))
+        shape = (channels, *within(height, width, side))
+        # Reading an image again is slow, and five of a larger group show it as well.
+        members = rows[groups.argsort(stable=True)].split(sizes.tolist())
+        means = (self.resized.pictures(own[:MIN_ROWS].tolist(), shape).mean(0) for own in members)
+        return torch.from_numpy(np.concatenate([as_bytes(mean[None]) for mean in means]))
 
     def drift_features(
-        self, rows: Tensor, points: Features, n_old: int, ignored: set[str]
+        self, rows: Tensor, view: Features, axes: Axes, n_old: int
     ) -> list[DriftFeature]:
         change = "the images look different, or come in another mix"
-        return along_main_axes("(appearance)", points, n_old, change)
+        return [distribution("(appearance)", values, n_old, change) for values in view.T]
 
     def fingerprint(self, index: Tensor) -> bytes:
         return self.resized.hashes(index) or super().fingerprint(index)
 
-    def identify(self, row: int) -> tuple[str, NDArray[np.uint8]]:
-        return self.resized.images.name(row), as_bytes(self.resized.pictures([row]))[0]
+    def identify(self, row: int) -> tuple[str, str, NDArray[np.uint8]]:
+        picture = as_bytes(self.resized.pictures([row]))[0]
+        return f"image {row}", self.resized.images.name(row), picture
+
+
+def mean_thumbnails(stored: StoredInputs, nearest: Tensor) -> Tensor:
+    """For the positions [B, k] of points: [B, k', H, W, C], each a mean of five images or more."""
+    thumbnails = cast(Tensor, stored.thumbnails)[nearest]
+    each = points_per_thumbnail(stored)
+    count = nearest.shape[1] // each
+    together = thumbnails[:, : count * each].unflatten(1, (count, each))
+    return together.float().mean(2).round().to(torch.uint8)
+
+
+def points_per_thumbnail(stored: StoredInputs) -> int:
+    return math.ceil(MIN_ROWS / stored.rows_each)
 
 
 def point_size(shape: tuple[int, ...]) -> tuple[int, ...]:

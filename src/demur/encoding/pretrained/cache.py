@@ -15,14 +15,22 @@ MAX_ENTRIES = 200_000
 
 
 class EmbeddingCache:
-    """Several processes may share it. If it fails, it turns itself off with a warning."""
+    """Only its owner can read it. Several processes may share it.
+
+    If it fails, it turns itself off with a warning.
+    """
 
     def __init__(self, enabled: bool) -> None:
         self.path = cache_folder() / FILE_NAME
         self.enabled = enabled
 
     def _connect(self) -> sqlite3.Connection:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        # Embeddings give much of a text or an image away. SQLite's journal gets the same mode.
+        if not self.path.exists():
+            self.path.touch(0o600)
+        if self.path.stat().st_mode & 0o077:
+            self.path.chmod(0o600)
         database = sqlite3.connect(self.path, timeout=30)
         try:
             database.execute("CREATE TABLE IF NOT EXISTS embedding (key BLOB UNIQUE, value BLOB)")

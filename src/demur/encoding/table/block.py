@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -30,6 +30,16 @@ def surprise_at(share: float, n_rows: int) -> float:
     return math.log(ORDINARY_SHARE / max(share, min(1 / n_rows, 1e-3) / 2))
 
 
+class Similar(NamedTuple):
+    """For each of B rows, the k points of the model's reference that are most like it."""
+
+    centres: Features
+    """[B, k, width]."""
+    spreads: Features
+    """[B, k]: within each, the standard deviation of the number in question."""
+    rows_each: int
+
+
 class Block(ABC):
     """A slice of the encoded row. `x` is always that slice, and `column` a position in `names`."""
 
@@ -52,7 +62,10 @@ class Block(ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, schema: Schema, names: list[str], cells: Cells, rows: Positions) -> Self: ...
+    def fit(
+        cls, schema: Schema, names: list[str], cells: Cells, rows: Positions, setup: Any = None
+    ) -> Self:
+        """`setup` is what `TableEncoder.fit` was given for this kind of block."""
 
     def to_tree(self) -> Tree:
         return {"columns": [coding.to_tree() for coding in self.codings]}
@@ -70,8 +83,8 @@ class Block(ABC):
         """Each column's values, in the user's form."""
 
     @abstractmethod
-    def phrases(self, cells: Cells, rows: Positions, column: int, similar: Features) -> list[str]:
-        """Each cell beside its like in its `similar` rows [B, k, width], or "" if among them."""
+    def phrases(self, cells: Cells, rows: Positions, column: int, similar: Similar) -> list[str]:
+        """Each cell beside its like in its `similar` rows, or "" if it is among them."""
 
     def work_on(self, device: torch.device) -> None:  # noqa: B027
         """Do any heavy work of encoding there."""
@@ -84,26 +97,19 @@ class Block(ABC):
         """For an embedded block: what tells these cells from any others, on every machine."""
         return b""
 
-    def originals(self, cells: Cells, rows: Positions) -> Tree:
-        """By column: what `quote` needs of the rows that a model stores."""
-        return {}
-
-    def quote(self, column: int, originals: Tree, positions: list[int]) -> str:
-        """What follows a phrase, given the positions of the similar stored rows."""
-        return ""
-
     def details(self) -> dict[str, str]:
         """How columns are used, where their kind does not say it."""
         return {}
 
     def phrase_alone(self, cells: Cells, row: int, column: int) -> str:
-        """A cell that is outside `ranges`, for a model that stores no rows."""
+        """A cell that is outside `ranges`, for a model with no reference."""
         return f"{self.names[column]} is outside the range of the training rows"
 
-    def deviation(self, column: int, x: Features, similar: Features, usual: float) -> Features:
-        """How many spreads each row of `x` is from its `similar` rows [B, k, width]. Ordinary rows
-        are about `usual` from theirs."""
-        return np.linalg.norm((x - similar.mean(1))[:, self.column_ids == column], axis=1) / usual
+    def deviation(self, column: int, x: Features, similar: Similar, usual: float) -> Features:
+        """How many spreads each row of `x` is from its `similar` rows. Ordinary rows are about
+        `usual` from theirs."""
+        gaps = x - similar.centres.mean(1)
+        return np.linalg.norm(gaps[:, self.column_ids == column], axis=1) / usual
 
     def is_blank(self, cells: Cells, rows: Positions | slice) -> NDArray[np.bool_]:
         """[B, n_columns], for a block with `codings`."""
@@ -124,15 +130,25 @@ class Block(ABC):
         empty = np.flatnonzero(self.is_blank(cells, slice(None)).all(0))
         return {self.names[i]: self.codings[i].blank_share for i in empty.tolist()}
 
+    def drift_axes(self, x: Features) -> Tensor | None:
+        return None
+
+    def drift_view(self, x: Features, axes: Any) -> Features:
+        return x
+
     def drift_features(
         self, cells: Cells, rows: Positions, x: Features, n_old: int
     ) -> list[DriftFeature]:
-        """What the drift test compares. `x` holds `n_old` old rows, then `rows`."""
+        """What the drift test compares. `x` is the view of `n_old` old rows, and then `rows`."""
         return [
             distribution(self.names[column], values, n_old, "its values have shifted")
             for column, values in zip(self.column_ids, x.T, strict=True)
         ]
 
     def draw(self, count: int, generator: Generator) -> NDArray[Any]:
-        """Where chains start if no rows are stored: [count, width]."""
+        """Where chains start if the model has no reference: [count, width]."""
         return np.zeros((count, len(self.column_ids)))
+
+    def draw_from(self, centres: Features, generator: Generator) -> Features:
+        """Cells that groups with these `centres` could hold."""
+        return centres

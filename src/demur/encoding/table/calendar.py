@@ -6,12 +6,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Generator, Tensor
 
 from demur.columns.schema import Cells, Schema
 from demur.encoding.drift_features import DriftFeature, Features
 from demur.encoding.scaling import Floats
-from demur.encoding.table.block import Block, Positions, surprise_at
+from demur.encoding.table.block import Block, Positions, Similar, surprise_at
+from demur.microaggregation import MIN_ROWS, ends
 from demur.saved import Saved, Tree
 
 YEAR = 365.2425
@@ -53,7 +54,7 @@ class DateCoding(Saved):
             is_resolved = len(times) > 1 and np.median(np.diff(times)) < 0.75 * cycle.days
             if is_resolved and np.ptp(known) >= MIN_TURNS * cycle.days:
                 cycles.append(list(cycle))
-        last_day = float(np.floor(known[-1])) if len(known) else 0.0
+        last_day = float(np.floor(ends(days[~np.isnan(days)], MIN_ROWS)[1])) if len(known) else 0.0
         return cls(name, cycles, last_day, blank_share, surprise_at(blank_share, len(days)))
 
     @property
@@ -101,7 +102,9 @@ class CalendarBlock(Block):
         )
 
     @classmethod
-    def fit(cls, schema: Schema, names: list[str], cells: Cells, rows: Positions) -> Self:
+    def fit(
+        cls, schema: Schema, names: list[str], cells: Cells, rows: Positions, setup: Any = None
+    ) -> Self:
         days = {c.name: v for c, v in zip(schema.numeric, cells.numbers.T, strict=True)}
         return cls(schema, [DateCoding.fit(name, days[name][rows]) for name in names])
 
@@ -126,12 +129,17 @@ class CalendarBlock(Block):
             for i, (coding, column) in enumerate(zip(self.codings, self.columns, strict=True))
         }
 
+    def draw_from(self, centres: Features, generator: Generator) -> Features:
+        parts = (centres[:, self.column_ids == i] for i in range(len(self.names)))
+        pairs = zip(self.codings, parts, strict=True)
+        return np.hstack([c.encode(c.decode(part)) for c, part in pairs], dtype=np.float32)
+
     def is_blank(self, cells: Cells, rows: Positions | slice) -> NDArray[np.bool_]:
         return np.isnan(cells.numbers[rows][:, self.places])
 
-    def phrases(self, cells: Cells, rows: Positions, column: int, similar: Features) -> list[str]:
+    def phrases(self, cells: Cells, rows: Positions, column: int, similar: Similar) -> list[str]:
         days = cells.numbers[rows, self.places[column]]
-        return [self._phrase(column, *pair) for pair in zip(days, similar, strict=True)]
+        return [self._phrase(column, *pair) for pair in zip(days, similar.centres, strict=True)]
 
     def _phrase(self, column: int, day: float, similar: Features) -> str:
         coding = self.codings[column]
@@ -145,6 +153,9 @@ class CalendarBlock(Block):
         cycle = coding.cycles[gaps.argmax()][0]
         shown = self.columns[column].show(day)
         return f"{coding.name} = {shown} (similar training rows have another {cycle})"
+
+    def drift_view(self, x: Features, axes: Any) -> Features:
+        return x[:, :0]
 
     def drift_features(
         self, cells: Cells, rows: Positions, x: Features, n_old: int

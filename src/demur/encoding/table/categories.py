@@ -12,8 +12,9 @@ from demur.columns.categories import MISSING, UNSEEN
 from demur.columns.schema import Cells, Schema
 from demur.encoding.drift_features import DriftFeature, Features
 from demur.encoding.scaling import Floats
-from demur.encoding.table.block import Block, Positions, surprise_at
-from demur.randomness import integers
+from demur.encoding.table.block import Block, Positions, Similar, surprise_at
+from demur.microaggregation import MIN_ROWS
+from demur.randomness import integers, uniform
 from demur.saved import Saved, Tree
 from demur.wording import quoted
 
@@ -36,12 +37,14 @@ class CategoryCoding(Saved):
     @classmethod
     def fit(cls, codes: Positions, n_categories: int, n_more: int) -> Self:
         blank_share = float((codes == MISSING).mean())
-        # Good-Turing: new categories are about as common as those seen just once.
+        # Good-Turing: new categories are about as common as those seen just once. Those that
+        # were too rare to be listed cannot be told from new ones.
         counts = np.bincount(codes[codes >= 0])
-        unseen_share = float((counts == 1).sum() / len(codes))
+        n_rare = int((codes == UNSEEN).sum())
+        unseen_share = float((n_rare + (counts == 1).sum()) / len(codes))
         surprises = (surprise_at(share, len(codes)) for share in (blank_share, unseen_share))
         n_own = min(n_categories, USUAL_SLOTS) + min(int((counts[USUAL_SLOTS:] > 1).sum()), n_more)
-        return cls(n_own, n_categories > n_own, blank_share, *surprises)
+        return cls(n_own, n_categories > n_own or n_rare > 0, blank_share, *surprises)
 
     @property
     def n_slots(self) -> int:
@@ -87,6 +90,7 @@ class CategoryBlock(Block):
         names: list[str],
         cells: Cells,
         rows: Positions,
+        setup: Any = None,
     ) -> Self:
         sizes = [len(column.categories) for column in schema.categorical]
         codings = {}
@@ -100,7 +104,8 @@ class CategoryBlock(Block):
 
     def lumped_shares(self, cells: Cells, rows: Positions) -> Floats:
         """For each column, the share of `rows` whose category has no coordinate of its own."""
-        return (cells.codes[rows] >= [coding.own_slots for coding in self.codings]).mean(0)
+        codes = cells.codes[rows]
+        return ((codes >= [c.own_slots for c in self.codings]) | (codes == UNSEEN)).mean(0)
 
     @classmethod
     def from_tree(cls, tree: Tree, schema: Schema) -> Self:
@@ -120,6 +125,14 @@ class CategoryBlock(Block):
         codes = [integers(generator, max(c.own_slots, 1), count).numpy() for c in self.codings]
         return self._encode(np.stack(codes, 1))
 
+    def draw_from(self, centres: Features, generator: Generator) -> Features:
+        # The largest of the shares, each over an exponential draw, is a draw by those shares.
+        races = centres / -uniform(generator, *centres.shape).clamp_min(1e-9).log().numpy()
+        x = np.zeros_like(centres)
+        for column, start in enumerate(self.starts):
+            x[np.arange(len(x)), start + self._slice(races, column).argmax(1)] = 1
+        return x
+
     def _slice(self, x: Any, column: int) -> Any:
         return x[..., self.starts[column] : self.starts[column] + self.codings[column].n_slots]
 
@@ -138,31 +151,35 @@ class CategoryBlock(Block):
         if cells.codes[row, column] == MISSING:
             return super().surprise_phrase(cells, row, column)
         text = quoted(cells.unseen[row, column])
-        return f"{self.names[column]} = {text} was not seen in training"
+        how = "was rare or absent" if self.columns[column].has_rare else "was not seen"
+        return f"{self.names[column]} = {text} {how} in training"
 
     def is_blank(self, cells: Cells, rows: Positions | slice) -> NDArray[np.bool_]:
         return cells.codes[rows] == MISSING
 
-    def deviation(self, column: int, x: Features, similar: Features, usual: float) -> Features:
-        same = (self._slice(similar, column) == self._slice(x, column)[:, None]).all(2)
-        return self.largest_gap * (1 - same.mean(1)) ** 4
+    def deviation(self, column: int, x: Features, similar: Similar, usual: float) -> Features:
+        own = self._slice(x, column)
+        shares = self._slice(similar.centres, column).mean(1)
+        same = np.where(own.any(1), (own * shares).sum(1), 1 - shares.sum(1))
+        return self.largest_gap * (1 - same) ** 4
 
-    def phrases(self, cells: Cells, rows: Positions, column: int, similar: Features) -> list[str]:
+    def phrases(self, cells: Cells, rows: Positions, column: int, similar: Similar) -> list[str]:
         categories = self.columns[column].categories
         n_own = self.codings[column].own_slots
+        counts = similar.rows_each * self._slice(similar.centres, column).sum(1)[:, :n_own]
         show = cache(quoted)
 
-        def phrase(row: int, code: int, codes: list[int]) -> str:
-            codes = sorted(other for other in codes if 0 <= other < n_own)
-            if code in codes or not codes:
+        def phrase(row: int, code: int, counts: Features) -> str:
+            if not counts.any() or (0 <= code < n_own and counts[code] > 0):
                 return ""
             text = categories[code] if code >= 0 else cells.unseen.get((row, column))
             shown = "is missing" if code == MISSING else f"= {show(text)}"
-            usual = show(categories[max(codes, key=codes.count)])
-            return f"{self.names[column]} {shown} (similar training rows: mostly {usual})"
+            # What only a few rows have could be somebody's own.
+            is_shared = counts.max() > MIN_ROWS - 0.5
+            usual = f"mostly {show(categories[counts.argmax()])}" if is_shared else "others"
+            return f"{self.names[column]} {shown} (similar training rows: {usual})"
 
-        parts = rows, cells.codes[rows, column], self._codes(similar, column)
-        return list(map(phrase, *(part.tolist() for part in parts)))
+        return list(map(phrase, rows.tolist(), cells.codes[rows, column].tolist(), counts))
 
     def drift_features(
         self, cells: Cells, rows: Positions, x: Features, n_old: int

@@ -11,7 +11,7 @@ from torch import Generator, Tensor
 from demur.columns.frames import as_frame
 from demur.columns.schema import Cells, Schema
 from demur.columns.text import cell_text
-from demur.encoding.drift_features import DriftFeature, Features
+from demur.encoding.drift_features import Axes, DriftFeature, Features
 from demur.encoding.encoder import Encoded, Encoder, Findings, StoredInputs
 from demur.encoding.gaussian import GaussianFit
 from demur.encoding.table.block import Block, Positions
@@ -22,6 +22,7 @@ from demur.encoding.table.numbers import NumberBlock
 from demur.encoding.table.reasons import Reasons, ReasonsByRange
 from demur.encoding.table.space import TableSpace
 from demur.encoding.table.text import TextBlock, as_text_column
+from demur.microaggregation import MIN_ROWS
 from demur.randomness import integers
 from demur.saved import Tree
 from demur.wording import quoted
@@ -81,13 +82,6 @@ class TableEncoder(Encoder):
     def text_block(self) -> TextBlock | None:
         return next((block for block in self.layout.blocks if isinstance(block, TextBlock)), None)
 
-    def repeated_inputs(self) -> dict[str, Tensor]:
-        return {} if self.text_block is None else self.text_block.repeated
-
-    def recognise(self, repeated: Mapping[str, Tensor]) -> None:
-        if self.text_block is not None:
-            self.text_block.recognise(repeated)
-
     @property
     def profile(self) -> str:
         return "text" if self.layout.is_embedded.all() else self.name
@@ -119,7 +113,7 @@ class TableEncoder(Encoder):
 
     def reasons(self, stored: StoredInputs | None) -> Reasons | ReasonsByRange:
         """Kept, since one flagged row should not wait for what it works out from `stored`."""
-        if stored is None:
+        if stored is None or len(stored.points) * stored.rows_each < MIN_ROWS:
             return ReasonsByRange(self.layout)
         if self._reasons is None or self._reasons.stored is not stored:
             self._reasons = Reasons(self.layout, stored)
@@ -137,7 +131,30 @@ class TableEncoder(Encoder):
             parts = [block.draw(count, generator) for block in self.layout.blocks]
             return torch.from_numpy(np.hstack(parts, dtype=np.float32))
         donors = integers(generator, len(stored.points), count, self.space.n_columns)
-        return stored.points.gather(0, donors[:, self.space.columns]) / self.layout.weights
+        x = stored.points.gather(0, donors[:, self.space.columns]) / self.layout.weights
+        if stored.rows_each == 1:
+            return x
+        parts = [block.draw_from(x[:, part].numpy(), generator) for block, part in self.layout]
+        return torch.from_numpy(np.hstack(parts))
+
+    def without(self, points: Features, columns: set[str]) -> Features:
+        return points * ~np.isin(self.layout.names, list(columns))[self.space.columns]
+
+    def drift_axes(self, points: Features) -> Axes:
+        x = points / self.layout.weights.numpy()
+        return [block.drift_axes(x[:, part]) for block, part in self.layout]
+
+    def block_views(self, points: Features, axes: Axes) -> list[Features]:
+        x = points / self.layout.weights.numpy()
+        pairs = zip(self.layout, axes, strict=True)
+        return [block.drift_view(x[:, part], own) for (block, part), own in pairs]
+
+    def drift_view(self, points: Features, axes: Axes) -> Features:
+        return np.hstack(self.block_views(points, axes))
+
+    @property
+    def numbers(self) -> list[int]:
+        return self.space.numbers.tolist()
 
     def corrupted(self, inputs: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, str] | None:
         if len(self.schema.used) == 1:
@@ -188,24 +205,15 @@ class EncodedTable(Encoded):
         return [reason for part in rows.split(4096) for reason in reasons.of(self.cells, part)]
 
     def drift_features(
-        self, rows: Tensor, points: Features, n_old: int, ignored: set[str]
+        self, rows: Tensor, view: Features, axes: Axes, n_old: int
     ) -> list[DriftFeature]:
-        x = points / self.layout.weights.numpy()
-        new = rows.numpy()
-        # Blanked, so that they do not move what they explain of other columns either.
-        x[:, np.isin(self.layout.names, list(ignored))[self.layout.space.columns]] = 0
-        found = (
-            block.drift_features(self.cells, new, x[:, part], n_old) for block, part in self.layout
-        )
-        return [
-            feature for features in found for feature in features if feature.column not in ignored
-        ]
-
-    def originals(self, rows: Tensor) -> Tree:
-        originals: Tree = {}
-        for block in self.layout.blocks:
-            originals |= block.originals(self.cells, rows.numpy())
-        return originals
+        no_points = np.zeros((0, *self.encoder.space.shape), np.float32)
+        widths = [part.shape[1] for part in self.encoder.block_views(no_points, axes)]
+        parts = np.split(view, np.cumsum(widths)[:-1], axis=1)
+        features = []
+        for block, part in zip(self.layout.blocks, parts, strict=True):
+            features += block.drift_features(self.cells, rows.numpy(), part, n_old)
+        return features
 
     def fingerprint(self, index: Tensor) -> bytes:
         plain = self[index][:, ~self.layout.is_embedded].contiguous().numpy().tobytes()
@@ -213,14 +221,19 @@ class EncodedTable(Encoded):
             b.fingerprint(self.cells, index.numpy()) for b in self.layout.blocks
         )
 
-    def identify(self, row: int) -> tuple[str, None]:
-        if isinstance(self.given, pd.DataFrame):
-            place = f"{self.given.index.name or 'row'} {self.given.index[row]}"
-            if (name := self.encoder.label_column) in self.given:
-                label = cell_text(self.given[name].iloc[row]).removesuffix(" 00:00:00")
-                return f"{name} {label} ({place})", None
-            return place, None
-        return f"row {row}", None
+    def identify(self, row: int) -> tuple[str, str, None]:
+        place = f"row {row}"
+        if not isinstance(self.given, pd.DataFrame):
+            return place, place, None
+        index = self.given.index
+        name = f"{index.name or 'row'} {index[row]}"
+        # Any other index may be of customers' numbers.
+        if index.name == "line":
+            place = name
+        if (column := self.encoder.label_column) in self.given:
+            label = cell_text(self.given[column].iloc[row]).removesuffix(" 00:00:00")
+            name = f"{column} {label} ({name})"
+        return place, name, None
 
     def empty_columns(self) -> dict[str, float]:
         return {n: s for b in self.layout.blocks for n, s in b.empty_columns(self.cells).items()}

@@ -10,16 +10,29 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 from demur.columns.schema import Cells, Schema
-from demur.encoding.drift_features import DriftFeature, Features, gap, residuals, thresholds
+from demur.encoding.drift_features import (
+    DriftFeature,
+    Features,
+    gap,
+    residual_axes,
+    thresholds,
+    tied,
+)
 from demur.encoding.scaling import Floats, Squash, centre_and_scale
-from demur.encoding.table.block import Block, Positions, surprise_at
-from demur.randomness import normal
+from demur.encoding.table.block import Block, Positions, Similar, surprise_at
+from demur.microaggregation import MIN_ROWS, blurred, ends
+from demur.randomness import normal, uniform
 from demur.saved import Saved, Tree
 
 CONSTANT_TOLERANCE = 1e-6
 """A constant that passed through float32 or a shorter text has not changed."""
 
 MAX_RESIDUAL_COLUMNS = 200
+REACH = 1.7
+"""A reason's range is the mean of the similar rows, give or take so many of their spreads."""
+MIN_PRESENT = 0.25
+"""Where fewer of the similar rows have a value, the range would tell of too few."""
+MOSTLY_MISSING = "similar training rows: mostly missing"
 
 
 @dataclass(frozen=True)
@@ -36,12 +49,14 @@ class NumberCoding(Saved):
     """Zero unless the column was constant."""
 
     @classmethod
-    def fit(cls, name: str, values: Floats) -> Self:
+    def fit(cls, name: str, values: Floats, min_rows: int) -> Self:
         present = values[np.isfinite(values)]
         centre, scale = centre_and_scale(present)
-        low, high = (float(present.min()), float(present.max())) if len(present) else (0.0, 0.0)
+        low, high = ends(present, min_rows) if len(present) else (0.0, 0.0)
         blank_share = 1 - len(present) / len(values)
-        change = surprise_at(0, len(values)) if len(present) and low == high else 0.0
+        change = (
+            surprise_at(0, len(values)) if len(present) and (present == present[0]).all() else 0.0
+        )
         blank = surprise_at(blank_share, len(values))
         return cls(name, centre, scale or abs(centre) or 1.0, low, high, blank_share, blank, change)
 
@@ -65,9 +80,13 @@ class NumberBlock(Block):
         self.ranges = self._standardise(np.array([(c.low, c.high) for c in codings]).T)
 
     @classmethod
-    def fit(cls, schema: Schema, names: list[str], cells: Cells, rows: Positions) -> Self:
+    def fit(
+        cls, schema: Schema, names: list[str], cells: Cells, rows: Positions, setup: Any = 1
+    ) -> Self:
+        """A column's range reaches to the mean of its `setup` most extreme values."""
         values = {c.name: v for c, v in zip(schema.numeric, cells.numbers.T, strict=True)}
-        return cls(schema, [NumberCoding.fit(name, values[name][rows]) for name in names], Squash())
+        codings = [NumberCoding.fit(name, values[name][rows], setup) for name in names]
+        return cls(schema, codings, Squash())
 
     def to_tree(self) -> Tree:
         return super().to_tree() | {"squash": self.squash.to_tree()}
@@ -98,6 +117,13 @@ class NumberBlock(Block):
     def draw(self, count: int, generator: Generator) -> Floats:
         scores = normal(generator, count, len(self.names)).numpy()
         return self._encode(scores * self.scale + self.centre)
+
+    def draw_from(self, centres: Features, generator: Generator) -> Features:
+        x = centres.copy()
+        marks = x[:, len(self.names) :]
+        marks[:] = uniform(generator, *marks.shape).numpy() < marks
+        x[:, self.marked] *= 1 - marks
+        return x
 
     def _values(self, x: Any, column: int) -> Floats:
         """The numbers that one column's coordinates stand for."""
@@ -132,20 +158,49 @@ class NumberBlock(Block):
     def is_blank(self, cells: Cells, rows: Positions | slice) -> NDArray[np.bool_]:
         return np.isnan(cells.numbers[rows])[:, self.places]
 
-    def deviation(self, column: int, x: Features, similar: Features, usual: float) -> Features:
-        others = np.sort(similar[..., column].astype(np.float64))
-        spread = np.sqrt((others.var(1) + usual**2) / 2)
+    def deviation(self, column: int, x: Features, similar: Similar, usual: float) -> Features:
+        others = np.sort(similar.centres[..., column].astype(np.float64))
+        variances = others.var(1) + np.square(similar.spreads).mean(1)
+        spread = np.sqrt((variances + usual**2) / 2)
         middle = others[:, (others.shape[1] - 1) // 2], others[:, others.shape[1] // 2]
         # The squashed values would understate how far out a wild one is.
         own, below, above = self.squash.undo(np.array([x[:, column], *middle]))
         return np.abs(own - (below + above) / 2) / spread
 
-    def phrases(self, cells: Cells, rows: Positions, column: int, similar: Features) -> list[str]:
+    def _usual_range(self, column: int, similar: Similar) -> Floats:
+        """[2, B], in the user's units, or NaN. It is made of means, so it quotes no row."""
+        own = similar.centres[..., self.column_ids == column].astype(np.float64)
+        # A blank stands at zero, so it adds nothing to these sums.
+        present = 1 - own[..., 1:].sum(2).mean(1)
+        n_present = present * own.shape[1] * similar.rows_each
+        present[(present < MIN_PRESENT) | (n_present < MIN_ROWS - 0.1)] = np.nan
+        mean = own[..., 0].mean(1) / present
+        squares = (np.square(own[..., 0]) + np.square(similar.spreads)).mean(1) / present
+        reach = REACH * np.sqrt(np.maximum(squares - mean**2, 0))
+        coding = self.codings[column]
+        offsets = self.squash.undo(np.array([mean - reach, mean + reach])) * coding.scale
+        limits = (offsets + coding.centre).clip(coding.low, coding.high)
+        # Digits beyond the centres' own precision, or far within the range, would be noise.
+        noise = np.maximum(2e-3 * np.abs(offsets), (limits[1] - limits[0]) / 100)
+        steps = 10 ** np.ceil(np.log10(noise.clip(1e-6 * coding.scale)))
+        if self.columns[column].whole:
+            steps = steps.clip(1)
+        return (np.round(limits / steps) * steps).clip(*self._shown_range(column))
+
+    def _shown_range(self, column: int) -> tuple[float, float]:
+        coding = self.codings[column]
+        if self.columns[column].whole:
+            return float(np.floor(coding.low)), float(np.ceil(coding.high))
+        return coding.low, coding.high
+
+    def phrases(self, cells: Cells, rows: Positions, column: int, similar: Similar) -> list[str]:
         name = self.names[column]
         show = cache(self.columns[column].show)
 
         def phrase(value: float, least: float, most: float) -> str:
-            if math.isnan(least) or least <= value <= most:
+            if math.isnan(least):
+                return "" if math.isnan(value) else f"{name} = {show(value)} ({MOSTLY_MISSING})"
+            if least <= value <= most:
                 return ""
             if (text := show(value)) in (low := show(least), high := show(most)):
                 return ""
@@ -153,9 +208,8 @@ class NumberBlock(Block):
             usual = low if low == high else f"{low} to {high}"
             return f"{name} {shown} (similar training rows: {usual})"
 
-        values = self._values(similar, column)
-        ends = (end.reduce(values, 1).tolist() for end in (np.fmin, np.fmax))
-        return list(map(phrase, cells.numbers[rows, self.places[column]].tolist(), *ends))
+        values = cells.numbers[rows, self.places[column]]
+        return list(map(phrase, values.tolist(), *self._usual_range(column, similar).tolist()))
 
     def phrase_alone(self, cells: Cells, row: int, column: int) -> str:
         coding = self.codings[column]
@@ -165,11 +219,27 @@ class NumberBlock(Block):
         value = show(cells.numbers[row, self.places[column]])
         return f"{coding.name} = {value} (training rows: {show(coding.low)} to {show(coding.high)})"
 
+    def drift_axes(self, x: Features) -> Tensor | None:
+        if not 2 <= len(self.names) <= min(MAX_RESIDUAL_COLUMNS, len(x) // 4):
+            return None
+        return residual_axes(x[:, : len(self.names)])
+
+    def drift_view(self, x: Features, axes: Any) -> Features:
+        if axes is None:
+            return x
+        return np.hstack([x, tied(x[:, : len(self.names)]) @ axes.numpy()], dtype=np.float32)
+
     def drift_features(
         self, cells: Cells, rows: Positions, x: Features, n_old: int
     ) -> list[DriftFeature]:
+        x, residuals = np.split(x, [len(self.column_ids)], axis=1)
+
         def old_and_new(column: int) -> tuple[Floats, Floats]:
-            return self._values(x[:n_old], column), cells.numbers[rows, self.places[column]]
+            old = x[:n_old].copy()
+            # Tallies do not say which value a mark stood beside, but a blank is at zero.
+            for mark in np.flatnonzero(self.column_ids == column)[1:]:
+                old[np.abs(old[:, column]).argsort(), mark] = np.sort(old[:, mark])[::-1]
+            return self._values(old, column), cells.numbers[rows, self.places[column]]
 
         def of_blanks(column: int) -> tuple[float, str]:
             old, new = (np.isnan(values).mean() for values in old_and_new(column))
@@ -192,16 +262,13 @@ class NumberBlock(Block):
             found.append(
                 DriftFeature(self.names[i], x[:, mark : mark + 1].copy, partial(of_blanks, i))
             )
-        if 2 <= n_columns <= min(MAX_RESIDUAL_COLUMNS, len(x) // 4):
-            for name, values in zip(self.names, residuals(x[:, :n_columns]).T, strict=True):
-                describe = partial(_of_residuals, values, n_old)
-                found.append(
-                    DriftFeature(name, partial(thresholds, values), describe, indirect=True)
-                )
+        for name, values in zip(self.names, residuals.T, strict=False):
+            describe = partial(_of_residuals, values, n_old)
+            found.append(DriftFeature(name, partial(thresholds, values), describe, indirect=True))
         return found
 
     def _summary(self, column: int, values: Floats) -> str:
-        quantiles = np.quantile(values, [0.5, 0.1, 0.9], method="nearest")
+        quantiles = np.quantile(blurred(values), [0.5, 0.1, 0.9], method="nearest")
         quantiles[np.abs(quantiles) <= 1e-6 * self.scale[column]] = 0
         return "{} ({} to {})".format(*map(self.columns[column].show, quantiles))
 

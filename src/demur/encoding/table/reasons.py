@@ -7,15 +7,18 @@ import torch
 from torch import Tensor
 
 from demur.columns.schema import Cells
-from demur.encoding.drift_features import Features
 from demur.encoding.encoder import StoredInputs
 from demur.encoding.scaling import Floats
-from demur.encoding.table.block import Positions
+from demur.encoding.table.block import Positions, Similar
 from demur.encoding.table.categories import CategoryBlock
 from demur.encoding.table.layout import Layout
 from demur.neighbours import PartialIndex, nearest
 
 N_SIMILAR = 12
+"""A group's rows are alike in every column, so it tells hardly more than one row does."""
+FEWEST_FOR_A_RANGE = 4
+GROUPS_FOR_EACH = 50
+"""Among few groups, a number's range comes from fewer of them, or it would reach too far."""
 N_SUSPECTS = 4
 NOTABLE = 2.0
 """A cell this many spreads away from the similar rows is worth naming."""
@@ -24,14 +27,18 @@ SPREADS_PER_NAT = 2.0
 
 
 class Reasons:
-    """Compares each cell with the stored rows that are most like its row in the *other* columns.
-    A text is compared with the stored texts that are most like it."""
+    """Compares each cell with the points of the reference that are most like its row in the *other*
+    columns. A text is compared with those that are most like it."""
 
     def __init__(self, layout: Layout, stored: StoredInputs) -> None:
         self.layout = layout
         self.stored = stored
         self.index = stored.index
         self.bank = stored.points
+        self.n_for_range = N_SIMILAR
+        if stored.rows_each > 1:
+            affordable = len(self.bank) // GROUPS_FOR_EACH
+            self.n_for_range = int(np.clip(affordable, FEWEST_FOR_A_RANGE, N_SIMILAR))
         self.columns = layout.space.columns
         self.n_columns = len(layout.names)
         self.partial_index = PartialIndex(stored.index, self.columns)
@@ -50,11 +57,13 @@ class Reasons:
         sample = self.bank[:256]
         similar = self.index.nearest(sample, N_SIMILAR + 1)[1]
         gaps = self._gaps(sample, similar[:, min(1, similar.shape[1] - 1) :])
-        return gaps.clamp_max(4).mean(0).sqrt().clamp_min(0.05)
+        scatter = self.stored.scatter / self.layout.weights.square()
+        variances = gaps.clamp_max(4).mean(0).index_add_(0, self.columns, scatter)
+        return variances.sqrt().clamp_min(0.05)
 
     def _compare(self, cells: Cells, rows: Tensor) -> tuple[Floats, Positions, Positions]:
         """For B rows: each column's deviation in spreads [B, C], the most suspect columns [B, S],
-        and the stored rows that are similar apart from each of those [B, S, k]."""
+        and the points that are similar apart from each of those [B, S, k]."""
         x = self.layout.encode(cells, rows)
         usual = self._usual_gaps
         points = x * self.layout.weights
@@ -72,22 +81,34 @@ class Reasons:
         columns = suspects.numpy()
         for column in set(columns.ravel().tolist()):
             which, rank = np.nonzero(columns == column)
-            if self.is_text[column] and self.n_columns > 1:
-                own = self.columns == column
-                texts = points[which][:, own]
-                stored = self.bank[:, own]
-                similar[which, rank] = nearest(texts, stored, N_SIMILAR)[1]
             block, part, position = self.layout.locations[column]
-            like = self._like(column, similar[which, rank])
+            if self.is_text[column]:
+                like = self._nearest_text(column, points[which])
+            else:
+                like = self._like(column, similar[which, rank])
             deviations[which, column] = block.deviation(
                 position, x.numpy()[which, part], like, usual.numpy()[column]
             )
         return deviations, columns, similar
 
-    def _like(self, column: int, similar: Positions) -> Features:
-        """The stored rows at `similar`, as the block of this column encodes them."""
+    def _like(self, column: int, similar: Positions) -> Similar:
+        """The points at `similar`, as the block of this column encodes them."""
+        block, part, position = self.layout.locations[column]
+        spreads = np.zeros(similar.shape, np.float32)
+        if position < block.ranges.shape[1]:
+            similar = similar[:, : self.n_for_range]
+            spreads = self.stored.spreads(similar, part.start + position).numpy()
+        centres = self.bank.numpy()[similar, part] / np.float32(block.weight)
+        return Similar(centres, spreads, self.stored.rows_each)
+
+    def _nearest_text(self, column: int, points: Tensor) -> Similar:
         block, part, _ = self.layout.locations[column]
-        return self.bank.numpy()[similar, part] / np.float32(block.weight)
+        own = self.columns == column
+        texts = self.stored.texts(own)
+        like = torch.zeros_like(points)
+        like[:, own] = texts[nearest(points[:, own], texts, 1)[1][:, 0]]
+        centres = like.numpy()[:, None, part] / np.float32(block.weight)
+        return Similar(centres, np.zeros((len(points), 1), np.float32), self.stored.rows_each)
 
     def of(self, cells: Cells, rows: Tensor) -> list[str]:
         surprise = self.layout.surprise(cells, rows.numpy())
@@ -104,9 +125,8 @@ class Reasons:
         is_named = (
             sizes >= np.maximum(np.where(is_surprising, 3, 1) * NOTABLE, sizes[:, 0] / 2)[:, None]
         )
-        # The nearest text tells more than the word that nothing stands out.
+        # Naming a text tells more than the word that nothing stands out.
         is_named[:, 0] |= self.is_text[suspects[:, 0]] & ~is_surprising
-        originals = self.stored.originals
         for rank, wanted in enumerate(is_named.T):
             for column in set(suspects[wanted, rank].tolist()):
                 which = np.flatnonzero(wanted & (suspects[:, rank] == column))
@@ -115,8 +135,8 @@ class Reasons:
                 said = block.phrases(
                     cells, rows.numpy()[which], position, self._like(column, found)
                 )
-                for i, phrase, stored in zip(which, said, found.tolist(), strict=True):
-                    phrases[i].append(phrase and phrase + block.quote(position, originals, stored))
+                for i, phrase in zip(which, said, strict=True):
+                    phrases[i].append(phrase)
         return [
             "; ".join(filter(None, own)) or _combination([self.layout.names[c] for c in columns])
             for own, columns in zip(phrases, suspects[:, :3].tolist(), strict=True)
@@ -127,7 +147,7 @@ class Reasons:
 
 
 class ReasonsByRange:
-    """Without stored rows, each cell is compared with its column's range in training."""
+    """Without a reference, each cell is compared with its column's range in training."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout

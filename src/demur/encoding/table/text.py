@@ -1,7 +1,7 @@
 """Columns of free text, as a sentence encoder's embeddings and then a mark for a blank."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,23 +12,24 @@ from torch import Tensor
 
 from demur.columns.schema import Cells, Schema
 from demur.columns.text import MISSING_TEXT, cell_text, distinct
-from demur.encoding.drift_features import DriftFeature, Features, along_main_axes
+from demur.encoding.drift_features import DriftFeature, Features, distribution, main_axes
 from demur.encoding.pretrained.embedder import Origin
 from demur.encoding.pretrained.sentences import TextEmbedder
 from demur.encoding.pretrained.space import EmbeddingSpace
 from demur.encoding.space import InputSpace
-from demur.encoding.table.block import Block, Positions, surprise_at
+from demur.encoding.table.block import Block, Positions, Similar, surprise_at
 from demur.errors import InputError
+from demur.microaggregation import MIN_ROWS, group_means, group_rows
 from demur.neighbours import Index, nearest
 from demur.saved import Saved, Tree
 from demur.wording import quoted
 
-STORED_CHARS = 100
 UNIT_BESIDE_OTHERS = 0.05
 """The size of an embedding's coordinates beside other columns. At full size, a network learns the
 texts by heart before it has learnt the numbers."""
 
 MAX_FITTED_ROWS = 20_000
+MAX_GROUPED_ROWS = 5000
 N_PROBES = 500
 MAX_REPEATED = 1000
 ROUNDING = 1e-4
@@ -82,9 +83,9 @@ class TextSetup(NamedTuple):
 @dataclass(frozen=True)
 class TextCoding(Saved):
     """Embeddings less their training mean, over one scale, which keeps the encoder's own notion of
-    distance. A training text is about `usual_gap` from its nearest, give or take `gap_spread`."""
+    distance. A new text is about `usual_gap` from its nearest, give or take `gap_spread`."""
 
-    keys = "name centre scale blank_share blank_surprise usual_gap gap_spread"
+    keys = "name centre scale blank_share blank_surprise usual_gap gap_spread repeated"
     name: str
     centre: Tensor
     scale: float
@@ -92,6 +93,10 @@ class TextCoding(Saved):
     blank_surprise: float
     usual_gap: float
     gap_spread: float
+    repeated: Tensor
+    """The embeddings of texts that at least five rows share, which get these very numbers again.
+    An embedding's last digits depend on its batch and on the processor. Where texts repeat, the
+    usual distance is zero and scores tie, so those digits would raise alarms."""
 
     @classmethod
     def fit(
@@ -103,33 +108,47 @@ class TextCoding(Saved):
         vectors = torch.from_numpy(column.vectors[codes[codes >= 0][:MAX_FITTED_ROWS]])
         centre = vectors.mean(0)
         scale = max(float((vectors - centre).square().mean().sqrt()), 1e-3) / unit
-        some = vectors[: max(max_stored, 2)] / scale
-        gaps = nearest(some[:N_PROBES], some, 2)[0][:, -1]
+        gaps = _gaps((vectors - centre) / scale, max_stored)
         usual, high = np.quantile(gaps.numpy(), [0.5, 0.9]).tolist()
         spread = max((high - usual) / 1.2816, 0.05 * unit * len(centre) ** 0.5)
         blank_share = float((codes < 0).mean())
         surprise = surprise_at(blank_share, len(rows))
-        return cls(name, centre, scale, blank_share, surprise, usual, spread)
+        return cls(name, centre, scale, blank_share, surprise, usual, spread, _repeated(column))
 
-    def encode(self, column: Embedded, rows: Positions, repeated: Index | None) -> Features:
+    @cached_property
+    def _repeated_index(self) -> Index:
+        return Index(self.repeated - self.centre)
+
+    def encode(self, column: Embedded, rows: Positions) -> Features:
         codes = column.codes[rows]
         x = np.zeros((len(rows), len(self.centre) + 1), np.float32)
         if (present := codes >= 0).any():
             vectors = torch.from_numpy(column.vectors[codes[present]])
             centred = vectors - self.centre
-            if repeated is not None:
-                gaps, closest = repeated.nearest(centred, 1)
+            if len(self.repeated):
+                gaps, closest = self._repeated_index.nearest(centred, 1)
                 is_same = gaps <= ROUNDING * vectors.norm(dim=1, keepdim=True)
-                centred = torch.where(is_same, repeated.rows[closest[:, 0]], centred)
+                centred = torch.where(is_same, self._repeated_index.rows[closest[:, 0]], centred)
             x[present, :-1] = centred.numpy() / self.scale
         x[:, -1] = ~present
         return x
 
 
-def _repeated_vectors(column: Embedded, limit: int) -> Tensor:
+def _gaps(vectors: Tensor, max_stored: int) -> Tensor:
+    """How far some texts are from the others, or from the centres of their groups."""
+    if max_stored or len(vectors) < 2 * MIN_ROWS:
+        some = vectors[: max(max_stored, 2)]
+        return nearest(some[:N_PROBES], some, 2)[0][:, -1]
+    n_probes = min(len(vectors) // 5, N_PROBES)
+    others = vectors[n_probes:MAX_GROUPED_ROWS]
+    groups = group_rows(others, torch.zeros(len(others), dtype=torch.long))
+    return nearest(vectors[:n_probes], group_means(others, groups), 1)[0][:, 0]
+
+
+def _repeated(column: Embedded) -> Tensor:
     counts = np.bincount(column.codes[column.codes >= 0])
-    commonest = np.argsort(-counts, kind="stable")[:limit]
-    return torch.from_numpy(column.vectors[commonest[counts[commonest] > 1]])
+    commonest = np.argsort(-counts, kind="stable")[:MAX_REPEATED]
+    return torch.from_numpy(column.vectors[commonest[counts[commonest] >= MIN_ROWS]])
 
 
 class TextBlock(Block):
@@ -145,20 +164,6 @@ class TextBlock(Block):
         self.column_ids = np.arange(len(codings)).repeat(self.width)
         # A whole text counts in distances as much as one number does.
         self.weight = self.width**-0.5 / unit
-        self.recognise({})
-
-    def recognise(self, repeated: Mapping[str, Tensor]) -> None:
-        """Give these texts, by column, the very embeddings that they had in the fit.
-
-        An embedding's last digits depend on its batch and on the processor. Where texts repeat,
-        the usual distance is zero and scores tie, so those digits would raise alarms.
-        """
-        self.repeated = {name: vectors for name, vectors in repeated.items() if len(vectors)}
-        self._indices = {
-            coding.name: Index(self.repeated[coding.name] - coding.centre)
-            for coding in self.codings
-            if coding.name in self.repeated
-        }
 
     @classmethod
     def fit(
@@ -169,10 +174,7 @@ class TextBlock(Block):
         unit = 1.0 if len(names) == len(schema.used) else UNIT_BESIDE_OTHERS
         n_stored = setup.max_stored_rows
         codings = [TextCoding.fit(name, columns[name], rows, n_stored, unit) for name in names]
-        block = cls(setup.embedder, codings, unit)
-        limit = min(MAX_REPEATED, n_stored)
-        block.recognise({name: _repeated_vectors(columns[name], limit) for name in names})
-        return block
+        return cls(setup.embedder, codings, unit)
 
     def to_tree(self) -> Tree:
         columns = [coding.to_tree() for coding in self.codings]
@@ -205,7 +207,7 @@ class TextBlock(Block):
 
     def encode(self, cells: Cells, rows: Positions) -> Features:
         parts = [
-            coding.encode(self.column(cells, position), rows, self._indices.get(coding.name))
+            coding.encode(self.column(cells, position), rows)
             for position, coding in enumerate(self.codings)
         ]
         return np.hstack(parts)
@@ -219,29 +221,23 @@ class TextBlock(Block):
     def is_blank(self, cells: Cells, rows: Positions | slice) -> NDArray[np.bool_]:
         return np.stack([self.column(cells, i).codes[rows] < 0 for i in range(len(self.names))], 1)
 
-    def deviation(self, column: int, x: Features, similar: Features, usual: float) -> Features:
+    def deviation(self, column: int, x: Features, similar: Similar, usual: float) -> Features:
         coding = self.codings[column]
-        gaps = np.linalg.norm((x - similar[:, 0])[:, self.column_ids == column], axis=1)
+        gaps = np.linalg.norm((x - similar.centres[:, 0])[:, self.column_ids == column], axis=1)
         # An ordinary cell of any kind is about one spread from its like.
         return np.maximum(1 + (gaps - coding.usual_gap) / coding.gap_spread, 0)
 
-    def phrases(self, cells: Cells, rows: Positions, column: int, similar: Features) -> list[str]:
+    def phrases(self, cells: Cells, rows: Positions, column: int, similar: Similar) -> list[str]:
         phrase = f"{self.names[column]} is unlike the training texts"
         return ["" if code < 0 else phrase for code in self.column(cells, column).codes[rows]]
 
-    def originals(self, cells: Cells, rows: Positions) -> Tree:
-        """The start of each text."""
-        starts = {}
-        for position, name in enumerate(self.names):
-            column = self.column(cells, position)
-            texts = [*column.texts, ""]
-            starts[name] = [texts[code][: STORED_CHARS + 1] for code in column.codes[rows]]
-        return starts
+    def drift_axes(self, x: Features) -> Tensor:
+        return torch.stack([main_axes(own[:, :-1]) for own in np.split(x, len(self.names), 1)])
 
-    def quote(self, column: int, originals: Tree, positions: list[int]) -> str:
-        texts = originals[self.names[column]]
-        text = next(filter(None, (texts[position] for position in positions)), None)
-        return "" if text is None else f" (the nearest is {quoted(text, STORED_CHARS)})"
+    def drift_view(self, x: Features, axes: Any) -> Features:
+        """For each text: its place along the main axes, and then its mark for a blank."""
+        pairs = zip(np.split(x, len(self.names), 1), axes.numpy(), strict=True)
+        return np.hstack([np.c_[own[:, :-1] @ along, own[:, -1]] for own, along in pairs])
 
     def drift_features(
         self, cells: Cells, rows: Positions, x: Features, n_old: int
@@ -253,5 +249,5 @@ class TextBlock(Block):
             new = own[n_old:, -1].mean()
             blanks = float(abs(new - old)), f"blank in {new:.0%} of rows, was {old:.0%}"
             found.append(DriftFeature(name, own[:, -1:].round().copy, lambda blanks=blanks: blanks))  # type: ignore[misc]
-            found += along_main_axes(name, own[:, :-1], n_old, change)
+            found += [distribution(name, values, n_old, change) for values in own[:, :-1].T]
         return found

@@ -13,7 +13,7 @@ from demur.encoding.gaussian import GaussianFit
 from demur.saved import Tree
 from demur.tasks.prediction import Prediction
 from demur.tasks.target import Target
-from demur.trust.stored import TrainingRows
+from demur.trust.reference import Reference
 
 MAX_AXES = 128
 
@@ -34,8 +34,12 @@ class OrdinaryRows:
     """As the encoder has them."""
     offers: frozenset[str]
     """As the predictor has them."""
-    stored: TrainingRows | None
-    """The rows that the model keeps. A signal may search them, but must save no row itself."""
+    reference: Reference | None
+    """What the model keeps. A signal may search it, but must save no row itself."""
+    grouped: tuple[Tensor, Tensor] | None = None
+    """If that is centres: the points of all the rows behind them, and each one's group."""
+    priors: tuple[Any, Any] | None = None
+    """The network and the ensemble of members with random priors, if they were trained."""
 
     @cached_property
     def typical(self) -> tuple[Tensor, Tensor]:
@@ -45,6 +49,9 @@ class OrdinaryRows:
         lengths = (points - points.median(0).values).square().sum(1)
         is_typical = lengths <= 4 * lengths.quantile(0.99, interpolation="lower")
         return points[is_typical].double(), self.classes[is_typical]
+
+    def n_neighbours(self, of_rows: int, of_centres: int) -> int:
+        return of_rows if self.grouped is None else of_centres
 
     @property
     def n_axes(self) -> int:
@@ -89,12 +96,12 @@ class Signal(ABC):
 
     @abstractmethod
     def to_tree(self) -> Tree:
-        """All that its scores depend on, but for stored rows."""
+        """All that its scores depend on, but for the reference."""
 
     @classmethod
     @abstractmethod
-    def from_tree(cls, tree: Tree, stored: Any) -> Self:
-        """`stored` is what `OrdinaryRows.stored` was."""
+    def from_tree(cls, tree: Tree, reference: Any) -> Self:
+        """`reference` is what `OrdinaryRows.reference` was."""
 
     @property
     def label(self) -> str:
@@ -116,21 +123,21 @@ class MemberSignal(Signal):
         return {}
 
     @classmethod
-    def from_tree(cls, tree: Tree, stored: Any) -> Self:
+    def from_tree(cls, tree: Tree, reference: Any) -> Self:
         return cls()
 
 
 @dataclass(eq=False)
 class NeighbourSignal(Signal):
-    """One that searches the stored rows. Its other fields are its saved state."""
+    """One that searches the model's reference. Its other fields are its saved state."""
 
-    stored: TrainingRows
+    reference: Reference
 
     def to_tree(self) -> Tree:
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "stored"}
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "reference"}
 
     @classmethod
-    def from_tree(cls, tree: Tree, stored: Any) -> Self:
-        if stored is None:
-            raise ValueError(f"its signal {cls.name} needs stored rows, and it has none")
-        return cls(stored, **tree)
+    def from_tree(cls, tree: Tree, reference: Any) -> Self:
+        if reference is None:
+            raise ValueError(f"its signal {cls.name} needs rows or centres, and it has neither")
+        return cls(reference, **tree)

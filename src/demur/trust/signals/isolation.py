@@ -1,4 +1,4 @@
-"""The whitened distance to the nearest stored rows, over how far those are from their own.
+"""The whitened distance to the nearest centres or rows, over how far those are from their own.
 
 Near a tight cluster, a small distance is already strange.
 """
@@ -20,7 +20,7 @@ class Isolation(WhitenedDistance):
 
     @cached_property
     def _radii(self) -> Tensor:
-        """How far each stored row is from its own neighbours, with a floor: [n]."""
+        """How far each point is from its own neighbours, with a floor: [n]."""
         index = self.searcher.index
         radii = index.nearest(index.rows, self.n_neighbours + 1)[0].sum(1) / self.n_neighbours
         return radii + self.relative_floor * radii.mean() + self.absolute_floor

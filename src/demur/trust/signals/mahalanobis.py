@@ -1,4 +1,4 @@
-"""The distance from one Gaussian, which needs no stored rows."""
+"""The distance from one Gaussian, for a model that has neither centres nor rows."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -27,5 +27,5 @@ class Mahalanobis(Signal):
         return {"gaussian": self.gaussian.to_tree(), "text_ids": self.text_ids}
 
     @classmethod
-    def from_tree(cls, tree: Tree, stored: Any) -> Self:
+    def from_tree(cls, tree: Tree, reference: Any) -> Self:
         return cls(GaussianFit.from_tree(tree["gaussian"]), tree["text_ids"])

@@ -3,7 +3,7 @@
 Where a column is skewed or piles up on one value, this sees gaps that its long tail would hide.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -12,8 +12,11 @@ import torch
 from scipy.special import ndtri
 from torch import Tensor
 
+from demur.microaggregation import coarse_levels, group_means
 from demur.neighbours import Index
 from demur.trust.signals.base import NeighbourSignal, Observation, OrdinaryRows, without_text
+
+N_LEVELS = 250
 
 
 @dataclass(eq=False)
@@ -22,20 +25,35 @@ class RankDistance(NeighbourSignal):
     text_ids: Tensor | None
     n_neighbours: int = 10
     n_quantiles: int = 500
+    levels: Tensor | None = None
+    centres: Tensor | None = None
+    """Without stored rows: what stands for each coordinate's quantiles, and the groups' mean
+    normal scores. The score of a mean would be no such mean."""
 
     @classmethod
     def fit(cls, rows: OrdinaryRows) -> list[Self]:
-        return [] if rows.stored is None else [cls(rows.stored, rows.text_ids)]
+        if rows.reference is None:
+            return []
+        if rows.grouped is None:
+            return [cls(rows.reference, rows.text_ids)]
+        points, groups = rows.grouped
+        columns = without_text(rows.points, rows.text_ids).numpy().T
+        levels = np.array([coarse_levels(column, N_LEVELS) for column in columns], np.float32)
+        signal = cls(rows.reference, rows.text_ids, 3, N_LEVELS, torch.from_numpy(levels))
+        scores = torch.cat([signal._normal_scores(part).float() for part in points.split(2**14)])
+        return [replace(signal, centres=group_means(scores, groups))]
 
     @cached_property
     def _quantiles(self) -> Tensor:
-        """Of each coordinate of the stored rows: [d, Q]."""
-        ordered = without_text(self.stored.points, self.text_ids).sort(0).values
+        """Of each coordinate: [d, Q]."""
+        if self.levels is not None:
+            return self.levels
+        ordered = without_text(self.reference.points, self.text_ids).sort(0).values
         places = torch.linspace(0, len(ordered) - 1, min(len(ordered), self.n_quantiles))
         return ordered[places.round().long()].T.contiguous()
 
     def _normal_scores(self, points: Tensor) -> Tensor:
-        """Each coordinate as the normal quantile of its rank among the stored rows."""
+        """Each coordinate as the normal quantile of its rank among the training rows."""
         edges = self._quantiles
         values = without_text(points, self.text_ids).float().T.contiguous()
         if torch.compiler.is_exporting():
@@ -50,7 +68,9 @@ class RankDistance(NeighbourSignal):
 
     @cached_property
     def _index(self) -> Index:
-        return Index(self._normal_scores(self.stored.points).float())
+        if self.centres is not None:
+            return Index(self.centres)
+        return Index(self._normal_scores(self.reference.points).float())
 
     def score(self, seen: Observation) -> Tensor:
         scores = self._normal_scores(seen.chunk.points)

@@ -1,4 +1,4 @@
-"""The mean distance to the nearest stored texts, for each text that stands beside other columns."""
+"""The mean distance to the nearest training texts, for each text beside other columns."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,14 +16,15 @@ class TextDistance(NeighbourSignal):
     number: int
     """Which of the texts, counting from 1."""
     coordinates: Tensor
-    n_neighbours: int = 3
+    n_neighbours: int
 
     @classmethod
     def fit(cls, rows: OrdinaryRows) -> list[Self]:
-        if rows.stored is None or rows.text_ids is None:
+        if rows.reference is None or rows.text_ids is None:
             return []
         numbers = range(1, int(rows.text_ids.max()) + 1)
-        return [cls(rows.stored, number, rows.text_ids == number) for number in numbers]
+        count = rows.n_neighbours(3, 1)
+        return [cls(rows.reference, number, rows.text_ids == number, count) for number in numbers]
 
     @property
     def label(self) -> str:
@@ -31,7 +32,7 @@ class TextDistance(NeighbourSignal):
 
     @cached_property
     def _index(self) -> Index:
-        return Index(self.stored.points[:, self.coordinates])
+        return Index(self.reference.texts(self.coordinates))
 
     def score(self, seen: Observation) -> Tensor:
         texts = seen.chunk.points[:, self.coordinates]

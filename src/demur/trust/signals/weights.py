@@ -9,7 +9,15 @@ _CLASS_EMBEDDINGS = {"epds": 1.0, "entropy": 1.0, "whitened": 1.5, "distance": 0
 _NUMBER_EMBEDDINGS = {"epds": 1.0, "whitened": 1.5, "distance": 0.5}
 WEIGHTS: dict[str, dict[str, dict[str, float]]] = {
     CLASSIFICATION: {
-        "table": {"features": 2.75, "evs": 1.0, "whitened": 1.25, "isolation": 1.0, "text": 5.0},
+        "table": {
+            "features": 2.75,
+            "priors": 2.0,
+            "evs": 0.75,
+            "whitened": 0.75,
+            "isolation": 1.0,
+            "cell": 1.5,
+            "text": 7.0,
+        },
         "text": _CLASS_EMBEDDINGS,
         "pixels": {"epds": 2.0, "features": 3.0, "distance": 1.0, "entropy": 0.5},
         "embeddings": _CLASS_EMBEDDINGS,
@@ -30,15 +38,21 @@ WEIGHTS: dict[str, dict[str, dict[str, float]]] = {
     },
 }
 """By the task, and then by the encoder's profile, or "single" for a predictor without members."""
+EPDS_WITH_PRIORS = 3.0
 
 
-def fit_signals(rows: OrdinaryRows, task: str, profile: str) -> dict[Signal, float]:
-    """Those of the table that this model can have, with their weights."""
+def weights_for(task: str, profile: str, offers: frozenset[str]) -> dict[str, float]:
+    weights = WEIGHTS[task][profile if "members" in offers else "single"]
+    return weights | {"epds": EPDS_WITH_PRIORS} if "priors" in offers else weights
+
+
+def fit_signals(rows: OrdinaryRows, wanted: dict[str, float]) -> dict[Signal, float]:
+    """Those of the `wanted` that this model can have, with their weights."""
     weights: dict[Signal, float] = {}
-    for name, weight in WEIGHTS[task][profile if "members" in rows.offers else "single"].items():
+    for name, weight in wanted.items():
         parts = SIGNALS[name].fit(rows)
         weights |= {part: weight / len(parts) ** 0.5 for part in parts}
-    if rows.stored is None:
+    if rows.reference is None:
         # In place of the neighbours, it counts as much as all the others.
         weights[Mahalanobis.fit(rows)[0]] = sum(weights.values()) or 1.0
     return weights

@@ -1,4 +1,4 @@
-"""The mean distance to the nearest stored rows, in units of the spread within a class."""
+"""The mean distance to the nearest centres or rows, in units of the spread within a class."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,15 +21,15 @@ class WhitenedDistance(NeighbourSignal):
     variances: Tensor
     """Along each of the `axes` and, last, along each direction that they leave out."""
     text_ids: Tensor | None
-    n_neighbours: int = 3
+    n_neighbours: int
 
     @classmethod
     def fit(cls, rows: OrdinaryRows) -> list[Self]:
-        if rows.stored is None:
+        if rows.reference is None:
             return []
         points, classes = rows.typical
         axes, variances = scatter_within(points, classes, rows.n_axes, RIDGE)
-        return [cls(rows.stored, axes, variances, rows.text_ids)]
+        return [cls(rows.reference, axes, variances, rows.text_ids, rows.n_neighbours(3, 2))]
 
     @cached_property
     def _stretched_axes(self) -> Tensor:
@@ -45,7 +45,7 @@ class WhitenedDistance(NeighbourSignal):
 
     @cached_property
     def index(self) -> Index:
-        return Index(self.whiten(self.stored.points).float())
+        return Index(self.whiten(self.reference.points).float())
 
     def nearest(self, points: Tensor) -> tuple[Tensor, Tensor]:
         return self.index.nearest(self.whiten(points), self.n_neighbours)
@@ -53,10 +53,10 @@ class WhitenedDistance(NeighbourSignal):
     @cached_property
     def searcher(self) -> "WhitenedDistance":
         """The first signal with this very whitening, so that one search serves them all."""
-        for other in self.stored.whitenings:
+        for other in self.reference.whitenings:
             if other.n_neighbours == self.n_neighbours and torch.equal(other.axes, self.axes):
                 return other
-        self.stored.whitenings.append(self)
+        self.reference.whitenings.append(self)
         return self
 
     def score(self, seen: Observation) -> Tensor:

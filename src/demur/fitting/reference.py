@@ -1,0 +1,141 @@
+"""Making what new inputs are compared with: centres of groups, or on request, rows."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from demur.data.dataset import Dataset
+from demur.encoding.encoder import Chunk
+from demur.fitting.job import Job
+from demur.fitting.priors import train_priors
+from demur.method.ebde import EBDE
+from demur.microaggregation import MIN_ROWS, group_means, group_rows
+from demur.predictors.base import Predictor
+from demur.tasks.classes import Classes
+from demur.trust.reference import StoredFeatures, joined_features
+from demur.trust.signals.base import OrdinaryRows, without_text
+from demur.trust.signals.features import FeatureDistance
+from demur.trust.signals.priors import PriorEnergy, prior_inputs
+from demur.trust.stored import TrainingRows
+from demur.trust.summaries import Centres, rough_means, rough_spreads
+
+MIN_MEASURED_ROWS = 5000
+MAX_GROUPED_VALUES = 2**27
+"""Half a gigabyte. Of a larger data set, a random sample is grouped."""
+N_GROUPS = (4000, 20_000)
+CENTRE_VALUES = 2**21
+"""Groups grow past five rows where their centres would hold more numbers, within `N_GROUPS`."""
+
+
+def ordinary_rows(
+    job: Job, predictor: Predictor, known: Dataset, signals: Collection[str]
+) -> OrdinaryRows:
+    """With all that these `signals` need."""
+    max_rows = job.options.max_stored_rows
+    measured = known
+    if isinstance(job.target, Classes):
+        # Only the rows with targets show how a class varies, and a Guard's reference has none.
+        measured = job.start.split.training
+    measured = measured.head(max(max_rows, MIN_MEASURED_ROWS))
+    classes = _classes(job, measured)
+    encoder = job.encoded.encoder
+    rows = OrdinaryRows(_points(job, measured), classes, encoder.text_ids, predictor.offers, None)
+    if len(known) < MIN_ROWS and not max_rows:
+        return rows
+
+    known = known.head(max_rows or MAX_GROUPED_VALUES // rows.points.shape[1])
+    points = _points(job, known)
+    features = None
+    uses_features = FeatureDistance.name in signals or encoder.similar_by_features
+    if uses_features and "features" in predictor.offers:
+        features = _features(job, predictor, measured, known)
+    if features and PriorEnergy.name in signals and isinstance(job.options.method, EBDE):
+        inputs = prior_inputs(points, rows.text_ids, features.rows)
+        rows = replace(rows, priors=train_priors(inputs, job.options))
+    if not max_rows:
+        return _with_centres(rows, job, known, points, features)
+    thumbnails = job.encoded.thumbnails(known.index, torch.arange(len(known)))
+    return replace(rows, reference=TrainingRows(points, features, thumbnails, known.dependence))
+
+
+def _features(job: Job, predictor: Predictor, measured: Dataset, known: Dataset) -> StoredFeatures:
+    """With a row for each that is `known`."""
+
+    def joined(chunk: Chunk) -> Tensor:
+        return joined_features(cast(Tensor, predictor.features(chunk)))
+
+    [of_measured] = job.encoded.collect(lambda chunk: (joined(chunk),), measured.index)
+    features = StoredFeatures.fit(of_measured, _classes(job, measured))
+    if np.array_equal(measured.rows, known.rows):
+        return replace(features, rows=features.project(of_measured))
+    [rows] = job.encoded.collect(lambda chunk: (features.project(joined(chunk)),), known.index)
+    return replace(features, rows=rows)
+
+
+def _with_centres(
+    rows: OrdinaryRows,
+    job: Job,
+    known: Dataset,
+    points: Tensor,
+    features: StoredFeatures | None,
+) -> OrdinaryRows:
+    """One partition serves every signal: the centres of overlapping groups could be subtracted."""
+    spaces = [without_text(points, rows.text_ids)]
+    if features is not None:
+        spaces.append(features.rows)
+    groups = _groups(torch.cat(list(map(_of_unit_variance, spaces)), 1), _classes(job, known))
+    if features is not None:
+        features = replace(features, rows=group_means(features.rows, groups))
+
+    centres = group_means(points, groups)
+    variances = group_means((points - centres[groups]).square_(), groups)
+    text_centres = {}
+    if rows.text_ids is not None:
+        text_centres = _text_centres(points, rows.text_ids)
+        centres[:, rows.text_ids > 0] = 0
+    numbers = job.encoded.encoder.numbers
+    # A new row is further from a centre than the rows that made it.
+    widening = (MIN_ROWS + 1) / (MIN_ROWS - 1)
+    reference = Centres(
+        points=rough_means(centres, variances),
+        features=features,
+        thumbnails=job.encoded.thumbnails(known.index, groups),
+        numbers=numbers,
+        log_spreads=rough_spreads((widening * variances[:, numbers]).sqrt()),
+        variances=widening * variances.clamp_max(4).mean(0),
+        text_centres=text_centres,
+    )
+    return replace(rows, reference=reference, grouped=(points, groups))
+
+
+def _groups(points: Tensor, classes: Tensor) -> Tensor:
+    fewest, most = N_GROUPS
+    n_groups = min(max(CENTRE_VALUES // points.shape[1], fewest), most)
+    return group_rows(points, classes, max(round(len(points) / n_groups), MIN_ROWS))
+
+
+def _text_centres(points: Tensor, text_ids: Tensor) -> dict[str, Tensor]:
+    centres = {}
+    for number in range(1, int(text_ids.max()) + 1):
+        coordinates = (text_ids == number).nonzero()[:, 0]
+        texts = points[:, coordinates]
+        groups = _groups(texts, torch.zeros(len(texts), dtype=torch.long))
+        centres[str(int(coordinates[0]))] = group_means(texts, groups).half()
+    return centres
+
+
+def _of_unit_variance(points: Tensor) -> Tensor:
+    return points / points.var(0).sum().sqrt().clamp_min(1e-9)
+
+
+def _classes(job: Job, rows: Dataset) -> Tensor:
+    classes = rows.classes(job.target)
+    return torch.zeros(len(rows), dtype=torch.long) if classes is None else classes
+
+
+def _points(job: Job, rows: Dataset) -> Tensor:
+    return job.encoded.collect(lambda chunk: (chunk.points.float(),), rows.index)[0]
