@@ -18,7 +18,13 @@ GROUPS = {
     "development": [name for name, table in TABLES.items() if not table.held_out],
     "all": list(TABLES),
 }
-OURS = ["demur", "demur, EPDS alone", "deep-ensemble", "deep-ensemble, EPDS alone"]
+OURS = [
+    "demur",
+    "demur, energy alone",
+    "demur, EPDS alone",
+    "deep-ensemble",
+    "deep-ensemble, EPDS alone",
+]
 
 
 def ratio_cell(ratios: pd.Series, digits: int) -> str:
@@ -39,6 +45,9 @@ def prediction_table(results: pd.DataFrame) -> str:
                 "width ÷ stack's": ratio_cell(own["size"] / stack["size"], 3),
                 "coverage %": report.mean(report.by_seed(own.coverage)),
                 "false alarms %": report.mean(report.by_seed(own.false_alarms)),
+                "wrong cell named %": ""
+                if contender == "stack"
+                else report.mean(report.by_seed(own["named"])),
                 "fit ÷ stack's": f"{own.cpu_seconds.sum() / stack.cpu_seconds.sum():.2f}",
             }
         )

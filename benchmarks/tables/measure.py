@@ -40,6 +40,14 @@ def prediction(case: Case, model) -> dict:
     }
 
 
+def named(case: Case, model) -> dict:
+    """How often the reason for a flagged row names the cell that is ten times too large."""
+    result = model.assess(case.outliers["wrong_unit"])
+    pairs = zip(case.wrong_columns, result.reason, strict=True)
+    is_named = np.array([f"{column} = " in reason for column, reason in pairs])
+    return {"named": 100 * is_named[result.is_ood].mean()}
+
+
 def timed_fit(model, case: Case) -> dict:
     wall, cpu = time.perf_counter(), time.process_time()
     model.fit(case.X, case.y)
@@ -61,8 +69,9 @@ def measure(contender: str, case: Case, is_main: bool, seed: int, threads: int) 
     estimator = demur.EnsembleRegressor if case.is_regression else demur.EnsembleClassifier
     model = estimator("ebde" if contender == "demur" else contender, random_state=seed)
     timing = timed_fit(model, case)
-    figures = timing | prediction(case, model) if is_main else {}
+    figures = timing | prediction(case, model) | named(case, model) if is_main else {}
     return {
         contender: figures | detection(case, model.ood_score),
         f"{contender}, EPDS alone": detection(case, lambda X: model.ood_score(X, "epds")),
+        f"{contender}, energy alone": detection(case, lambda X: model.ood_score(X, "energy")),
     }

@@ -1,6 +1,6 @@
 """The tables, their splits and their shifts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,6 +56,8 @@ class Case:
     X_test: pd.DataFrame
     y_test: pd.Series
     outliers: dict[str, pd.DataFrame]
+    wrong_columns: list[str] = field(default_factory=list)
+    """For each row with a wrong unit."""
 
 
 def variants(name: str) -> list[str]:
@@ -82,7 +84,7 @@ def make_case(data: Path, name: str, variant: str, seed: int) -> Case:
         other = WINES["red" if variant == "white" else "white"]
         case.outliers["natural"] = read(data, other, table.target, seed)[0].head(1500)
     if variant == "main":
-        case.outliers["wrong_unit"] = wrong_unit(case.X_test, rng)[0]
+        case.outliers["wrong_unit"], case.wrong_columns = wrong_unit(case.X_test, rng)
         case.outliers["shuffled"] = shuffled(case.X_test, rng)
     if variant == "novel":
         classes = np.unique(y)

@@ -100,3 +100,28 @@ def test_refusals(model):
         demur.drift(model, BATCH[:1], level=0.001)
     with pytest.raises(demur.InputError, match="calibrate"):
         demur.drift(fit(calibration_fraction=0), BATCH)
+
+
+def near_copies(n_rows, rng):
+    return rng.normal(size=(n_rows, 1)) + 0.05 * rng.normal(size=(n_rows, 12))
+
+
+@pytest.mark.parametrize("n_new", [7, 60])
+def test_the_level_holds_where_all_columns_move_together(n_new, monkeypatch):
+    """Stand-ins whose columns were independent would make each batch look like twelve shifts."""
+    monkeypatch.setattr("demur.analysis.permutation.MIN_LABELLINGS", 200)
+    rng = np.random.default_rng(0)
+    model = demur.NoveltyDetector(max_steps=20, random_state=0).fit(near_copies(400, rng))
+    p_values = []
+    for seed in range(150):
+        model.calibrate(near_copies(150, rng))
+        p_values.append(demur.drift(model, near_copies(n_new, rng), random_state=seed).p_value)
+    assert np.mean(np.array(p_values) <= 0.1) <= 0.1 + 2 * (0.09 / 150) ** 0.5
+    assert 0.42 < np.mean(p_values) < 0.6
+
+
+def test_of_under_five_rows_only_the_score_is_compared(model):
+    with pytest.warns(demur.DemurWarning, match="fewer than 5 rows"):
+        found = demur.drift(model, BATCH[:3].assign(mass=500))
+    assert found.drifted
+    assert found.columns["column"].tolist() == ["(ood score)"]

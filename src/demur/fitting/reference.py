@@ -19,7 +19,7 @@ from demur.tasks.classes import Classes
 from demur.trust.reference import StoredFeatures, joined_features
 from demur.trust.signals.base import OrdinaryRows, without_text
 from demur.trust.signals.features import FeatureDistance
-from demur.trust.signals.priors import PriorEnergy, prior_inputs
+from demur.trust.signals.priors import PriorEnergy
 from demur.trust.stored import TrainingRows
 from demur.trust.summaries import Centres, rough_means, rough_spreads
 
@@ -54,8 +54,8 @@ def ordinary_rows(
     if uses_features and "features" in predictor.offers:
         features = _features(job, predictor, measured, known)
     if features and PriorEnergy.name in signals and isinstance(job.options.method, EBDE):
-        inputs = prior_inputs(points, rows.text_ids, features.rows)
-        rows = replace(rows, priors=train_priors(inputs, job.options))
+        plain = without_text(points, rows.text_ids)
+        rows = replace(rows, priors=train_priors(plain, features.rows, job.options.seed))
     if not max_rows:
         return _with_centres(rows, job, known, points, features)
     thumbnails = job.encoded.thumbnails(known.index, torch.arange(len(known)))

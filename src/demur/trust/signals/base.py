@@ -38,8 +38,8 @@ class OrdinaryRows:
     """What the model keeps. A signal may search it, but must save no row itself."""
     grouped: tuple[Tensor, Tensor] | None = None
     """If that is centres: the points of all the rows behind them, and each one's group."""
-    priors: tuple[Any, Any] | None = None
-    """The network and the ensemble of members with random priors, if they were trained."""
+    priors: tuple[Any, Any, float] | None = None
+    """What `train_priors` gave, if members with random priors were trained."""
 
     @cached_property
     def typical(self) -> tuple[Tensor, Tensor]:

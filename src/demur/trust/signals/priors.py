@@ -17,11 +17,9 @@ from demur.settings import settings_from_json
 from demur.trust.reference import StoredFeatures
 from demur.trust.signals.base import Observation, OrdinaryRows, Signal, without_text
 
-FEATURE_WEIGHT = 0.7
 
-
-def prior_inputs(points: Tensor, text_ids: Tensor | None, projected: Tensor) -> Tensor:
-    return torch.cat([without_text(points, text_ids).to(projected), FEATURE_WEIGHT * projected], 1)
+def prior_inputs(points: Tensor, projected: Tensor, feature_weight: float) -> Tensor:
+    return torch.cat([points.to(projected), feature_weight * projected], 1)
 
 
 @dataclass(eq=False)
@@ -29,6 +27,7 @@ class PriorEnergy(Signal):
     name = "priors"
     network: PriorMLP
     ensemble: Ensemble
+    feature_weight: float
     features: StoredFeatures
     text_ids: Tensor | None
 
@@ -44,12 +43,18 @@ class PriorEnergy(Signal):
 
     def score(self, seen: Observation) -> Tensor:
         projected = self.features.of_members(cast(Tensor, seen.prediction.features))
-        outputs = self.ensemble.features(prior_inputs(seen.chunk.points, self.text_ids, projected))
+        points = without_text(seen.chunk.points, self.text_ids)
+        outputs = self.ensemble.features(prior_inputs(points, projected, self.feature_weight))
         return Spherical(self.network.n_outputs).epds(outputs)
 
     def to_tree(self) -> Tree:
         weights = {name: weight.float() for name, weight in self.ensemble.state_dict().items()}
-        return {"network": self.network.to_json(), "weights": weights, "text_ids": self.text_ids}
+        return {
+            "network": self.network.to_json(),
+            "weights": weights,
+            "feature_weight": self.feature_weight,
+            "text_ids": self.text_ids,
+        }
 
     @classmethod
     def from_tree(cls, tree: Tree, reference: Any) -> Self:
@@ -57,4 +62,4 @@ class PriorEnergy(Signal):
         n_members, n_inputs, _ = tree["weights"]["bodies.layers.0.weight"].shape
         ensemble = Ensemble(network, (n_inputs,), network.n_outputs, n_members)
         ensemble.load_state_dict(tree["weights"])
-        return cls(network, ensemble, reference.features, tree["text_ids"])
+        return cls(network, ensemble, tree["feature_weight"], reference.features, tree["text_ids"])

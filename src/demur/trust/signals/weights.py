@@ -21,7 +21,14 @@ WEIGHTS: dict[str, dict[str, dict[str, float]]] = {
         "text": _CLASS_EMBEDDINGS,
         "pixels": {"epds": 2.0, "features": 3.0, "distance": 1.0, "entropy": 0.5},
         "embeddings": _CLASS_EMBEDDINGS,
-        "single": {"whitened": 2.0, "isolation": 1.0, "ranks": 1.0, "features": 1.0, "text": 5.0},
+        "single": {
+            "whitened": 1.0,
+            "isolation": 1.0,
+            "ranks": 1.5,
+            "features": 1.25,
+            "cell": 1.25,
+            "text": 6.0,
+        },
     },
     REGRESSION: {
         "table": {"epds": 1.0, "whitened": 3.0, "isolation": 0.5, "text": 4.0},
