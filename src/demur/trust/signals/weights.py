@@ -13,7 +13,7 @@ WEIGHTS: dict[str, dict[str, dict[str, float]]] = {
             "features": 2.75,
             "priors": 2.0,
             "evs": 0.75,
-            "whitened": 0.75,
+            "distance": 1.5,
             "isolation": 1.0,
             "cell": 1.5,
             "text": 7.0,
