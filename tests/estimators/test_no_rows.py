@@ -278,3 +278,18 @@ def test_a_small_segment_of_a_large_table_is_known():
     model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(table, table.fee + table.age)
     reasons = model.assess(rows(np.arange(3, 9).repeat(20))).reason
     assert reasons.str.contains("plan = |fee = ").mean() < 0.1
+
+
+@pytest.mark.parametrize("n_images", [8, 60, 300])
+def test_no_axis_in_the_file_is_a_picture_of_an_odd_image(n_images, tmp_path):
+    x = shapes(n_images)[0]
+    odd = noise(1)
+    x[:1] = odd
+    settings = {"network": demur.CNN(channels=4), "max_steps": 2, "random_state": 0}
+    detector = demur.NoveltyDetector(calibration_fraction=0, **settings).fit(x)
+    found = saved_arrays(detector, tmp_path / "m")
+    axes = np.hstack([array for array in found if array.ndim == 2 and len(array) == x[0].size])
+    patterns = (odd - odd.mean((1, 2), keepdims=True)).reshape(1, -1)
+    axes = axes / np.linalg.norm(axes, axis=0).clip(1e-9)
+    cosines = patterns @ axes / np.linalg.norm(patterns, axis=1, keepdims=True)
+    assert np.abs(cosines).max() < 0.6

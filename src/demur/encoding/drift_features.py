@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.stats import ks_2samp
-from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
+
+from demur.encoding.gaussian import shared_axes
 
 Features = NDArray[np.float32]
 Axes = list[Tensor | None]
@@ -35,10 +36,10 @@ def distribution(column: str, values: NDArray[Any], n_old: int, change: str) -> 
 
 
 def main_axes(points: Features) -> Tensor:
-    """The principal axes [d, r] of vectors [N, d]. No more than the rows can hide in."""
-    centred = points - points.mean(0)
-    axes = randomized_svd(centred, N_AXES, n_iter=3, transpose=False, random_state=0)[2]
-    return torch.tensor(axes[: max(len(points) // 2, 1)].T)
+    """Up to `N_AXES` principal axes of vectors [N, d], and zeros for the rest: [d, N_AXES]."""
+    centred = torch.from_numpy(points - points.mean(0))
+    axes = shared_axes(centred, min(N_AXES, max(len(points) // 2, 1)))[0]
+    return torch.nn.functional.pad(axes, (0, N_AXES - axes.shape[1]))
 
 
 def thresholds(values: NDArray[np.floating]) -> Features:

@@ -7,8 +7,13 @@ import torch
 from sklearn.utils.extmath import randomized_svd
 from torch import Generator, Tensor
 
+from demur.microaggregation import MIN_ROWS
 from demur.randomness import normal
 from demur.saved import Saved
+
+MANY_DIMENSIONS = 128
+MAX_SHARE = 0.35
+"""Of an axis's variance, from one row."""
 
 
 def principal_axes(centred: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -30,14 +35,37 @@ def principal_axes(centred: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return axes.contiguous(), torch.cat([variances, rest[None]])
 
 
+def shared_axes(centred: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`principal_axes`, without the rows that would make an axis nearly by themselves.
+
+    In many dimensions, such an axis is a picture of its row.
+    """
+    while True:
+        axes, variances = principal_axes(centred, count)
+        if centred.shape[1] < MANY_DIMENSIONS:
+            return axes, variances
+        squares = (centred @ axes).square()
+        shares = squares / squares.sum(0).clamp_min(1e-9 * squares.sum() + 1e-30)
+        is_shared = shares.amax(1) <= MAX_SHARE
+        if is_shared.all():
+            return axes, variances
+        if is_shared.sum() < max(2 * count, MIN_ROWS):
+            # Too few rows are left for so many axes.
+            if count == 1:
+                return torch.eye(centred.shape[1], 1).to(axes), centred.square().mean().repeat(2)
+            count = 2 * count // 3
+        else:
+            centred = centred[is_shared]
+
+
 def scatter_within(rows: Tensor, groups: Tensor, count: int, ridge: float) -> tuple[Tensor, Tensor]:
-    """`principal_axes` of how rows differ from their group's mean.
+    """`shared_axes` of how rows differ from their group's mean.
 
     `ridge` is the share of the mean variance that is added to every direction's.
     """
     sums = rows.new_zeros(int(groups.max()) + 1, rows.shape[1]).index_add_(0, groups, rows)
     centred = rows - sums[groups] / groups.bincount()[groups, None]
-    axes, variances = principal_axes(centred, count)
+    axes, variances = shared_axes(centred, count)
     # The second term covers groups whose rows are all the same.
     floor = ridge * centred.square().mean() + 1e-6 * rows.var(0, correction=0).mean() + 1e-12
     return axes, variances + floor
