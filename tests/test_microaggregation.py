@@ -4,29 +4,29 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from demur.microaggregation import blurred, ends, group_means, group_rows, joined_units
+from demur.microaggregation import blurred, cluster_means, cluster_rows, ends, joined_units
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 
 
 @SEEDED
 @given(st.integers(5, 1500), st.integers(1, 40), st.integers(5, 30), st.booleans())
-def test_every_group_has_five_rows(n_rows, n_classes, size, has_ties):
+def test_every_cluster_has_five_rows(n_rows, n_classes, size, has_ties):
     generator = torch.Generator().manual_seed(n_rows)
     points = torch.randn(n_rows, 3, generator=generator)
     classes = torch.randint(n_classes, (n_rows,), generator=generator)
-    groups = group_rows(points.round() if has_ties else points, classes, size)
-    assert groups.bincount().min() >= 5
+    clusters = cluster_rows(points.round() if has_ties else points, classes, size)
+    assert clusters.bincount().min() >= 5
 
 
-def test_groups_find_clusters_of_five_and_keep_to_a_class():
+def test_clusters_find_clusters_of_five_and_keep_to_a_class():
     generator = torch.Generator().manual_seed(0)
     centres = 100 * torch.randn(60, 4, generator=generator)
     points = centres.repeat(10, 1) + torch.randn(600, 4, generator=generator)
     classes = torch.arange(600) // 300
-    groups = group_rows(points, classes)
-    assert (points - group_means(points, groups)[groups]).norm(dim=1).max() < 6
-    assert set(group_means(classes[:, None].double(), groups).flatten().tolist()) == {0, 1}
+    clusters = cluster_rows(points, classes)
+    assert (points - cluster_means(points, clusters)[clusters]).norm(dim=1).max() < 6
+    assert set(cluster_means(classes[:, None].double(), clusters).flatten().tolist()) == {0, 1}
 
 
 @SEEDED

@@ -112,7 +112,7 @@ def sections(results: pd.DataFrame) -> list[str]:
 def warm_up(threads: int) -> None:
     """Imports are no part of any contender's fit time."""
     torch.set_num_threads(threads)
-    demur.EnsembleRegressor(max_steps=1).fit([[0, 1], [1, 0], [2, 2]], [0, 1, 2])
+    demur.EnsembleRegressor(max_steps=1).fit([[row, row % 3] for row in range(9)], range(9))
 
 
 def main() -> None:

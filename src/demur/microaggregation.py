@@ -1,4 +1,4 @@
-"""Groups of at least five similar rows, whose means a model may keep in place of the rows."""
+"""Clusters of at least five similar rows, whose means a model may keep in place of the rows."""
 
 from collections.abc import Iterator
 
@@ -13,27 +13,27 @@ MIN_ROWS = 5
 MAX_LEAF_ROWS = 640
 N_REFINEMENTS = 2
 ISOLATED_SHARE = 0.1
-"""Where groups are larger than the least, so many of the rows still get the smallest."""
+"""Where clusters are larger than the least, so many of the rows still get the smallest."""
 
 
-def group_rows(points: Tensor, classes: Tensor, size: int = MIN_ROWS) -> Tensor:
-    """Each row's group [N]. Groups have about `size` rows, of one class where there are enough."""
-    groups = torch.zeros(len(points), dtype=torch.long)
-    n_groups = 0
+def cluster_rows(points: Tensor, classes: Tensor, size: int = MIN_ROWS) -> Tensor:
+    """Each row's cluster [N]. Each has about `size` rows, of one class if there are enough."""
+    clusters = torch.zeros(len(points), dtype=torch.long)
+    n_clusters = 0
     for rows in _by_class(classes):
         for leaf in _leaves(points, rows):
-            own = _group_leaf(points[leaf], size)
-            groups[leaf] = n_groups + torch.from_numpy(own)
-            n_groups += int(own.max()) + 1
-    return groups
+            own = _cluster_leaf(points[leaf], size)
+            clusters[leaf] = n_clusters + torch.from_numpy(own)
+            n_clusters += int(own.max()) + 1
+    return clusters
 
 
-def group_means(values: Tensor, groups: Tensor) -> Tensor:
+def cluster_means(values: Tensor, clusters: Tensor) -> Tensor:
     """Summed in float64, so that the mean of equal values is that very value."""
-    sums = torch.zeros(int(groups.max()) + 1, values.shape[1], dtype=torch.float64)
-    for part, own in zip(values.split(2**14), groups.split(2**14), strict=True):
+    sums = torch.zeros(int(clusters.max()) + 1, values.shape[1], dtype=torch.float64)
+    for part, own in zip(values.split(2**14), clusters.split(2**14), strict=True):
         sums.index_add_(0, own, part.double())
-    return (sums / groups.bincount()[:, None]).to(values.dtype)
+    return (sums / clusters.bincount()[:, None]).to(values.dtype)
 
 
 def _by_class(classes: Tensor) -> list[Tensor]:
@@ -68,36 +68,36 @@ def _leaves(points: Tensor, rows: Tensor) -> Iterator[Tensor]:
     yield from _leaves(points, rows[order[cut:]])
 
 
-def _group_leaf(points: Tensor, size: int) -> NDArray[np.int64]:
+def _cluster_leaf(points: Tensor, size: int) -> NDArray[np.int64]:
     points = points - points.mean(0)
     if len(points) < 2 * MIN_ROWS:
         return np.zeros(len(points), np.int64)
-    groups = _greedy_groups(torch.cdist(points, points).numpy(), size)
+    clusters = _greedy_clusters(torch.cdist(points, points).numpy(), size)
     for _ in range(N_REFINEMENTS):
-        # Each group keeps its number of places, and the rows fill them at the least cost.
-        costs = torch.cdist(points, group_means(points, torch.from_numpy(groups))).square()
-        groups = groups[linear_sum_assignment(costs.numpy()[:, groups])[1]]
-    return groups
+        # Each cluster keeps its number of places, and the rows fill them at the least cost.
+        costs = torch.cdist(points, cluster_means(points, torch.from_numpy(clusters))).square()
+        clusters = clusters[linear_sum_assignment(costs.numpy()[:, clusters])[1]]
+    return clusters
 
 
-def _greedy_groups(distances: NDArray[np.float32], size: int) -> NDArray[np.int64]:
+def _greedy_clusters(distances: NDArray[np.float32], size: int) -> NDArray[np.int64]:
     """From the most isolated row on, each free row takes its nearest free rows."""
-    groups = np.full(len(distances), -1)
+    clusters = np.full(len(distances), -1)
     isolation = np.partition(distances, MIN_ROWS - 1, axis=1)[:, MIN_ROWS - 1]
-    n_groups = 0
+    n_clusters = 0
     for row in np.argsort(-isolation, kind="stable"):
-        if groups[row] >= 0:
+        if clusters[row] >= 0:
             continue
-        free = np.flatnonzero(groups < 0)
+        free = np.flatnonzero(clusters < 0)
         if len(free) < MIN_ROWS:
-            taken = np.flatnonzero(groups >= 0)
-            groups[free] = groups[taken[distances[free][:, taken].argmin(1)]]
+            taken = np.flatnonzero(clusters >= 0)
+            clusters[free] = clusters[taken[distances[free][:, taken].argmin(1)]]
             break
-        is_isolated = len(free) > (1 - ISOLATED_SHARE) * len(groups)
+        is_isolated = len(free) > (1 - ISOLATED_SHARE) * len(clusters)
         count = MIN_ROWS if is_isolated else size
-        groups[free[np.argsort(distances[row, free], kind="stable")[:count]]] = n_groups
-        n_groups += 1
-    return groups
+        clusters[free[np.argsort(distances[row, free], kind="stable")[:count]]] = n_clusters
+        n_clusters += 1
+    return clusters
 
 
 def coarse_levels(values: NDArray[np.floating], count: int) -> NDArray[np.float64]:

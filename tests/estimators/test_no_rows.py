@@ -206,8 +206,60 @@ def test_who_has_a_calibration_rows_inputs_cannot_look_up_its_label(structure, t
         predicted ^ rows["wrong"][nearest("decision_score", model.ood_score(new))],
     ]
     assert max((guess == labels).mean() for guess in guesses) < 0.62
-    for column in ("confidence", "class_conformity"):
-        assert not np.isin(rows[column], [*probabilities.ravel(), *1 - probabilities.ravel()]).any()
+    assert not np.isin(rows["confidence"], probabilities).any()
+
+
+def test_among_few_calibration_rows_a_conformity_fits_no_one_row(tmp_path):
+    model = demur.EnsembleClassifier(**QUICK).fit(X, LABELS)
+    hits = []
+    for seed in range(10):
+        new = customers(seed)[0].assign(height=X.height + 1)[:40]
+        labels = np.random.default_rng(seed).integers(2, size=40)
+        rows = calibration_of(model.calibrate(new, model.classes_[labels]), tmp_path)
+        assert len(np.unique(rows["loss"])) <= 8
+        gaps = [
+            np.abs(1 - own[:, None] - rows["class_conformity"][rows["label"] == code]).min(1)
+            for code, own in enumerate(model.predict_proba(new).T)
+        ]
+        hits.append(np.argmin(gaps, 0) == labels)
+    assert np.mean(hits) < 0.65
+
+
+def test_a_groups_scores_do_not_lead_to_its_label(tmp_path):
+    family = np.arange(N) // 4
+    labels = np.random.default_rng(0).integers(2, size=N)[family]
+    model = demur.EnsembleClassifier(**QUICK).fit(X, labels, groups=family)
+    rows = calibration_of(model.calibrate(customers(2)[0], labels, groups=family), tmp_path)
+    by_score = np.abs(rows["score"] - model.ood_score(customers(2)[0])[:, None]).argmin(1)
+    assert (rows["label"][by_score] == labels).mean() < 0.65
+
+
+def test_a_value_that_is_alone_in_its_column_is_not_kept(tmp_path):
+    is_planted = X.income == PLANTED
+    table = X[NUMBERS[1:]].assign(lone=X.income.where(is_planted), spike=X.income * is_planted)
+    with pytest.warns(demur.DemurWarning, match='Left out "lone"'):
+        model = demur.NoveltyDetector(calibration_fraction=0, **QUICK).fit(table)
+    numbers = np.concatenate([array.ravel() for array in saved_arrays(model, tmp_path / "m")])
+    for share in (1, 5, N):
+        assert np.abs(share * numbers / PLANTED - 1).min() > 1e-3
+
+
+def test_under_five_rows_are_refused_unless_rows_may_be_kept():
+    with pytest.raises(demur.InputError, match="would give them away"):
+        demur.NoveltyDetector(**QUICK).fit(X[NUMBERS][:4])
+    demur.NoveltyDetector(max_stored_rows=4, **QUICK).fit(X[NUMBERS][:4])
+
+
+def test_a_guard_knows_a_model_that_parses_dates(tmp_path):
+    days = pd.date_range("2020-01-01", periods=N).strftime("%d/%m/%Y")
+
+    def model(rows):
+        return pd.to_datetime(rows.day, format="%d/%m/%Y").dt.dayofyear + rows.height
+
+    guard = demur.Guard(model, prefit=True, task="regression").fit(X.assign(day=days), Y)
+    guard.save(tmp_path / "m")
+    with pytest.raises(demur.InputError, match="predicts otherwise"):
+        demur.load(tmp_path / "m", model=lambda rows: rows.height)
 
 
 def test_no_exact_error_of_a_calibration_row_is_kept(tmp_path):
@@ -215,7 +267,7 @@ def test_no_exact_error_of_a_calibration_row_is_kept(tmp_path):
     new, y = customers(seed=2)
     rows = calibration_of(model.calibrate(new, y), tmp_path)
     errors = np.abs(model.predict(new) - y.to_numpy())
-    assert np.abs(np.sort(rows["loss"]) / np.sort(errors) - 1).max() < 0.005
+    assert rows["loss"].mean() == pytest.approx(errors.mean())
     assert not np.isin(errors, rows["loss"]).any()
     by_score = np.abs(rows["score"] - model.ood_score(new)[:, None]).argmin(1)
     for column in ("loss", "conformity"):
@@ -257,6 +309,9 @@ def test_no_image_and_no_file_name_can_be_found(tmp_path):
     gaps = np.abs(x.reshape(len(x), 1, -1) - np.vstack(banks)).mean(2)
     assert gaps.min() > 5
     assert "secret" not in " ".join(model.assess(noise(5)).reason)
+    paths[0].write_bytes(b"no image")
+    demur.write_report(demur.evaluate(model, paths, y), tmp_path / "r.html")
+    assert "secret" not in (tmp_path / "r.html").read_text("utf-8")
 
 
 @pytest.mark.skipif(os.name != "posix", reason="Windows has no such modes.")

@@ -36,7 +36,7 @@ def test_probabilities_are_rounded_to_the_safe_side_and_cost_little_coverage(spr
 
 def test_positions_are_rounded_outwards_by_under_one_per_cent():
     position = torch.tensor([-torch.inf, -3.21, -1e-9, 0, 0.77, 1, 1e12, torch.inf]).double()
-    kept = rounded({"conformity": position.abs(), "position": position})
+    kept = rounded({"score": position, "conformity": position.abs(), "position": position})
     assert (kept["position_below"] <= position).all()
     assert (kept["position_above"] >= position).all()
     for name, exact in (("position_below", position), ("conformity", position.abs())):
@@ -76,6 +76,8 @@ def test_rows_stay_in_their_group_or_near_their_time():
     in_time = shuffled(columns, None, True, seed=0)["score"]
     assert torch.equal(in_time // 10, columns["score"] // 10)
     assert not torch.equal(in_time, columns["score"])
+    pairs = shuffled(columns | {"loss": columns["score"]}, torch.arange(100) // 4, False, seed=0)
+    assert (pairs["loss"] // 4 == pairs["score"] // 4).double().mean() < 0.2
     grouped = shuffled(columns, torch.arange(100) // 4, False, seed=0)
     assert (
         len(set(zip(grouped["group"].tolist(), (grouped["score"] // 4).tolist(), strict=True)))

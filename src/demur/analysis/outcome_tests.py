@@ -12,7 +12,6 @@ from demur.tasks.target import Target
 from demur.trust.assessor import Assessor
 from demur.trust.dependence import design_effect
 from demur.trust.metrics import chance_of_failures
-from demur.trust.records import rounded_loss
 from demur.wording import number
 
 
@@ -45,7 +44,7 @@ def outcome_checks(
     old = calibration.rows["loss"]
     new = target.loss(prediction, y)
     ranked = old.sort().values
-    old_ranks, new_ranks = (_ranks(losses, ranked) for losses in (old, rounded_loss(new)))
+    old_ranks, new_ranks = (_ranks(losses, ranked) for losses in (old, new))
     effect = calibration.design_effect(old_ranks)
     n_old = len(old) / effect
     n_new = max(

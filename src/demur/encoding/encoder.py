@@ -182,8 +182,8 @@ class Encoded(ABC):
     def identify(self, row: int) -> tuple[str, str, NDArray[np.uint8] | None]:
         """Where an input is, what the user calls it, and its picture if it has one."""
 
-    def thumbnails(self, rows: Tensor, groups: Tensor) -> Tensor | None:
-        """For images: the mean of each group of `rows`, as uint8 [n, H, W, C]."""
+    def thumbnails(self, rows: Tensor, clusters: Tensor) -> Tensor | None:
+        """For images: the mean of each cluster of `rows`, as uint8 [n, H, W, C]."""
         return None
 
     def fingerprint(self, index: Tensor) -> bytes:

@@ -12,7 +12,7 @@ from demur.trust.signals.base import Observation, OrdinaryRows
 from demur.trust.signals.weights import fit_signals, weights_for
 
 AMPLE_ROWS = 20_000
-"""Beside so many rows, the validation rows would add too little to be worth a second grouping."""
+"""Beside so many rows, the validation rows would add too little to be worth a second clustering."""
 
 
 def fit_detector(job: Job, predictor: Predictor) -> tuple[Detector, OrdinaryRows]:
@@ -24,7 +24,7 @@ def fit_detector(job: Job, predictor: Predictor) -> tuple[Detector, OrdinaryRows
     weights = fit_signals(rows, wanted)
     fusion = Fusion.fit(weights, _held_out(job, predictor))
     n_kept = min(len(known), job.options.max_stored_rows or AMPLE_ROWS)
-    if rows.reference is not None and len(unvalidated) < n_kept:
+    if len(unvalidated) < n_kept:
         rows = ordinary_rows(job, predictor, known, wanted)
         weights = fit_signals(rows, wanted)
     return Detector(list(weights), fusion, rows.gaussian), rows

@@ -1,4 +1,4 @@
-"""Making what new inputs are compared with: centres of groups, or on request, rows."""
+"""Making what new inputs are compared with: centres of clusters, or on request, rows."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -13,7 +13,7 @@ from demur.encoding.encoder import Chunk
 from demur.fitting.job import Job
 from demur.fitting.priors import train_priors
 from demur.method.ebde import EBDE
-from demur.microaggregation import MIN_ROWS, group_means, group_rows
+from demur.microaggregation import MIN_ROWS, cluster_means, cluster_rows
 from demur.predictors.base import Predictor
 from demur.tasks.classes import Classes
 from demur.trust.reference import StoredFeatures, joined_features
@@ -24,11 +24,11 @@ from demur.trust.stored import TrainingRows
 from demur.trust.summaries import Centres, rough_means, rough_spreads
 
 MIN_MEASURED_ROWS = 5000
-MAX_GROUPED_VALUES = 2**27
-"""Half a gigabyte. Of a larger data set, a random sample is grouped."""
-N_GROUPS = (4000, 20_000)
+MAX_CLUSTERED_VALUES = 2**27
+"""Half a gigabyte. Of a larger data set, a random sample is clustered."""
+N_CLUSTERS = (4000, 20_000)
 CENTRE_VALUES = 2**21
-"""Groups grow past five rows where their centres would hold more numbers, within `N_GROUPS`."""
+"""Clusters grow past five rows where their centres would hold more numbers, within `N_CLUSTERS`."""
 
 
 def ordinary_rows(
@@ -44,10 +44,7 @@ def ordinary_rows(
     classes = _classes(job, measured)
     encoder = job.encoded.encoder
     rows = OrdinaryRows(_points(job, measured), classes, encoder.text_ids, predictor.offers, None)
-    if len(known) < MIN_ROWS and not max_rows:
-        return rows
-
-    known = known.head(max_rows or MAX_GROUPED_VALUES // rows.points.shape[1])
+    known = known.head(max_rows or MAX_CLUSTERED_VALUES // rows.points.shape[1])
     points = _points(job, known)
     features = None
     uses_features = FeatureDistance.name in signals or encoder.similar_by_features
@@ -83,16 +80,16 @@ def _with_centres(
     points: Tensor,
     features: StoredFeatures | None,
 ) -> OrdinaryRows:
-    """One partition serves every signal: the centres of overlapping groups could be subtracted."""
+    """One partition serves all signals: the centres of overlapping clusters could be subtracted."""
     spaces = [without_text(points, rows.text_ids)]
     if features is not None:
         spaces.append(features.rows)
-    groups = _groups(torch.cat(list(map(_of_unit_variance, spaces)), 1), _classes(job, known))
+    clusters = _clusters(torch.cat(list(map(_of_unit_variance, spaces)), 1), _classes(job, known))
     if features is not None:
-        features = replace(features, rows=group_means(features.rows, groups))
+        features = replace(features, rows=cluster_means(features.rows, clusters))
 
-    centres = group_means(points, groups)
-    variances = group_means((points - centres[groups]).square_(), groups)
+    centres = cluster_means(points, clusters)
+    variances = cluster_means((points - centres[clusters]).square_(), clusters)
     text_centres = {}
     if rows.text_ids is not None:
         text_centres = _text_centres(points, rows.text_ids)
@@ -103,19 +100,19 @@ def _with_centres(
     reference = Centres(
         points=rough_means(centres, variances),
         features=features,
-        thumbnails=job.encoded.thumbnails(known.index, groups),
+        thumbnails=job.encoded.thumbnails(known.index, clusters),
         numbers=numbers,
         log_spreads=rough_spreads((widening * variances[:, numbers]).sqrt()),
         variances=widening * variances.clamp_max(4).mean(0),
         text_centres=text_centres,
     )
-    return replace(rows, reference=reference, grouped=(points, groups))
+    return replace(rows, reference=reference, clustered=(points, clusters))
 
 
-def _groups(points: Tensor, classes: Tensor) -> Tensor:
-    fewest, most = N_GROUPS
-    n_groups = min(max(CENTRE_VALUES // points.shape[1], fewest), most)
-    return group_rows(points, classes, max(round(len(points) / n_groups), MIN_ROWS))
+def _clusters(points: Tensor, classes: Tensor) -> Tensor:
+    fewest, most = N_CLUSTERS
+    n_clusters = min(max(CENTRE_VALUES // points.shape[1], fewest), most)
+    return cluster_rows(points, classes, max(round(len(points) / n_clusters), MIN_ROWS))
 
 
 def _text_centres(points: Tensor, text_ids: Tensor) -> dict[str, Tensor]:
@@ -123,8 +120,8 @@ def _text_centres(points: Tensor, text_ids: Tensor) -> dict[str, Tensor]:
     for number in range(1, int(text_ids.max()) + 1):
         coordinates = (text_ids == number).nonzero()[:, 0]
         texts = points[:, coordinates]
-        groups = _groups(texts, torch.zeros(len(texts), dtype=torch.long))
-        centres[str(int(coordinates[0]))] = group_means(texts, groups).half()
+        clusters = _clusters(texts, torch.zeros(len(texts), dtype=torch.long))
+        centres[str(int(coordinates[0]))] = cluster_means(texts, clusters).half()
     return centres
 
 

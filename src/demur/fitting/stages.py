@@ -102,6 +102,12 @@ class _FreshStart:
 
     def encode(self, data: Dataset, split: Split) -> Start:
         known = known_rows(split, self.options.seed)
+        if len(known) < self.options.min_rows:
+            raise InputError(
+                f"With n_samples={len(known)} training rows, the model would give them away: it "
+                f"needs {self.options.min_rows}. To allow that, use --max-stored-rows (in Python: "
+                "max_stored_rows=5)."
+            )
         classes = None
         if self.task == CLASSIFICATION and known.targets is not None:
             classes = torch.from_numpy(pd.factorize(known.targets)[0])
@@ -168,10 +174,10 @@ def _stored_rows(ordinary: OrdinaryRows) -> StoredRows | None:
 
 
 def _summaries(job: Job, ordinary: OrdinaryRows) -> Summaries | None:
-    if not isinstance(ordinary.reference, Centres) or ordinary.grouped is None:
+    if not isinstance(ordinary.reference, Centres) or ordinary.clustered is None:
         return None
     known = known_rows(job.start.split, job.options.seed)
-    points = ordinary.grouped[0]
+    points = ordinary.clustered[0]
     tallies = Tallies.fit(
         job.encoded.encoder, points, known.dependence, len(known), job.n_calibration
     )
@@ -179,8 +185,8 @@ def _summaries(job: Job, ordinary: OrdinaryRows) -> Summaries | None:
 
 
 def _bloom_filter(ordinary: OrdinaryRows) -> BloomFilter | None:
-    if ordinary.grouped is not None:
-        return BloomFilter.of(ordinary.grouped[0])
+    if ordinary.clustered is not None:
+        return BloomFilter.of(ordinary.clustered[0])
     return None if ordinary.reference is None else BloomFilter.of(ordinary.reference.points)
 
 

@@ -1,14 +1,15 @@
 """Tables as a kind of input."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from demur.columns.learning import learn_schema
+from demur.columns.categories import count_labels
+from demur.columns.learning import TypedTable, learn_schema
 from demur.columns.schema import Schema
 from demur.data.dataset import Dataset
 from demur.data.inputs import TableInputs
@@ -53,7 +54,9 @@ class TableKind(InputKind):
         if isinstance(options.network, ImageNetwork):
             raise InputError(f"The {options.network.name} network takes images, not a table.")
         inputs = cast(TableInputs, data.inputs)
-        schema = learn_schema(inputs.table, known.rows, _not_inputs(data, inputs), options.min_rows)
+        unused = _not_inputs(data, inputs)
+        unused |= _nearly_empty(inputs.table, known, unused, options.min_rows)
+        schema = learn_schema(inputs.table, known.rows, unused, options.min_rows)
         setups: dict[str, Any] = {NumberBlock.kind: options.min_rows}
         if TextBlock.kind in dict(schema.others).values():
             setups[TextBlock.kind] = text_setup(options)
@@ -132,6 +135,25 @@ def _not_inputs(data: Dataset, inputs: TableInputs) -> dict[str, str]:
     return {n: why for n, why in unused.items() if n is not None and n not in inputs.columns}
 
 
+def _nearly_empty(
+    table: TypedTable, known: Dataset, unused: Collection[str], min_rows: int
+) -> dict[str, str]:
+    """Columns of numbers, dates or text whose mean would tell their few values."""
+    names = []
+    for name, kind in table.used_kinds(unused).items() if min_rows > 1 else ():
+        column = table.columns[name]
+        if kind in ("number", "date"):
+            count = int(np.isfinite(column.read()[0][known.rows]).sum())
+        else:
+            count = count_labels(column.cells.iloc[known.rows]).total()
+        if kind != "category" and 0 < count < min_rows:
+            names.append(name)
+    why = f"it has a value in fewer than {min_rows} training rows"
+    if names:
+        warn(f"Left out {listed(names, 50)} ({why}). Confirm it with --ignore.")
+    return dict.fromkeys(names, why)
+
+
 def _advise_on_structure(
     data: Dataset, frame: pd.DataFrame, schema: Schema, dates: list[str]
 ) -> None:
@@ -172,5 +194,5 @@ def _advise_on_categories(block: CategoryBlock, lumped_shares: Iterable[float]) 
                 f"Of the categories of {quoted(column.name)}, only the {coding.own_slots:,} "
                 f"{which} are told apart. {share:.0%} of the rows have another, and are treated "
                 "alike. If the column matters, group its categories, or add columns that describe "
-                "them."
+                "them. --max-stored-rows keeps rare ones too, but puts your rows in the model file."
             )

@@ -1,11 +1,13 @@
 """Made-up inputs to try another model on. They hold nothing that fewer than five rows share."""
 
+import warnings
 from collections import Counter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.tseries.api import guess_datetime_format
 
 from demur.microaggregation import MIN_ROWS, blurred
 
@@ -72,14 +74,21 @@ def _blurred(cells: pd.Series) -> pd.Series:
     return pd.Series(values if cells.dtype.kind == "f" else values.round()).astype(cells.dtype)
 
 
+def _date_spellings(text: str) -> list[str]:
+    # pandas warns where the text cannot have the order that it is asked to try.
+    with warnings.catch_warnings(action="ignore"):
+        guesses = [guess_datetime_format(text, dayfirst=first) for first in (False, True)]
+    return [spelling for spelling in guesses if spelling]
+
+
 def _texts(cells: pd.Series, rng: np.random.Generator) -> list[str]:
     """Dates and numbers if the cells spell such, or else common words in no order."""
     if (numbers := pd.to_numeric(cells, errors="coerce")).notna().all():
         return _drawn(_blurred(numbers), rng).astype(str).tolist()
-    if (times := pd.to_datetime(cells, errors="coerce", format="ISO8601", utc=True)).notna().all():
-        has_clock = cells.str.contains(":").any()
-        spelling = "%Y-%m-%d %H:%M:%S" if has_clock else "%Y-%m-%d"
-        return _drawn(_blurred(times), rng).dt.strftime(spelling).tolist()
+    for spelling in _date_spellings(cells.iloc[0]):
+        times = pd.to_datetime(cells, errors="coerce", format=spelling, utc=True)
+        if times.notna().all():
+            return _drawn(_blurred(times), rng).dt.strftime(spelling).tolist()
     counts = Counter(word for cell in cells for word in set(cell.split()))
     words = sorted(word for word, count in counts.items() if count >= MIN_ROWS) or [""]
     return [" ".join(rng.choice(words, N_WORDS)).strip() for _ in range(N_PROBES)]

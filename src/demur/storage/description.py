@@ -45,7 +45,7 @@ def describe_file(
             "smallest_false_alarm_rate": calibration and calibration.scores.smallest,
             "outcomes_followed": calibration and calibration.n_outcomes,
             "stored_rows": stored.n_rows if stored else 0,
-            "summarised_groups": len(summaries.centres.points) if summaries else None,
+            "clusters": len(summaries.centres.points) if summaries else None,
             "signals": ", ".join(signal.label for signal in detector.signals),
             "format_version": tree["format_version"],
             "written_by": f"demur {tree['written_by']}",

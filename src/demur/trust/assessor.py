@@ -66,7 +66,7 @@ class Assessor:
     detector: Detector
     stored: StoredRows | None
     summaries: Summaries | None
-    """A model has these or stored rows. With fewer than five training rows, it has neither."""
+    """A model has these or stored rows. One that an earlier release fitted may have neither."""
     seen: BloomFilter | None
     record: Record
     structure: Structure

@@ -5,18 +5,21 @@ then give its target away. So each figure is rounded, always to the safe side, a
 guarantee needs together are shuffled apart.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from demur.microaggregation import MIN_ROWS, joined_units
+from demur.microaggregation import MIN_ROWS, blurred, joined_units
+from demur.tasks.label_sets import label_conformity
 from demur.trust.calibration import CONFORMITY, GROUP, SCORE
 from demur.trust.conformal import Columns
 
-SIZE_STEP = 1 / 128
+SIZE_STEPS = (1 / 128, 1 / 16)
+"""Steps of a logarithm. Among few rows an error is kept more roughly, or it would stand alone."""
 ODDS_STEPS = (2.0**-12, 1 / 16)
-"""Steps of a logarithm: an error is kept to 0.8%, and the odds of a probability usually to 6%."""
 MIN_SPREAD_ROWS = 20
 ROWS_IN_TIME = 10
 """Rows in time are shuffled among so many."""
@@ -26,10 +29,10 @@ DECISIONS = ("wrong", "confidence", "decision_score")
 TOGETHER = (("label", "class_conformity"), DECISIONS)
 
 
-def _size_above(values: Tensor) -> Tensor:
-    steps = values.abs().log() / SIZE_STEP
+def _size_above(values: Tensor, step: float) -> Tensor:
+    steps = values.abs().log() / step
     steps = torch.where(values > 0, steps.ceil(), steps.floor())
-    return (values.sign() * (steps * SIZE_STEP).exp()).maximum(values)
+    return (values.sign() * (steps * step).exp()).maximum(values)
 
 
 def _odds_step(confidence: Tensor) -> float:
@@ -51,27 +54,51 @@ def _probability_below(values: Tensor, step: float) -> Tensor:
     return rounded.minimum(values)
 
 
-def rounded(columns: Columns) -> Columns:
+def rounded(columns: Columns, is_calibration: bool = False) -> Columns:
     """`columns` are the conformity's `scores`, with the score and the loss."""
     result = dict(columns)
+    step = SIZE_STEPS[0]
+    if is_calibration:
+        step = float(np.clip(2 ** np.ceil(np.log2(3 / len(columns[SCORE]))), *SIZE_STEPS))
     if "position" in columns:
         position = result.pop("position")
-        result[CONFORMITY] = _size_above(columns[CONFORMITY])
-        result["position_above"] = _size_above(position)
-        result["position_below"] = -_size_above(-position)
+        result[CONFORMITY] = _size_above(columns[CONFORMITY], step)
+        result["position_above"] = _size_above(position, step)
+        result["position_below"] = -_size_above(-position, step)
     if "label" in columns:
-        step = _odds_step(columns["confidence"])
-        result[CONFORMITY] = _probability_above(columns[CONFORMITY], step)
-        result["class_conformity"] = _probability_above(columns["class_conformity"], step)
-        result["confidence"] = _probability_below(columns["confidence"], step)
+        odds_step = _odds_step(columns["confidence"])
+        for name in () if is_calibration else (CONFORMITY, "class_conformity"):
+            result[name] = _probability_above(columns[name], odds_step)
+        result["confidence"] = _probability_below(columns["confidence"], odds_step)
         result["decision_score"] = columns[SCORE]
     if "loss" in columns:
-        result["loss"] = rounded_loss(columns["loss"])
+        result["loss"] = torch.from_numpy(blurred(columns["loss"].numpy()))
     return result
 
 
-def rounded_loss(losses: Tensor) -> Tensor:
-    return _size_above(losses * np.exp(-SIZE_STEP / 2))
+def with_labels_pooled(columns: Columns, probabilities: Tensor) -> Columns:
+    """Each conformity rises to the top of a run of five, among those that any label could have.
+
+    Otherwise only one row and label would fit it. `probabilities` are the rows' own: [n, K].
+    """
+    by_class = columns["class_conformity"].clone()
+    for code in columns["label"].unique().tolist():
+        own = columns["label"] == code
+        by_class[own] = _top_of_run(by_class[own], 1 - probabilities[:, code])
+    possible = label_conformity(probabilities)
+    conformity = columns[CONFORMITY].clone()
+    is_missed = conformity > 0
+    conformity[is_missed] = _top_of_run(conformity[is_missed], possible[possible > 0])
+    return columns | {CONFORMITY: conformity, "class_conformity": by_class}
+
+
+def _top_of_run(values: Tensor, possible: Tensor) -> Tensor:
+    if not len(possible):
+        return values
+    # Counted from the highest, where thresholds lie, so that no run there is a long one.
+    falling = possible.sort(descending=True).values
+    tops = falling[: max(len(falling) - MIN_ROWS + 1, 1) : MIN_ROWS].flip(0)
+    return tops[torch.searchsorted(tops, values).clamp_max(len(tops) - 1)].maximum(values)
 
 
 def with_decisions_pooled(columns: Columns, p_values: Tensor, in_runs: bool) -> Columns:
@@ -103,30 +130,36 @@ def with_decisions_pooled(columns: Columns, p_values: Tensor, in_runs: bool) -> 
 
 
 def shuffled(columns: Columns, groups: Tensor | None, in_order: bool, seed: int) -> Columns:
-    """Rows stay in their group, or if they are `in_order`, near their place."""
+    """Rows stay with their group, or if they are `in_order`, near their place."""
     rng = np.random.default_rng(seed)
     n_rows = len(columns[SCORE])
     result = {}
     blocks = np.zeros(n_rows, np.int64)
     if groups is not None:
-        blocks = _renumbered(groups.numpy(), columns.get(CONFORMITY, columns[SCORE]).numpy(), rng)
-        result[GROUP] = torch.from_numpy(np.sort(blocks))
+        _, codes, sizes = np.unique(groups.numpy(), return_inverse=True, return_counts=True)
+        place_sizes = rng.permutation(np.sort(sizes))
+        result[GROUP] = torch.from_numpy(np.arange(len(sizes)).repeat(place_sizes))
     elif in_order:
         blocks = joined_units(np.arange(n_rows), ROWS_IN_TIME)
     sets: list[tuple[str, ...]] = [names for names in TOGETHER if names[0] in columns]
     sets += [(name,) for name in columns if not any(name in names for names in sets)]
     for names in sets:
+        values = [columns[name].numpy() for name in names]
+        if groups is not None:
+            blocks = _places(codes, np.bincount(codes, values[-1]), place_sizes, rng)
         # Sorted first, because the seed is in the file and would undo a mere shuffle.
-        order = np.lexsort([*(columns[name].numpy() for name in names), blocks])
+        order = np.lexsort([*values, blocks])
         order = order[np.lexsort((rng.random(n_rows), blocks[order]))]
         result |= {name: columns[name][order] for name in names}
     return result
 
 
-def _renumbered(
-    groups: NDArray[np.int64], values: NDArray[np.float64], rng: np.random.Generator
+def _places(
+    codes: NDArray[np.int64], sums: Any, place_sizes: NDArray[np.int64], rng: np.random.Generator
 ) -> NDArray[np.int64]:
-    """In a random order that owes nothing to the groups' names."""
-    codes = np.unique(groups, return_inverse=True)[1]
-    ranks = np.bincount(codes, values).argsort().argsort()
-    return rng.permutation(len(ranks))[ranks[codes]]
+    """For each row, a random place of its group's size. Each set of figures draws its own, so that
+    a group's scores do not lead to its labels."""
+    draws = rng.random(len(sums))[sums.argsort().argsort()]
+    places = np.empty(len(sums), np.int64)
+    places[np.lexsort((draws, np.bincount(codes)))] = place_sizes.argsort(kind="stable")
+    return places[codes]

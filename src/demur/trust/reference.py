@@ -1,4 +1,4 @@
-"""What new inputs are compared with: the centres of groups of training rows, or else rows."""
+"""What new inputs are compared with: the centres of clusters of training rows, or else rows."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

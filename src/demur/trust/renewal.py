@@ -19,7 +19,7 @@ from demur.trust.calibration import CONFORMITY, SCORE, Calibration
 from demur.trust.conformal import Alarms, Columns, Scale
 from demur.trust.detector import UNREADABLE
 from demur.trust.feedback import Bias
-from demur.trust.records import rounded, shuffled, with_decisions_pooled
+from demur.trust.records import rounded, shuffled, with_decisions_pooled, with_labels_pooled
 
 
 class HeldOut(NamedTuple):
@@ -79,7 +79,7 @@ def _columns(model: Assessor, scored: _Scored, seed: int) -> Columns:
     columns |= model.conformity.scores(prediction, scored.y, seeded(seed))
     columns[CONFORMITY] = columns[CONFORMITY].nan_to_num(math.inf, math.inf)
     columns["loss"] = model.target.loss(prediction, scored.y)
-    return rounded(columns)
+    return columns
 
 
 def _with_drift_reference(
@@ -112,7 +112,9 @@ def calibrated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor
         trackers = {name: tracker for name, tracker in kept.trackers.items() if name != SCORE}
         return replace(model, calibration=replace(kept, alarms=alarms, trackers=trackers))
 
-    columns = _columns(model, scored, seed)
+    columns = rounded(_columns(model, scored, seed), is_calibration=True)
+    if "label" in columns:
+        columns = with_labels_pooled(columns, model.corrected(scored.raw).value)
     dependence = scored.dependence.take(scored.labelled)
     scale = Scale.of(alarms.scores, model.predictor.tolerance, alarms.dependence.groups)
     p_values = scale.p_values(columns[SCORE])
@@ -133,7 +135,7 @@ def updated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor:
     if model.target is None or not len(scored.y):
         return replace(model, calibration=old.after(scored.scores, {}, None))
     seed = derive_seed(model.record.seed, old.n_outcomes)
-    columns = _columns(model, scored, seed)
+    columns = rounded(_columns(model, scored, seed))
     # No interval can cover a target beyond the bounds, so its debt could never be paid.
     is_possible = columns[CONFORMITY].isfinite()
     columns = {name: values[is_possible] for name, values in columns.items()}

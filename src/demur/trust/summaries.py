@@ -16,7 +16,7 @@ NO_SPREAD = -128
 
 
 def rough_means(means: Tensor, variances: Tensor) -> Tensor:
-    """To three digits, but exact where all of a group's rows agree, so that its rows tie."""
+    """To three digits, but exact where all of a cluster's rows agree, so that its rows tie."""
     return torch.where(variances > 0, means.half().float(), means)
 
 
@@ -27,17 +27,17 @@ def rough_spreads(deviations: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Centres(Reference):
-    """The `rough_means` of groups of similar training rows."""
+    """The `rough_means` of clusters of similar training rows."""
 
     keys = "points features thumbnails numbers log_spreads variances text_centres"
     rows_each = MIN_ROWS
     numbers: list[int]
     """The coordinates that are a table's numbers."""
     log_spreads: Tensor
-    """Their `rough_spreads` within each group."""
+    """Their `rough_spreads` within each cluster."""
     variances: Tensor
     text_centres: dict[str, Tensor]
-    """A text beside other columns has groups of its own, and zeros in `points`. These are their
+    """A text beside other columns has clusters of its own, and zeros in `points`. These are their
     centres, by the text's first coordinate."""
 
     def texts(self, coordinates: Tensor) -> Tensor:

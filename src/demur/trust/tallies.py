@@ -23,6 +23,7 @@ from demur.microaggregation import MIN_ROWS, coarse_levels, ends, joined_units
 from demur.saved import Saved
 
 N_LEVELS = 64
+BESIDE = 1e-3
 BEYOND = np.array([0.01, 0.25, 1, 4])
 """More levels, this far outside the training values, so that what lies there still shows."""
 
@@ -116,7 +117,10 @@ def _levels(values: Features) -> NDArray[np.float64]:
     low, high = ends(values, MIN_ROWS)
     # Zero and one are the values of a mark, however rare.
     more = [0, 1, low, high, *(low - BEYOND), *(high + BEYOND)]
-    return np.sort(np.concatenate([coarse_levels(values, N_LEVELS), more]))
+    levels = coarse_levels(values, N_LEVELS)
+    # A value near a common one, such as 30 days where 28 are usual, must not be rounded onto it.
+    gaps = BESIDE * np.isin(levels, values)
+    return np.sort(np.concatenate([levels - gaps, levels, levels + gaps, more]))
 
 
 def _sorted_within(

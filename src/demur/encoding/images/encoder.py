@@ -86,15 +86,15 @@ class EncodedImages(Encoded):
             reasons.append("; ".join([*phrases, words or "unlike the training images"]))
         return reasons
 
-    def thumbnails(self, rows: Tensor, groups: Tensor) -> Tensor:
-        sizes = groups.bincount()
+    def thumbnails(self, rows: Tensor, clusters: Tensor) -> Tensor:
+        sizes = clusters.bincount()
         channels, height, width = self.resized.shape
         affordable = max(math.isqrt(THUMBNAIL_BYTES // (len(sizes) * channels)), 16)
         largest = int(self.resized.sides[rows.tolist()].max())
         side = min(affordable, MAX_THUMBNAIL_SIDE, largest, max(height, width))
         shape = (channels, *within(height, width, side))
-        # Reading an image again is slow, and five of a larger group show it as well.
-        members = rows[groups.argsort(stable=True)].split(sizes.tolist())
+        # Reading an image again is slow, and five of a larger cluster show it as well.
+        members = rows[clusters.argsort(stable=True)].split(sizes.tolist())
         means = (self.resized.pictures(own[:MIN_ROWS].tolist(), shape).mean(0) for own in members)
         return torch.from_numpy(np.concatenate([as_bytes(mean[None]) for mean in means]))
 

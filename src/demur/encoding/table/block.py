@@ -150,5 +150,5 @@ class Block(ABC):
         return np.zeros((count, len(self.column_ids)))
 
     def draw_from(self, centres: Features, generator: Generator) -> Features:
-        """Cells that groups with these `centres` could hold."""
+        """Cells that clusters with these `centres` could hold."""
         return centres

@@ -53,12 +53,25 @@ class NumberCoding(Saved):
         present = values[np.isfinite(values)]
         centre, scale = centre_and_scale(present)
         low, high = ends(present, min_rows) if len(present) else (0.0, 0.0)
+        if 0 < np.count_nonzero(present != (usual := _median(present))) < min_rows:
+            # The exact figures would give those few values away.
+            centre = usual
+            scale = 2.0 ** round(math.log2(scale)) if scale else 0.0
+            low, high = (usual + _rough(end - usual) for end in (low, high))
         blank_share = 1 - len(present) / len(values)
         change = (
             surprise_at(0, len(values)) if len(present) and (present == present[0]).all() else 0.0
         )
         blank = surprise_at(blank_share, len(values))
         return cls(name, centre, scale or abs(centre) or 1.0, low, high, blank_share, blank, change)
+
+
+def _median(values: Floats) -> float:
+    return float(np.quantile(values, 0.5, method="lower")) if len(values) else 0.0
+
+
+def _rough(value: float) -> float:
+    return float(f"{value:.1g}")
 
 
 class NumberBlock(Block):
@@ -217,7 +230,11 @@ class NumberBlock(Block):
         if coding.change_surprise:
             return ""
         value = show(cells.numbers[row, self.places[column]])
-        return f"{coding.name} = {value} (training rows: {show(coding.low)} to {show(coding.high)})"
+        # The ends are single rows' values.
+        step = 10.0 ** math.floor(math.log10((coding.high - coding.low) / 4 or 1))
+        low = show(math.floor(coding.low / step) * step)
+        high = show(math.ceil(coding.high / step) * step)
+        return f"{coding.name} = {value} (training rows: within {low} to {high})"
 
     def drift_axes(self, x: Features) -> Tensor | None:
         if not 2 <= len(self.names) <= min(MAX_RESIDUAL_COLUMNS, len(x) // 4):

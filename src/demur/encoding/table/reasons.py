@@ -15,10 +15,10 @@ from demur.encoding.table.layout import Layout
 from demur.neighbours import PartialIndex, nearest
 
 N_SIMILAR = 12
-"""A group's rows are alike in every column, so it tells hardly more than one row does."""
+"""A cluster's rows are alike in every column, so it tells hardly more than one row does."""
 FEWEST_FOR_A_RANGE = 4
-GROUPS_FOR_EACH = 50
-"""Among few groups, a number's range comes from fewer of them, or it would reach too far."""
+CLUSTERS_FOR_EACH = 50
+"""Among few clusters, a number's range comes from fewer of them, or it would reach too far."""
 N_SUSPECTS = 4
 NOTABLE = 2.0
 """A cell this many spreads away from the similar rows is worth naming."""
@@ -37,7 +37,7 @@ class Reasons:
         self.bank = stored.points
         self.n_for_range = N_SIMILAR
         if stored.rows_each > 1:
-            affordable = len(self.bank) // GROUPS_FOR_EACH
+            affordable = len(self.bank) // CLUSTERS_FOR_EACH
             self.n_for_range = int(np.clip(affordable, FEWEST_FOR_A_RANGE, N_SIMILAR))
         self.columns = layout.space.columns
         self.n_columns = len(layout.names)

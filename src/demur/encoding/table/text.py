@@ -19,7 +19,7 @@ from demur.encoding.pretrained.space import EmbeddingSpace
 from demur.encoding.space import InputSpace
 from demur.encoding.table.block import Block, Positions, Similar, surprise_at
 from demur.errors import InputError
-from demur.microaggregation import MIN_ROWS, group_means, group_rows
+from demur.microaggregation import MIN_ROWS, cluster_means, cluster_rows
 from demur.neighbours import Index, nearest
 from demur.saved import Saved, Tree
 from demur.wording import quoted
@@ -29,7 +29,7 @@ UNIT_BESIDE_OTHERS = 0.05
 texts by heart before it has learnt the numbers."""
 
 MAX_FITTED_ROWS = 20_000
-MAX_GROUPED_ROWS = 5000
+MAX_CLUSTERED_ROWS = 5000
 N_PROBES = 500
 MAX_REPEATED = 1000
 ROUNDING = 1e-4
@@ -135,14 +135,14 @@ class TextCoding(Saved):
 
 
 def _gaps(vectors: Tensor, max_stored: int) -> Tensor:
-    """How far some texts are from the others, or from the centres of their groups."""
+    """How far some texts are from the others, or from the centres of their clusters."""
     if max_stored or len(vectors) < 2 * MIN_ROWS:
         some = vectors[: max(max_stored, 2)]
         return nearest(some[:N_PROBES], some, 2)[0][:, -1]
     n_probes = min(len(vectors) // 5, N_PROBES)
-    others = vectors[n_probes:MAX_GROUPED_ROWS]
-    groups = group_rows(others, torch.zeros(len(others), dtype=torch.long))
-    return nearest(vectors[:n_probes], group_means(others, groups), 1)[0][:, 0]
+    others = vectors[n_probes:MAX_CLUSTERED_ROWS]
+    clusters = cluster_rows(others, torch.zeros(len(others), dtype=torch.long))
+    return nearest(vectors[:n_probes], cluster_means(others, clusters), 1)[0][:, 0]
 
 
 def _repeated(column: Embedded) -> Tensor:

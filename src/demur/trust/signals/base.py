@@ -36,8 +36,8 @@ class OrdinaryRows:
     """As the predictor has them."""
     reference: Reference | None
     """What the model keeps. A signal may search it, but must save no row itself."""
-    grouped: tuple[Tensor, Tensor] | None = None
-    """If that is centres: the points of all the rows behind them, and each one's group."""
+    clustered: tuple[Tensor, Tensor] | None = None
+    """If that is centres: the points of all the rows behind them, and each one's cluster."""
     priors: tuple[Any, Any, float] | None = None
     """What `train_priors` gave, if members with random priors were trained."""
 
@@ -51,7 +51,7 @@ class OrdinaryRows:
         return points[is_typical].double(), self.classes[is_typical]
 
     def n_neighbours(self, of_rows: int, of_centres: int) -> int:
-        return of_rows if self.grouped is None else of_centres
+        return of_rows if self.clustered is None else of_centres
 
     @property
     def n_axes(self) -> int:

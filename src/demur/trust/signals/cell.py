@@ -1,4 +1,4 @@
-"""How far a row's oddest number is from the nearest groups, in units of their spread.
+"""How far a row's oddest number is from the nearest clusters, in units of their spread.
 
 A distance adds up all columns, so in a wide table one wrong cell is lost among the rest.
 """
@@ -27,7 +27,7 @@ class CellDeviation(NeighbourSignal):
 
     @cached_property
     def _moments(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The numbers' coordinates, and their means and variances [n, C] in each group."""
+        """The numbers' coordinates, and their means and variances [n, C] in each cluster."""
         centres = cast(Centres, self.reference)
         numbers = torch.tensor(centres.numbers)
         usual = centres.variances.double()

@@ -12,7 +12,7 @@ import torch
 from scipy.special import ndtri
 from torch import Tensor
 
-from demur.microaggregation import coarse_levels, group_means
+from demur.microaggregation import cluster_means, coarse_levels
 from demur.neighbours import Index
 from demur.trust.signals.base import NeighbourSignal, Observation, OrdinaryRows, without_text
 
@@ -27,21 +27,21 @@ class RankDistance(NeighbourSignal):
     n_quantiles: int = 500
     levels: Tensor | None = None
     centres: Tensor | None = None
-    """Without stored rows: what stands for each coordinate's quantiles, and the groups' mean
+    """Without stored rows: what stands for each coordinate's quantiles, and the clusters' mean
     normal scores. The score of a mean would be no such mean."""
 
     @classmethod
     def fit(cls, rows: OrdinaryRows) -> list[Self]:
         if rows.reference is None:
             return []
-        if rows.grouped is None:
+        if rows.clustered is None:
             return [cls(rows.reference, rows.text_ids)]
-        points, groups = rows.grouped
+        points, clusters = rows.clustered
         columns = without_text(rows.points, rows.text_ids).numpy().T
         levels = np.array([coarse_levels(column, N_LEVELS) for column in columns], np.float32)
         signal = cls(rows.reference, rows.text_ids, 3, N_LEVELS, torch.from_numpy(levels))
         scores = torch.cat([signal._normal_scores(part).float() for part in points.split(2**14)])
-        return [replace(signal, centres=group_means(scores, groups))]
+        return [replace(signal, centres=cluster_means(scores, clusters))]
 
     @cached_property
     def _quantiles(self) -> Tensor:

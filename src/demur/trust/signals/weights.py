@@ -22,12 +22,12 @@ WEIGHTS: dict[str, dict[str, dict[str, float]]] = {
         "pixels": {"epds": 2.0, "features": 3.0, "distance": 1.0, "entropy": 0.5},
         "embeddings": _CLASS_EMBEDDINGS,
         "single": {
-            "whitened": 1.0,
-            "isolation": 1.0,
+            "features": 2.5,
             "ranks": 1.5,
-            "features": 1.25,
+            "distance": 1.0,
+            "isolation": 1.0,
             "cell": 1.25,
-            "text": 6.0,
+            "text": 6.5,
         },
     },
     REGRESSION: {
