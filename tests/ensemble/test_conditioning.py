@@ -41,7 +41,8 @@ def test_a_long_tail_is_drawn_in_by_asinh_and_no_training_value_shouts():
 
 
 def test_beyond_the_training_range_a_value_counts_in_full():
-    edge = X.amax(0, keepdim=True)
+    # The range is rounded outwards, by up to a fifth.
+    edge = 1.2 * X.amax(0, keepdim=True)
     np.testing.assert_allclose(conditioned(edge + 7) - conditioned(edge), 7, rtol=1e-3)
 
 

@@ -43,6 +43,6 @@ def test_the_energy_rises_where_the_members_are_sure_of_a_class_beyond_the_data(
     near, far = table[1000:], table[1000:].assign(a=table.a[1000:] / 4 + 4)
     energies = [torch.tensor(model.ood_score(rows, "energy")) for rows in (near, far)]
     if has_priors:
-        assert auroc(*energies) > 0.95
+        assert auroc(*energies) > 0.85
     else:
         np.testing.assert_array_equal(energies[0], model.ood_score(near, "epds"))

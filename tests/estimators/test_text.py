@@ -58,7 +58,7 @@ def test_embeddings_are_those_of_transformers_whatever_the_batch(pooling, tmp_pa
 def test_a_lone_column_is_text_unasked_and_is_named_in_a_reason(quick):
     (old, topics), (new, new_topics) = texts(600), texts(300, seed=1)
     with pytest.warns(DemurWarning, match='Left out "id"'):
-        model = EnsembleClassifier(**quick).fit(
+        model = EnsembleClassifier(calibration_fraction=0.4, **quick).fit(
             pd.DataFrame({"id": range(600), "sms": old}), topics
         )
     assert model.score(new, new_topics) > 0.98

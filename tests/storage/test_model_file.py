@@ -179,10 +179,10 @@ def lengths(node):
 )
 def test_stored_rows_are_in_one_part_of_the_file(name, tmp_path):
     case = cases()[name]
-    for count in (43, 0):
+    for count in (31, 0):
         case.estimator.set_params(max_stored_rows=count)
         fitted(case).save(tmp_path / "m")
         model = read_tree(tmp_path / "m", "model")["model"]
         stored = model.pop("stored_rows")
-        assert 43 in lengths(stored) if count else stored is None
-        assert 43 not in lengths(model)
+        assert 31 in lengths(stored) if count else stored is None
+        assert 31 not in lengths(model)
