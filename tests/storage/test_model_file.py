@@ -179,10 +179,15 @@ def lengths(node):
 )
 def test_stored_rows_are_in_one_part_of_the_file(name, tmp_path):
     case = cases()[name]
-    for count in (31, 0):
+
+    def saved(count):
         case.estimator.set_params(max_stored_rows=count)
         fitted(case).save(tmp_path / "m")
-        model = read_tree(tmp_path / "m", "model")["model"]
-        stored = model.pop("stored_rows")
-        assert 31 in lengths(stored) if count else stored is None
-        assert 31 not in lengths(model)
+        return read_tree(tmp_path / "m", "model")["model"]
+
+    assert saved(0)["stored_rows"] is None
+    # A number of rows that nothing else in the file has by chance.
+    count = max(set(range(21, 40)) - lengths(saved(10)))
+    model = saved(count)
+    assert count in lengths(model.pop("stored_rows"))
+    assert count not in lengths(model)
