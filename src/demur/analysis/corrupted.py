@@ -36,7 +36,7 @@ def evaluate_corrupted(
     *,
     cifar_c: str | os.PathLike[str] | None = None,
     max_images: int | None = None,
-    false_alarm_rate: float = 0.05,
+    false_alarm_rate: float | None = None,
     coverage: float = 0.9,
 ) -> pd.DataFrame:
     """`evaluate`'s figures on corrupted images, with a row for each corruption and severity.

@@ -11,12 +11,12 @@ import torch
 from sklearn.utils import _safe_indexing
 from torch import Tensor
 
-from demur.analysis.outcome_tests import Check, outcome_checks
+from demur.analysis.outcome_tests import Check, outcome_checks, output_checks
 from demur.analysis.outcomes import outcomes
 from demur.analysis.permutation import LABELLINGS, permutation_test
 from demur.columns.names import match_names
 from demur.data.structure import Dependence
-from demur.encoding.drift_features import DriftFeature, distribution
+from demur.encoding.drift_features import DriftFeature, Features, distribution
 from demur.encoding.encoder import Encoded
 from demur.errors import InputError
 from demur.estimators.base import Estimator, assessor_of
@@ -30,12 +30,14 @@ from demur.tasks.target_values import has_targets
 from demur.trust import metrics
 from demur.trust.assessor import Assessor
 from demur.trust.conformal import Alarms
-from demur.trust.overlap import warn_of_training_rows
+from demur.trust.overlap import training_rows_among
 from demur.trust.request import USUAL_COVERAGE
 from demur.trust.summaries import Summaries
 from demur.trust.tallies import Blocks, Tallies, blocks_of, most_rows
 
 MIN_STORED_ROWS = 30
+MIN_CATEGORY_UNITS = 12
+"""A category that so many old rows, or groups, may be expected to have is sure to be listed."""
 SCORE = "(ood score)"
 LESS_STRANGE = "They look less strange to it than new ones would, so the score is not compared."
 
@@ -142,10 +144,12 @@ def drift(
     old, chosen = _of_equal_density(old, new, rng)
     n_old = len(old.points if old.scores is None else old.scores)  # type: ignore[arg-type]
     features = []
-    is_trained_on = old.scores is not None and warn_of_training_rows(
-        fitted.seen, new.encoded, new.rows, LESS_STRANGE
-    )
-    if old.scores is not None and not ignored and not is_trained_on:
+    trained_on = ""
+    if old.scores is not None:
+        trained_on = training_rows_among(fitted.seen, new.encoded, new.rows)
+    if trained_on:
+        warn(f"{trained_on} {LESS_STRANGE}")
+    if old.scores is not None and not ignored and not trained_on:
         change = f"a new row is stranger than an old one in {auroc:.0%} of pairs"
         features.append(
             distribution(SCORE, torch.cat([old.scores, scores[chosen]]).numpy(), n_old, change)
@@ -156,14 +160,22 @@ def drift(
         raise InputError("Nothing is left to compare. Ignore fewer columns, or give a reference.")
     kind, codes = _exchangeable(fitted.structure.kind, old, new, chosen, rng)
     labellings = LABELLINGS[kind](n_old, len(chosen), codes, level, rng)
-    test = permutation_test((feature.values() for feature in features), labellings)
+    values = (feature.values() for feature in features)
+    if old.scores is None:
+        values = (_without_rare_categories(feature, n_old, codes) for feature in features)
+    test = permutation_test(values, labellings)
 
     checks = _responsible(features, test.p_values, test.strengths, level)
     p_value = test.p_value
     reached = None
+    of_outcomes: list[Check] = []
     if has_targets(y):
         reached, of_outcomes = _check_outcomes(fitted, new, prediction, y, coverage)
-        # Bonferroni: half of the level goes to the inputs, and half to the outcomes.
+    if not ignored:
+        output = fitted.output(new.encoded, new.rows, prediction)
+        of_outcomes += output_checks(fitted, output, new.codes if fitted.structure.groups else None)
+    if of_outcomes:
+        # Bonferroni: half of the level goes to the inputs, and half to outcomes and outputs.
         checks = [c._replace(p_value=min(2 * c.p_value, 1)) for c in checks]
         of_outcomes = [
             c._replace(p_value=min(2 * len(of_outcomes) * c.p_value, 1)) for c in of_outcomes
@@ -205,6 +217,19 @@ def _of_columns(
         has_residuals = bool(kept[:, encoder.numbers].all())
     features = encoded.drift_features(rows, view, axes, len(old_points))
     return [f for f in features if f.column not in ignored and (has_residuals or not f.indirect)]
+
+
+def _without_rare_categories(feature: DriftFeature, n_old: int, codes: Any) -> Features:
+    """Old rows that trained the model also chose its list of categories, so fewer of them than of
+    any new rows have one that is not listed. Categories that nearly missed the list join those."""
+    values = feature.values()
+    if feature.n_listed is None:
+        return values
+    units = np.arange(len(values)) if codes is None else codes
+    n_units = (pd.DataFrame(values > 0.5).groupby(units).any()).sum().to_numpy()
+    is_common = n_units * (n_old / len(values)) >= MIN_CATEGORY_UNITS
+    is_common[feature.n_listed :] = False
+    return np.column_stack([values[:, is_common], values[:, ~is_common].sum(1)])
 
 
 def _exchangeable(
@@ -332,7 +357,7 @@ def _check_outcomes(
     model: Assessor, new: _NewRows, prediction: Prediction, y: Any, coverage: float
 ) -> tuple[float, list[Check]]:
     values, present = model.read_targets(y, new.n_given)
-    labelled = torch.from_numpy(present[new.places])
+    labelled = torch.from_numpy(present[new.places]) & prediction.is_answered
     if not labelled.any():
         raise InputError("None of the rows that were tested has a target.")
     prediction = prediction.take(labelled)

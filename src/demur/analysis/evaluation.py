@@ -25,7 +25,7 @@ from demur.data.structure import (
 )
 from demur.encoding.encoder import Chunk, Encoded
 from demur.errors import InputError
-from demur.estimators.base import Estimator, assessor_of
+from demur.estimators.base import Estimator, assessor_of, rate_for
 from demur.likelihood.base import Likelihood
 from demur.notices import warn
 from demur.tasks.conformity import Conformity
@@ -34,6 +34,7 @@ from demur.tasks.target import check_applies, labels_of
 from demur.trust import metrics
 from demur.trust.assessor import Assessor
 from demur.trust.calibration import SCORE
+from demur.trust.overlap import training_rows_among
 from demur.trust.request import Request
 
 N_EXAMPLES = 12
@@ -106,7 +107,7 @@ def evaluate(
     y: Any = None,
     *,
     outliers: Any = None,
-    false_alarm_rate: float = 0.05,
+    false_alarm_rate: float | None = None,
     coverage: float = 0.9,
     per_class: bool = False,
     max_error: float | None = None,
@@ -135,6 +136,7 @@ def evaluate(
     """
     fitted = assessor_of(model)
     check_applies(fitted.target, y=y is not None)
+    false_alarm_rate = rate_for(model, false_alarm_rate)
     request = None
     if fitted.calibration is None:
         warn("This model has no calibration rows, so coverage and alarms are not measured.")
@@ -144,7 +146,9 @@ def evaluate(
         )
     encoded = fitted.encode(X)
     targets = None if y is None else fitted.read_targets(y, len(encoded))
-    inliers, prediction = _score(fitted, encoded, request)
+    if found_again := training_rows_among(fitted.seen, encoded, torch.arange(len(encoded))):
+        warn(f"{found_again} The figures are for those, and new ones will do worse.")
+    inliers, prediction, marked = _score(fitted, encoded, request)
     breakdowns = _breakdowns(fitted, X, len(encoded), groups=groups, time=time)
     own = breakdowns.get(fitted.structure.kind)
     facts = {"structure": fitted.structure.kind, "per_class": per_class, **fitted.predictor.facts}
@@ -155,6 +159,7 @@ def evaluate(
         y, present = targets
         if not present.all():
             warn(f"{(~present).sum():,} row(s) have no target, and count only for the alarms.")
+        y, present = _answered(y, present, prediction)
         labelled = torch.from_numpy(np.flatnonzero(present))
         prediction = prediction.take(labelled)
         found = outcomes(fitted, prediction, y)
@@ -168,7 +173,8 @@ def evaluate(
             covered = cast(Conformity, fitted.conformity).covers(
                 prediction, found.y, request.threshold
             )
-            results = fitted.results(prediction, torch.from_numpy(inliers.scores[present]), request)
+            scores = torch.from_numpy(inliers.scores[present])
+            results = fitted.results(prediction, scores, request, marked[labelled])
             figures |= {"asked_coverage": coverage, "coverage": _share(covered)}
             figures |= mean_size(results)
             details["slices"] = _slices(fitted, y, found.y, breakdowns, present, covered, coverage)
@@ -205,8 +211,22 @@ def named_sets(outliers: Any) -> dict[str, Any]:
     return {} if outliers is None else {"outliers": outliers}
 
 
-def _score(model: Assessor, encoded: Encoded, request: Request | None) -> tuple[Scored, Prediction]:
-    """One pass through the predictor."""
+def _answered(
+    y: NDArray[Any], present: NDArray[np.bool_], prediction: Prediction
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """The targets that are `present`, without those of rows that have no prediction."""
+    is_answered = prediction.is_answered.numpy()
+    if not is_answered[present].any():
+        raise InputError("No row with a target has a prediction. `assess` says why.")
+    if not is_answered.all():
+        warn(f"{(~is_answered).sum():,} row(s) have no prediction, and count only for the alarms.")
+    return y[is_answered[present]], present & is_answered
+
+
+def _score(
+    model: Assessor, encoded: Encoded, request: Request | None
+) -> tuple[Scored, Prediction, Tensor]:
+    """One pass through the predictor. The last are the rows that a fault of the batch concerns."""
     temperature = 1.0
 
     def measure(chunk: Chunk) -> tuple[Tensor, ...]:
@@ -226,15 +246,20 @@ def _score(model: Assessor, encoded: Encoded, request: Request | None) -> tuple[
         members = summary.pop().transpose(0, 1)
         epds = summary.pop().numpy()
     prediction = Prediction.of_summary(summary, members=members, temperature=temperature)
+    marks = model.marks(encoded, prediction)
+    marked = torch.from_numpy(marks != "")
     if request is None:
-        return Scored(scores.numpy(), epds, None, []), prediction
-    results = model.results(prediction, scores, request)
+        return Scored(scores.numpy(), epds, None, []), prediction, marked
+    results = model.results(prediction, scores, request, marked)
     p_values = results["ood_p_value"]
     flagged = results["is_ood"]
-    top = scores.argsort(descending=True, stable=True)[: min(N_EXAMPLES, int(flagged.sum()))]
-    reasons = model.reasons(encoded, scores, torch.zeros_like(flagged).index_fill(0, top, True))
+    ranked = scores.argsort(descending=True, stable=True)
+    top = ranked[flagged[ranked]][:N_EXAMPLES]
+    reasons = model.reasons(
+        encoded, scores, torch.zeros_like(flagged).index_fill(0, top, True), marks
+    )
     examples = [Example(float(p_values[i]), reasons[i], *encoded.identify(i)) for i in top.tolist()]
-    return Scored(scores.numpy(), epds, flagged.numpy(), examples), prediction
+    return Scored(scores.numpy(), epds, flagged.numpy(), examples), prediction, marked
 
 
 def _share(mask: Tensor) -> float:

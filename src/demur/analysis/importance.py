@@ -67,7 +67,7 @@ class Importance:
             chunk = model.encoder.made_up(self.x.gather(0, torch.tensor(donors)[:, owners]))
             chunk = chunk._replace(rows=torch.arange(n_rows), given=self._shuffled(names, donors))
             prediction = model.corrected(model.predictor.predict(chunk))
-            return -float(cast(Target, model.target).loss(prediction, self.y[:n_rows]).mean())
+            return -float(cast(Target, model.target).loss(prediction, self.y[:n_rows]).nanmean())
 
         # What is shuffled is the row that each cell comes from, so no cell is parsed again.
         donors = np.tile(np.arange(n_rows)[:, None], len(names))

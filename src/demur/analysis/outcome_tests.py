@@ -1,5 +1,9 @@
-"""Have a batch's targets been covered and predicted as well as the calibration rows' were?"""
+"""Have a batch's targets been covered and predicted as well as the calibration rows' were?
 
+And does a guarded model still answer as it did?
+"""
+
+import math
 from typing import NamedTuple, cast
 
 import torch
@@ -10,9 +14,13 @@ from demur.tasks.conformity import Conformity
 from demur.tasks.prediction import Prediction
 from demur.tasks.target import Target
 from demur.trust.assessor import Assessor
+from demur.trust.calibration import Calibration
 from demur.trust.dependence import design_effect
 from demur.trust.metrics import chance_of_failures
+from demur.trust.signals.output import Output
 from demur.wording import number
+
+HARMLESS = 0.1
 
 
 class Check(NamedTuple):
@@ -30,7 +38,7 @@ def outcome_checks(
     target = cast(Target, model.target)
     scale = calibration.conformity
     coverage = min(coverage, 1 - scale.smallest)
-    missed = ~cast(Conformity, model.conformity).covers(prediction, y, scale.threshold(coverage))
+    missed = ~cast(Conformity, model.conformity).covers(prediction, y, scale.bound(coverage))
     share = float(missed.double().mean())
     reached = 1 - float(missed.double().mean())
     n_new, n_old = calibration.effective_sizes(missed, groups, coverage)
@@ -40,11 +48,35 @@ def outcome_checks(
     if "loss" not in calibration.rows:
         return reached, checks
 
-    # Mann and Whitney's test, which one wild error cannot sway.
     old = calibration.rows["loss"]
     new = target.loss(prediction, y)
+    change = (
+        f"the {target.loss_name} is {number(float(new.mean()))}, was {number(float(old.mean()))}"
+    )
+    return reached, [*checks, Check("(error)", *_rise(calibration, old, new, groups), change)]
+
+
+def output_checks(model: Assessor, output: Output | None, groups: Tensor | None) -> list[Check]:
+    """Whether a guarded model's outputs are further from what their inputs suggest than before."""
+    calibration = model.calibrated()
+    if output is None or "deviation" not in calibration.rows:
+        return []
+    old = calibration.rows["deviation"]
+    # A row with no output is as far off as can be.
+    new = output.deviations.masked_fill(output.values.isnan(), math.inf)
+    # An output that follows its inputs closely may move a little without harm.
+    old, new = (part.clamp_min(HARMLESS) for part in (old, new))
+    far = [float((part > 1).double().mean()) for part in (new, old)]
+    change = "far from what the inputs suggest in {:.0%} of rows, was {:.0%}".format(*far)
+    return [Check("(model output)", *_rise(calibration, old, new, groups), change)]
+
+
+def _rise(
+    calibration: Calibration, old: Tensor, new: Tensor, groups: Tensor | None
+) -> tuple[float, float]:
+    """The p-value and the effect size of Mann and Whitney's test, which no wild row can sway."""
     ranked = old.sort().values
-    old_ranks, new_ranks = (_ranks(losses, ranked) for losses in (old, new))
+    old_ranks, new_ranks = (_ranks(values, ranked) for values in (old, new))
     effect = calibration.design_effect(old_ranks)
     n_old = len(old) / effect
     n_new = max(
@@ -52,10 +84,7 @@ def outcome_checks(
     )
     excess = float(new_ranks.mean()) - 0.5
     p_value = student.sf(excess / ((1 / n_old + 1 / n_new) / 12) ** 0.5, max(n_old - 1, 1))
-    change = (
-        f"the {target.loss_name} is {number(float(new.mean()))}, was {number(float(old.mean()))}"
-    )
-    return reached, [*checks, Check("(error)", float(p_value), max(2 * excess, 0), change)]
+    return float(p_value), max(2 * excess, 0)
 
 
 def _ranks(losses: Tensor, ranked: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ from scipy.special import gammaincc
 
 from demur.encoding.drift_features import Features
 from demur.encoding.scaling import Floats
-from demur.notices import warn
+from demur.errors import InputError
 
 MIN_LABELLINGS = 2000
 LONG_BATCH = 0.2
@@ -52,7 +52,10 @@ def _count(level: float) -> int:
 
 def of_rows(n_old: int, n_new: int, codes: Any, level: float, rng: Generator) -> Labellings:
     if math.comb(n_old + n_new, n_old) < 1 / level:
-        warn(f"With so few rows, or groups, no p-value can be as small as {level:g}.")
+        raise InputError(
+            f"With so few rows, or groups, no p-value can be as small as {level:g}, so no drift "
+            "could be found. Test a larger batch, or at a higher level."
+        )
     labellings = np.tile(np.arange(n_old + n_new) >= n_old, (_count(level), 1))
     rng.permuted(labellings[1:], axis=1, out=labellings[1:])
     return labellings

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from demur.data.files import DataSource
-from demur.encoding.encoder import warn_of_empty_columns
 from demur.io.tables.writing import keeps_types, table_writer
 from demur.notices import warn
 from demur.progress import progress_bar
@@ -30,7 +29,6 @@ def score_file(
     """Write the input's columns, then the results. Warnings speak of the file as a whole."""
     done = n_flagged = n_decided = n_unreadable = 0
     first_fault = ""
-    empty = None
     many = min(MANY_ROWS, model.encoder.batch_size)
     with (
         data.batches(model.encoder, keeps_types(output)) as (n_rows, batches),
@@ -38,11 +36,9 @@ def score_file(
         progress_bar("Scoring", n_rows, shown=verbose and n_rows > many) as report,
     ):
         for passed, inputs in batches:
-            results = model.assess(encoded := model.encoder.encode(inputs), request)
+            results = model.assess(model.encoder.encode(inputs), request)
             renamed = _making_room(passed.columns, results.columns)
             write(pd.concat([passed.rename(columns=renamed), results], axis=1))
-            blank = encoded.empty_columns()
-            empty = {name: blank[name] for name in blank if empty is None or name in empty}
             faults = results["reason"][results["ood_score"] >= UNREADABLE]
             first_fault = first_fault or next(iter(faults), "")
             n_unreadable += len(faults)
@@ -57,7 +53,6 @@ def score_file(
             f"{n_unreadable:,} row(s) could not be read in full, and are flagged. "
             f"In the first, {first_fault}."
         )
-    warn_of_empty_columns(empty or {}, done)
     return Tally(done, n_flagged, n_decided)
 
 

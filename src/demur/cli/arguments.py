@@ -33,7 +33,10 @@ Outliers = Annotated[
     list[Path] | None, option("Inputs that should be flagged. Repeatable.", "DATA")
 ]
 Report = Annotated[Path | None, option("Also write a report page.", "HTML")]
-FalseAlarmRate = Annotated[float, option("The share of ordinary rows that may be flagged.", "RATE")]
+RATE_HELP = "The share of ordinary rows that may be flagged."
+FalseAlarmRate = Annotated[
+    float | None, option(f"{RATE_HELP} By default 0.05, or a novelty detector's own.", "RATE")
+]
 Coverage = Annotated[float, option("How often intervals or label sets must be right.", "SHARE")]
 Device = Annotated[str, option("auto, cpu, cuda or cuda:N.", "NAME")]
 Json = Annotated[bool, flag("--json", "Print one flat JSON object.")]

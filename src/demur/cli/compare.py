@@ -21,7 +21,7 @@ def compare(
     network: Annotated[str, option("A built-in network.", "NAME")] = "auto",
     max_steps: Annotated[int | None, option("Training steps for each method.", "N")] = None,
     test_fraction: Annotated[float, option("The share of the rows to test on.", "SHARE")] = 0.2,
-    false_alarm_rate: arguments.FalseAlarmRate = 0.05,
+    false_alarm_rate: Annotated[float, option(arguments.RATE_HELP, "RATE")] = 0.05,
     coverage: arguments.Coverage = 0.9,
     seed: Annotated[int, option("Decides the split and the models.", "N")] = 0,
     device: arguments.Device = "auto",

@@ -24,7 +24,7 @@ def evaluate(
     cifar_c: Annotated[
         Path | None, option("Also measure on the official CIFAR-C arrays.", "DIR")
     ] = None,
-    false_alarm_rate: arguments.FalseAlarmRate = 0.05,
+    false_alarm_rate: arguments.FalseAlarmRate = None,
     coverage: arguments.Coverage = 0.9,
     per_class: arguments.PerClass = False,
     max_error: arguments.MaxError = None,

@@ -19,7 +19,7 @@ def explain(
     top: Annotated[
         int, typer.Option(min=1, max=100, metavar="N", help="How many of the strangest to draw.")
     ] = 20,
-    false_alarm_rate: arguments.FalseAlarmRate = 0.05,
+    false_alarm_rate: arguments.FalseAlarmRate = None,
     device: arguments.Device = "auto",
     *,
     reading: Any,
@@ -27,6 +27,7 @@ def explain(
     """Show what makes inputs strange: each column's share, or contact sheets of images."""
     import demur
     from demur.data.files import open_data
+    from demur.estimators.base import rate_for
     from demur.report.writers import WRITERS
 
     if output.exists() and not output.is_dir():
@@ -38,7 +39,9 @@ def explain(
     encoded = assessor.encode(
         open_data(data, reading, assessor.predictor.columns).inputs(assessor.encoder)
     )
-    results = assessor.assess(encoded, assessor.alarm_request(false_alarm_rate))
+    results = assessor.assess(
+        encoded, assessor.alarm_request(rate_for(estimator, false_alarm_rate))
+    )
     write = WRITERS[assessor.encoder.kind].explanation
     noun = assessor.encoder.noun
     files, strangest = write(estimator, encoded, results, output, top)

@@ -26,7 +26,7 @@ _LISTED_INPUTS = 60
 def export(
     model: ModelFile,
     output: Annotated[Path, written("The .onnx file to write.")],
-    false_alarm_rate: FalseAlarmRate = 0.05,
+    false_alarm_rate: FalseAlarmRate = None,
     coverage: Coverage = 0.9,
     per_class: PerClass = False,
     max_error: MaxError = None,

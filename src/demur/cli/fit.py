@@ -25,7 +25,12 @@ def fit(
     task: arguments.AskedTask = None,
     group: Annotated[str | None, option("New rows will come from other groups.", "COL")] = None,
     time: Annotated[str | None, option("New rows will come later.", "COL")] = None,
-    weight: Annotated[str | None, option("How much each row counts in training.", "COL")] = None,
+    split: Annotated[
+        str, option("auto keeps any groups, times and copies apart; random does not.", "HOW")
+    ] = "auto",
+    weight: Annotated[
+        str | None, option("How much each row counts, in training and in the promises.", "COL")
+    ] = None,
     class_weight: Annotated[
         str | None, option("Train on all classes equally often.", "balanced")
     ] = None,
@@ -40,6 +45,9 @@ def fit(
     reference: Annotated[
         Path | None, option("With --predictions: that model's training inputs.", "DATA")
     ] = None,
+    trust_model: Annotated[
+        bool, flag("--trust-model", "With --predictions: even if they seem too good, or too bad.")
+    ] = False,
     method: Annotated[str | None, option(METHODS, "NAME")] = None,
     members: Annotated[int | None, option("The size of the ensemble.", "N")] = None,
     network: Annotated[
@@ -108,6 +116,7 @@ def fit(
     settings = {
         "network": network,
         "calibration_fraction": calibration_fraction,
+        "split": split,
         "columns": kinds or None,
         "date_order": reading.date_order,
         "missing": tuple(reading.missing),
@@ -126,6 +135,7 @@ def fit(
         model = ESTIMATORS["ensemble", chosen](**settings)
         run |= {"checkpoint": checkpoint, "checkpoint_every": checkpoint_every, "resume": resume}
     of_some_models = {
+        "--trust-model": ("trust_model", trust_model or None),
         "--method": ("method", method),
         "--members": ("n_members", members),
         "--max-steps": ("max_steps", max_steps),

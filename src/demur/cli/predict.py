@@ -17,7 +17,7 @@ def predict(
         Path | None,
         written("A .csv, .tsv, .xlsx, .parquet or .jsonl file. By default, CSV is printed."),
     ] = None,
-    false_alarm_rate: arguments.FalseAlarmRate = 0.05,
+    false_alarm_rate: arguments.FalseAlarmRate = None,
     coverage: arguments.Coverage = 0.9,
     per_class: arguments.PerClass = False,
     max_error: arguments.MaxError = None,
@@ -37,9 +37,12 @@ def predict(
     import demur
     from demur.analysis.scoring import score_file
     from demur.data.files import open_data
+    from demur.estimators.base import rate_for
 
     protect(output, data, model)
-    assessor = demur.load(model, device=device).model_
+    estimator = demur.load(model, device=device)
+    assessor = estimator.model_
+    false_alarm_rate = rate_for(estimator, false_alarm_rate)
     request = assessor.request(
         false_alarm_rate,
         coverage,
@@ -55,7 +58,7 @@ def predict(
     if not quiet:
         console.say(
             f"Flagged {tally.flagged:,} of {tally.rows:,} rows ({tally.flagged / tally.rows:.1%}); "
-            f"up to {100 * false_alarm_rate:g}% is expected of ordinary rows."
+            f"up to {100 * request.false_alarm_rate:.3g}% is expected of ordinary rows."
             + (f" Decided {tally.decided / tally.rows:.1%}." if max_error else "")
             + (f" Wrote {output}." if output else "")
         )

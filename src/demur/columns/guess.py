@@ -43,7 +43,6 @@ _PADDED = re.compile(r"0+[1-9][0-9]*")
 _CODE = re.compile(r"^ *(?:0+[1-9][0-9]*|[0-9]{16,}) *$", re.M)
 # 192.168.100.200 is not a number with thousands points.
 _ADDRESS = re.compile(r"[12]?\d?\d(\.[12]?\d?\d){3}")
-_FILL_VALUE = re.compile(r"-99|-?9{3,}(\.9+)?|-99\.9+|-999\.25|-?1e\+[23]\d|9\.9692\d*e\+36")
 
 
 @dataclass(frozen=True)
@@ -252,19 +251,3 @@ def are_dates(name: str, numbers: np.ndarray) -> bool:
     some = values[:: -(-len(values) // _SAMPLE)].tolist()
     n_dates = sum(str(v)[:2] in ("19", "20") and parse_date(v) is not None for v in some)
     return (is_named or len(some) >= 5) and n_dates > 0.9 * len(some)
-
-
-def fill_value(numbers: np.ndarray) -> str:
-    """A value such as -999 that stands far from all others, if there is one."""
-    low = np.fmin.reduce(numbers, initial=np.inf)
-    high = np.fmax.reduce(numbers, initial=-np.inf)
-    for extreme in (low, high):
-        text = f"{extreme:.7g}" if abs(extreme) > 1e15 or extreme % 1 else f"{extreme:.0f}"
-        if not _FILL_VALUE.fullmatch(text):
-            continue
-        others = numbers[(numbers != extreme) & ~np.isnan(numbers)]
-        if len(others) and (
-            np.abs(others - extreme).min() > np.ptp(others) or extreme < 0 <= others.min()
-        ):
-            return str(float(extreme)) if abs(extreme) > 1e15 else text
-    return ""

@@ -13,7 +13,6 @@ from demur.columns.categories import CategoryColumn, count_labels
 from demur.columns.frames import is_unnamed, place
 from demur.columns.guess import (
     Guess,
-    fill_value,
     is_named_like_a_date,
     may_be_codes,
     may_be_serial_dates,
@@ -27,7 +26,7 @@ from demur.columns.text import distinct
 from demur.columns.typed import TypedColumn, type_columns
 from demur.errors import InputError
 from demur.notices import warn
-from demur.wording import listed, option_hint, override, quoted
+from demur.wording import listed, override, quoted
 
 
 class _CellTypeError(InputError, TypeError):
@@ -186,7 +185,6 @@ def _advise_on_numbers(
             f"use {override(name, 'category')}.",
             example=f"So {quoted(bound)} is read as {split_bound(bound)[0]}.",
         )
-    warn_of_fill_value(f"The column {quoted(name)}", values)
     if is_guessed and (is_named_like_a_date(name) or may_be_serial_dates(name, values)):
         warn(
             f"The column {quoted(name)} is named like a date but holds plain numbers, so "
@@ -197,14 +195,6 @@ def _advise_on_numbers(
         warn(
             f"The column {quoted(name)} is named like a code but is used as a quantity. Use "
             f"{override(name, 'category')} for labels, or confirm it with --number."
-        )
-
-
-def warn_of_fill_value(subject: str, values: np.ndarray) -> None:
-    if fill := fill_value(values):
-        warn(
-            f"{subject} holds {fill}, far from its other values. If that stands for "
-            f"a missing value, read the file with {option_hint('missing', fill)}."
         )
 
 

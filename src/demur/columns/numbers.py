@@ -11,6 +11,7 @@ import pandas as pd
 
 from demur.columns.amounts import common_unit, parse_number, parse_quickly, split_bound, split_unit
 from demur.columns.clock import CLOCK, check_clock_spellings, show_clock
+from demur.columns.fill_values import is_fill
 from demur.columns.marks import COMMA, POINT, Marks
 from demur.columns.text import distinct
 from demur.notices import warn
@@ -30,6 +31,8 @@ class NumberColumn:
     """Whether all training values were whole numbers."""
     decimals: int = 0
     """The places that tell typical training values apart."""
+    fill: float | None = None
+    """A number that stood for a missing value in training, and so is read as one."""
 
     @classmethod
     def learn(cls, name: str, cells: pd.Series, marks: Marks) -> Self:
@@ -48,7 +51,8 @@ class NumberColumn:
 
     def takes_as_is(self, dtype: object) -> bool:
         """Whether `read` would only cast finite values of this type to float64."""
-        return isinstance(dtype, np.dtype) and dtype.kind in "fiu" and not self.unit
+        is_plain = not self.unit and self.fill is None
+        return is_plain and isinstance(dtype, np.dtype) and dtype.kind in "fiu"
 
     def read(self, cells: pd.Series, strict: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Finite floats or NaN, and the mask of unreadable cells. `strict` is that of `Marks`."""
@@ -56,6 +60,8 @@ class NumberColumn:
         unreadable = np.isinf(numbers)
         if unreadable.any():
             numbers = np.where(unreadable, np.nan, numbers)
+        if self.fill is not None:
+            numbers = np.where(is_fill(numbers, self.fill), np.nan, numbers)
         return numbers, unreadable
 
     def _numbers(self, cells: pd.Series, strict: bool) -> np.ndarray:
@@ -110,22 +116,19 @@ class NumberColumn:
         is_amount = split_unit(text)[1] in {self.unit, "%"} - {""}
         return text if is_amount or split_bound(text)[1] else value
 
-    def check_percents(self, cells: pd.Series) -> None:
-        """Warn where per cents and fractions may have been mixed up."""
-        if self.unit == "%" and self.decimals < 2:
-            bare = np.abs(to_numbers(cells))
-            if 0 < np.fmax.reduce(bare, initial=0) <= 1:
-                warn(
-                    f"The column {quoted(self.name)} holds per cents, so a bare 0.5 is read as "
-                    "0.5%. If its bare numbers are fractions, multiply them by 100."
-                )
-        elif self.holds_fractions and cells.dtype.kind == "O":
-            texts = map(str, distinct(cells)[1])
-            if any(text.rstrip().endswith("%") for text in texts):
-                warn(
-                    f"The column {quoted(self.name)} held small numbers in training, so 50% is "
-                    "read as 0.5. If those were per cents too, remove the signs."
-                )
+    @property
+    def holds_percents(self) -> bool:
+        """Whether the training values were per cents that a fraction could be mistaken for."""
+        return self.unit == "%" and self.decimals < 2
+
+    def warn_of_percents(self, cells: pd.Series) -> None:
+        if not self.holds_fractions or cells.dtype.kind != "O":
+            return
+        if any(str(text).rstrip().endswith("%") for text in distinct(cells)[1]):
+            warn(
+                f"The column {quoted(self.name)} held small numbers in training, so 50% is "
+                "read as 0.5. If those were per cents too, remove the signs."
+            )
 
     def restore(self, values: np.ndarray) -> np.ndarray:
         """Values in the user's type."""
@@ -149,7 +152,8 @@ class NumberColumn:
     def details(self) -> list[str]:
         if self.unit == CLOCK:
             return ["a clock time or a duration", "in seconds"]
-        return ["whole numbers" if self.whole else "", self.unit and f"in {self.unit}"]
+        fill = "" if self.fill is None else f"{self.show(self.fill)} is missing"
+        return ["whole numbers" if self.whole else "", self.unit and f"in {self.unit}", fill]
 
 
 def to_numbers(cells: pd.Series) -> np.ndarray:

@@ -15,7 +15,7 @@ from demur.columns.frames import labelled_frame, offered_names
 from demur.columns.marks import Marks
 from demur.columns.names import match_names
 from demur.columns.notation import blank_out
-from demur.columns.numbers import NumberColumn
+from demur.columns.numbers import NumberColumn, to_numbers
 from demur.columns.survey import Parser
 from demur.errors import InputError
 from demur.wording import listed
@@ -34,6 +34,8 @@ class Cells:
     """By row: each such cell's column and text."""
     unseen: dict[tuple[int, int], str] = field(default_factory=dict)
     """By row and position in `Schema.categorical`: the cell's text."""
+    bare: dict[str, np.ndarray] = field(default_factory=dict)
+    """For each column of per cents: the numbers that came without the sign, and otherwise NaN."""
     others: dict[str, pd.Series] = field(default_factory=dict)  # as they were given
     parsed: dict[str, Any] = field(default_factory=dict)  # what their blocks have made of those
 
@@ -95,7 +97,9 @@ class Schema:
             source = column.plain_cells(blank_out(source, self.missing))
             source = blank_out(source, self.missing, column.unit)
         if isinstance(column, NumberColumn):
-            column.check_percents(source)
+            column.warn_of_percents(source)
+            if column.holds_percents:
+                cells.bare[column.name] = to_numbers(source)
         cells.numbers[:, index], unreadable = column.read(source)
         for row in np.flatnonzero(unreadable).tolist():
             cells.unreadable.setdefault(row, []).append(

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from demur.columns.frames import place
 from demur.columns.learning import TypedTable
 from demur.columns.notation import Notation
+from demur.data.copies import equal_rows
 from demur.data.dataset import Dataset
 from demur.data.inputs import (
     ImageInputs,
@@ -22,15 +21,22 @@ from demur.data.inputs import (
     unnamed_table,
     with_more_rows,
 )
-from demur.data.structure import Fact, Grouping, Structure, Timeline, named_frame, read_fact
+from demur.data.structure import (
+    Fact,
+    Grouping,
+    Timeline,
+    Weighting,
+    named_frame,
+    read_fact,
+)
 from demur.encoding.images.listing import images_of
 from demur.errors import InputError
 from demur.notices import note, warn
 from demur.tasks import TASKS
 from demur.tasks.target import NOVELTY
-from demur.tasks.target_column import parse_quantities
 from demur.tasks.target_values import read_targets
-from demur.wording import quoted
+
+HOLDS_THE_GROUPS = "it holds the groups"
 
 
 class Arguments(NamedTuple):
@@ -67,7 +73,7 @@ def build_dataset(arguments: Arguments, task: str, reading: Reading) -> Dataset:
             f"Skipped {len(faults):,} input(s) that cannot be read.",
             f"{'; '.join(list(faults.values())[:3])}.",
         )
-    return _with_duplicates_handled(data, reading.drop_duplicates)
+    return _without_duplicates(data) if reading.drop_duplicates else data
 
 
 def _all_rows(arguments: Arguments, reading: Reading) -> Dataset:
@@ -90,17 +96,38 @@ def _all_rows(arguments: Arguments, reading: Reading) -> Dataset:
     inputs = _read_inputs(arguments, rows, facts, reading)
     data = Dataset(inputs, np.arange(len(rows)), reference=np.arange(len(rows), len(inputs.rows)))
     if fact := facts.get("sample_weight"):
-        data = replace(data, weights=_weights(fact, inputs), weight_column=fact.column)
+        data = _with_weights(data, fact)
     if fact := facts.get("groups"):
-        grouping = Grouping(fact.column)
-        data = replace(data, groups=grouping.read(fact).codes, structure=Structure(groups=grouping))
+        data = with_groups(data, fact).without_column(fact.column, HOLDS_THE_GROUPS)
     if fact := facts.get("time"):
-        typed = (
-            inputs.table.columns.get(fact.column or "") if isinstance(inputs, TableInputs) else None
-        )
-        timeline = Timeline.fit(fact, reading.notation, typed)
-        data = replace(data, times=timeline.read(fact).codes, structure=Structure(time=timeline))
+        data = with_times(data, fact, reading.notation)
     return data
+
+
+def _with_weights(data: Dataset, fact: Fact) -> Dataset:
+    weighting = Weighting(fact.column)
+    weights = weighting.read(fact, _notation_beside(data.inputs))
+    data = replace(data, weights=weights, structure=replace(data.structure, weights=weighting))
+    return data.without_column(fact.column, "it holds the weights")
+
+
+def with_groups(data: Dataset, fact: Fact) -> Dataset:
+    """`fact` has a value for each row of `data`, here and in `with_times`."""
+    grouping = Grouping(fact.column)
+    structure = replace(data.structure, groups=grouping)
+    return replace(data, groups=grouping.read(fact).codes, structure=structure)
+
+
+def with_times(data: Dataset, fact: Fact, notation: Notation) -> Dataset:
+    typed = None
+    if isinstance(data.inputs, TableInputs):
+        typed = data.inputs.table.columns.get(fact.column or "")
+    timeline = Timeline.fit(fact, notation, typed)
+    structure = replace(data.structure, time=timeline)
+    data = replace(data, times=timeline.read(fact).codes, structure=structure)
+    if timeline.parser.kind == "date":
+        return data
+    return data.without_column(fact.column, "it holds the time")
 
 
 def _read_inputs(
@@ -134,19 +161,6 @@ def _notation_beside(inputs: Inputs) -> Notation:
     return inputs.table.notation_beside if isinstance(inputs, TableInputs) else Notation()
 
 
-def _weights(fact: Fact, inputs: Inputs) -> NDArray[np.float64]:
-    weights = parse_quantities("sample_weight", fact.values, _notation_beside(inputs))[0]
-    if (faulty := ~((weights >= 0) & np.isfinite(weights))).any():
-        row = int(faulty.argmax())
-        raise InputError(
-            f"{place(fact.cells, row)}: a sample weight must be a number of at least zero; "
-            f"got {quoted(fact.values.iloc[row])}."
-        )
-    if not weights.any():
-        raise InputError("Every sample weight is zero, so there is nothing to fit.")
-    return weights
-
-
 def _with_targets(data: Dataset, y: Any, task: str, notation: Notation) -> Dataset:
     if isinstance(data.inputs, TableInputs):
         notation = data.inputs.table.notation
@@ -157,23 +171,10 @@ def _with_targets(data: Dataset, y: Any, task: str, notation: Notation) -> Datas
     return replace(data.take(is_present), targets=targets)
 
 
-def _with_duplicates_handled(data: Dataset, drop: bool) -> Dataset:
-    if (hashes := data.inputs.hashes(only_used=drop)) is None:
+def _without_duplicates(data: Dataset) -> Dataset:
+    if (codes := equal_rows(data)) is None:
         return data
-    identities = {
-        "x": hashes[data.rows],
-        "y": data.targets,
-        "group": data.groups,
-        "time": data.times,
-    }
-    is_repeat = pd.DataFrame(identities).duplicated().to_numpy()
-    if not is_repeat.any():
-        return data
-    if drop:
+    is_repeat = pd.Series(codes).duplicated().to_numpy()
+    if is_repeat.any():
         note(f"Dropped {is_repeat.sum():,} duplicate row(s).")
-        return data.take(~is_repeat)
-    note(
-        f"Found {is_repeat.sum():,} duplicate row(s), and kept them. If new data will not "
-        "repeat like this, use --drop-duplicates (in Python: drop_duplicates=True)."
-    )
-    return data
+    return data.take(~is_repeat)

@@ -1,5 +1,6 @@
 """The data set of a fit: inputs, and all that travels with each row."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -13,21 +14,27 @@ from demur.data.structure import Dependence, Structure
 from demur.randomness import draw_by_weight
 from demur.tasks.target import Target, labels_of
 
-_PER_ROW = ("rows", "targets", "groups", "times", "weights")
+_PER_ROW = ("rows", "targets", "groups", "times", "weights", "copies")
+IS_THE_TARGET = "it holds the target"
 
 
 @dataclass(frozen=True)
 class Dataset:
     inputs: Inputs
     rows: NDArray[np.int64]
-    """Positions among the `inputs`. The next four have a value for each of them."""
+    """Positions among the `inputs`. The next five have a value for each of them."""
     targets: Any = None
     groups: NDArray[np.int64] | None = None
     times: NDArray[np.int64] | None = None
     """The rank of each row's time."""
     weights: NDArray[np.float64] | None = None
+    copies: NDArray[np.int64] | None = None
+    """Rows with the same number are copies of one another."""
     structure: Structure = field(default_factory=Structure)
-    weight_column: str | None = None
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """Columns that must not be inputs, and why."""
+    target_fill: str | None = None
+    """A number that stood for a missing target."""
     reference: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
     """The positions of more inputs, without targets, for the alarms to compare with."""
 
@@ -40,7 +47,7 @@ class Dataset:
 
     @property
     def dependence(self) -> Dependence:
-        return Dependence.of(self.groups, self.times)
+        return Dependence.of(self.groups, self.times, self.weights)
 
     def _per_row(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _PER_ROW if getattr(self, name) is not None}
@@ -59,6 +66,18 @@ class Dataset:
             for name, values in self._per_row().items()
         }
         return replace(self, **longer)
+
+    def without_column(self, name: str | None, why: str) -> Self:
+        return self if name is None else replace(self, left_out={**self.left_out, name: why})
+
+    def originals(self) -> Self:
+        """Of each set of copies the first, with the weight of them all."""
+        if self.copies is None:
+            return self
+        _, first, codes = np.unique(self.copies, return_index=True, return_inverse=True)
+        weights = np.bincount(codes, self.weights).astype(np.float64)
+        order = first.argsort()
+        return replace(self.take(first[order]), weights=weights[order], copies=None)
 
     def resampled(self) -> Self:
         """As many rows, each about as often as its weight asks."""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from demur.columns.frames import as_frame, is_unnamed
 from demur.columns.learning import TypedTable
 from demur.columns.names import match_names, resolve_kinds
+from demur.columns.typed import TypedColumn
 from demur.encoding.images.collection import Images, is_images
 from demur.encoding.images.listing import image_column, images_of
 from demur.encoding.table.calendar import CalendarBlock
@@ -32,7 +33,7 @@ class Inputs(ABC):
     """The kinds that were named for a table's columns."""
 
     @abstractmethod
-    def hashes(self, only_used: bool) -> NDArray[np.uint64] | None:
+    def hashes(self) -> NDArray[np.uint64] | None:
         """A hash of each row, if duplicates can be found cheaply."""
 
     @property
@@ -57,11 +58,13 @@ class TableInputs(Inputs):
     def typed(self) -> pd.DataFrame:
         return self.table.frame
 
-    def hashes(self, only_used: bool) -> NDArray[np.uint64] | None:
-        frame = self.table.frame
-        if only_used:
-            # An ID would set every row apart.
-            frame = frame[list(self.table.used_kinds()) or list(frame)]
+    def with_columns(self, changed: Mapping[str, TypedColumn]) -> "TableInputs":
+        table = replace(self.table, columns={**self.table.columns, **changed})
+        return replace(self, table=table)
+
+    def hashes(self) -> NDArray[np.uint64] | None:
+        # An ID would set every row apart.
+        frame = self.table.frame[list(self.table.used_kinds() or self.table.frame)]
         try:
             return pd.util.hash_pandas_object(frame, index=False).to_numpy()
         except (TypeError, UnicodeError):
@@ -76,7 +79,7 @@ class ImageInputs(Inputs):
         self.rows = rows
         self.images = Images(rows)
 
-    def hashes(self, only_used: bool) -> NDArray[np.uint64]:
+    def hashes(self) -> NDArray[np.uint64]:
         return self.images.survey.hashes
 
     def faults(self) -> dict[int, str]:

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import beta
 
 from demur.data.dataset import Dataset
 from demur.errors import InputError
+from demur.microaggregation import MIN_ROWS
 from demur.notices import note
 from demur.randomness import derive_seed
+from demur.tasks.target import CLASSIFICATION, NOVELTY
 
 MIN_TRAINING_ROWS = 30
 """Nothing is set aside from these, so that one more row never leaves fewer to train on."""
@@ -24,6 +27,10 @@ POWERFUL_ROWS = 99
 """With 20 to 38 calibration rows, a 5% alarm's threshold is their single strangest score, which
 one odd row sets. With this many it is the fifth strangest."""
 
+ROWS_OF_A_CLASS = 100
+WORTH_OF_WEIGHTS = 40
+"""Weighted calibration rows should tell as much as so many that count alike."""
+MAX_CALIBRATION_ROWS = 50_000
 AMPLE_ROWS = 300
 VALIDATION_ROWS = (12, 2000)
 CALIBRATION_GROUPS = 19
@@ -35,6 +42,8 @@ class Shares(NamedTuple):
     validation: float
     most_calibration: float
     """What a small set may give up for the alarm's power."""
+    fewest_rows: int = 0
+    """So many calibrate in any case."""
 
 
 class Split(NamedTuple):
@@ -51,6 +60,7 @@ def held_out_sizes(n_rows: int, fraction: float | None, shares: Shares) -> tuple
         usual = int(np.clip(round(shares.calibration * n_rows), *CALIBRATION_ROWS))
         affordable = int(min(shares.most_calibration * n_rows, POWERFUL_ROWS))
         n_calibration = min(max(usual, affordable), max(n_rows - MIN_TRAINING_ROWS, 0))
+        n_calibration = max(n_calibration, shares.fewest_rows)
     n_rest = n_rows - n_calibration
     n_validation = int(np.clip(round(shares.validation * n_rest), *VALIDATION_ROWS))
     return n_calibration, min(n_validation, max(n_rest - MIN_TRAINING_ROWS, 0))
@@ -64,9 +74,14 @@ class Splitter(ABC):
     def split(self, data: Dataset, seed: int) -> Split:
         """Each part comes in a random order, because a model stores the first of its rows."""
         rng = np.random.default_rng(seed)
-        order = rng.permutation(len(data))
-        parts = self._parts(data.take(order), rng)
-        split = Split(*(data.take(order[parts == part]) for part in range(3)))
+        shuffled = data.take(rng.permutation(len(data)))
+        parts = self._parts(shuffled.originals(), rng)
+        if shuffled.copies is not None:
+            codes = pd.factorize(shuffled.copies)[0]
+            # A row calibrates once, however often it was copied.
+            is_spare = pd.Series(codes).duplicated().to_numpy() & (parts[codes] == 2)
+            parts = np.where(is_spare, -1, parts[codes])
+        split = Split(*(shuffled.take(parts == part) for part in range(3)))
         if len(split.training) < 2:
             aside = len(split.calibration)
             raise InputError(
@@ -139,6 +154,30 @@ class GroupSplitter(Splitter):
         return rng.permutation(_labels(count, n_calibration, n_validation))[codes]
 
 
+def shares_for(data: Dataset, task: str, usual: Shares) -> Shares:
+    """With more calibration rows, where the `usual` ones would promise too little."""
+    if data.groups is not None:
+        return usual
+    weights = data.weights
+    data = data.originals()
+    n_rows = len(data)
+    wanted = [0]
+    if task == NOVELTY:
+        # Without calibration rows it could flag nothing.
+        wanted.append(min(n_rows // 3, n_rows - MIN_ROWS, CALIBRATION_ROWS[0]))
+    if task == CLASSIFICATION:
+        counts = pd.Series(data.targets).value_counts()
+        for count in counts[usual.calibration * counts >= MIN_ROWS].tail(1):
+            share = min(ROWS_OF_A_CLASS / count, usual.calibration)
+            wanted.append(min(round(share * n_rows), MAX_CALIBRATION_ROWS))
+    if weights is not None:
+        weights = weights / weights.max()
+        worth = weights.mean() ** 2 / np.square(weights).mean()
+        most = min(n_rows // 3, max(n_rows - MIN_TRAINING_ROWS, 0), MAX_CALIBRATION_ROWS)
+        wanted.append(min(round(WORTH_OF_WEIGHTS / worth), most))
+    return usual._replace(fewest_rows=max(wanted))
+
+
 def split_dataset(data: Dataset, fraction: float | None, shares: Shares, seed: int) -> Split:
     splitter: type[Splitter] = RandomSplitter
     if data.groups is not None:
@@ -190,13 +229,16 @@ def _likely_rates(n_rows: int) -> str:
 
 
 def known_rows(split: Split, seed: int) -> Dataset:
-    """The rows that an encoder learns from. A model stores the first of them, in this order."""
-    training = split.training
+    """The rows that an encoder learns from. A model stores the first of them, in this order.
+
+    Copies count once, or five of them would pass for five people's rows.
+    """
+    training = split.training.originals()
     if len(training.reference):
         rng = np.random.default_rng(derive_seed(seed, 5))
         rows = rng.permutation(np.concatenate([training.reference, training.rows]))
         return Dataset(training.inputs, rows)
     if training.targets is None:
         # Novelty detection needs its validation rows only to set the signals' scales.
-        return training.joined(split.validation)
+        return split.training.joined(split.validation).originals()
     return training

@@ -21,6 +21,7 @@ from demur.columns.text import cell_text, distinct
 from demur.columns.typed import TypedColumn, type_column
 from demur.errors import InputError
 from demur.saved import Saved, Tree
+from demur.tasks.target_column import parse_quantities
 from demur.wording import quoted
 
 
@@ -133,37 +134,73 @@ class Timeline:
 
 
 @dataclass(frozen=True)
-class Dependence(Saved):
-    """Each row's group, and the rank of its time. Independent rows have neither."""
+class Weighting(Saved):
+    keys = "column"
+    column: str | None
 
-    keys = "groups times"
+    def read(self, fact: Fact, notation: Notation) -> NDArray[np.float64]:
+        weights = parse_quantities("sample_weight", fact.values, notation)[0]
+        if (faulty := ~((weights >= 0) & np.isfinite(weights))).any():
+            row = int(faulty.argmax())
+            raise InputError(
+                f"{place(fact.cells, row)}: a sample weight must be a number of at least zero; "
+                f"got {quoted(fact.values.iloc[row])}."
+            )
+        if not weights.any():
+            raise InputError("Every sample weight is zero, so no row counts.")
+        return weights
+
+    def find(self, X: Any, n_rows: int, given: Any) -> NDArray[np.float64]:
+        """From the argument, or else from the column that the fit had."""
+        if given is None and not has_column(X, self.column):
+            where = f"the column {quoted(self.column)}, or " if self.column else ""
+            raise InputError(
+                f"This model was fitted with weights, so these rows need theirs: {where}"
+                "sample_weight=."
+            )
+        given = self.column if given is None else given
+        return self.read(read_fact(named_frame(X), given, "sample_weight", n_rows), Notation())
+
+
+@dataclass(frozen=True)
+class Dependence(Saved):
+    """Each row's group, the rank of its time, and its weight. Independent rows have none."""
+
+    keys = "groups times weights"
     groups: Tensor | None = None
     times: Tensor | None = None
+    weights: Tensor | None = None
 
     @classmethod
-    def of(cls, groups: NDArray[np.int64] | None, times: NDArray[np.int64] | None) -> Self:
-        return cls(*(None if part is None else torch.from_numpy(part) for part in (groups, times)))
+    def of(cls, groups: Any, times: Any, weights: Any = None) -> Self:
+        """From arrays."""
+        if weights is not None and len(np.unique(weights)) < 2:
+            weights = None
+        parts = (groups, times, weights)
+        return cls(*(None if part is None else torch.tensor(part) for part in parts))
 
     @property
     def codes(self) -> Tensor | None:
-        """Whichever of the two there is."""
+        """The groups or the times, whichever there are."""
         return self.times if self.groups is None else self.groups
 
     def take(self, which: Any) -> "Dependence":
-        return Dependence(*(None if p is None else p[which] for p in (self.groups, self.times)))
+        parts = (self.groups, self.times, self.weights)
+        return Dependence(*(None if part is None else part[which] for part in parts))
 
 
 @dataclass(frozen=True)
 class Structure(Saved):
-    """Where a model finds the groups or the times of new rows."""
+    """Where a model finds the groups, the times and the weights of new rows."""
 
-    keys = "groups time"
+    keys = "groups time weights"
     groups: Grouping | None = None
     time: Timeline | None = None
+    weights: Weighting | None = None
 
     @property
     def kind(self) -> str:
-        """The argument that `fit` was given: "groups", "time", or "" for neither."""
+        """What the fit split by: "groups", "time", or "" for neither."""
         if self.groups is not None:
             return "groups"
         return "" if self.time is None else "time"

@@ -29,6 +29,8 @@ class DriftFeature(NamedTuple):
     """The effect size, and the change in words."""
     indirect: bool = False
     """Whether it also moves when other columns do."""
+    n_listed: int | None = None
+    """For one-hot `values`: how many are categories that the training rows put on the list."""
 
 
 def distribution(column: str, values: NDArray[Any], n_old: int, change: str) -> DriftFeature:

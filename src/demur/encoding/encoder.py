@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -15,7 +15,6 @@ from demur.encoding.drift_features import Axes, DriftFeature, Features
 from demur.encoding.gaussian import GaussianFit
 from demur.encoding.space import InputSpace
 from demur.neighbours import Index
-from demur.notices import warn
 from demur.precision import without_autocast
 from demur.saved import Tree
 
@@ -33,6 +32,21 @@ class Chunk(NamedTuple):
     rows: Tensor = torch.empty(0)
     """Their positions in `given`, the inputs as the user gave them. Made-up inputs have none."""
     given: Any = None
+
+
+class ColumnView(NamedTuple):
+    """One column's cells [N], as far as each kind of column has such."""
+
+    is_blank: NDArray[np.bool_]
+    is_unseen: NDArray[np.bool_] | None = None
+    numbers: NDArray[np.float64] | None = None
+    bare: NDArray[np.float64] | None = None
+    """Among per cents, the numbers that came without the sign."""
+    is_far: NDArray[np.bool_] | None = None
+    """For a model's output: whether it is unusually far from what its inputs suggest."""
+
+    def take(self, rows: Any) -> "ColumnView":
+        return ColumnView(*(part if part is None else part[rows] for part in self))  # type: ignore[arg-type]
 
 
 class StoredInputs(Protocol):
@@ -190,8 +204,8 @@ class Encoded(ABC):
         """What tells the rows at `index` from any others, alike on every machine."""
         return self[index].numpy().tobytes()
 
-    def empty_columns(self) -> dict[str, float]:
-        """The columns that are blank in every row, and how often each was blank in training."""
+    def columns(self) -> dict[str, ColumnView]:
+        """A table's columns, for the check of a whole batch."""
         return {}
 
     def chunks(self, rows: Tensor | None = None) -> Iterator[Chunk]:
@@ -228,21 +242,3 @@ class Encoded(ABC):
                 result[done : done + len(part)] = part
             done += len(chunk.x)
         return results
-
-    def warn_of_faults(self, consequence: str) -> None:
-        if self.faults:
-            row = min(self.faults)
-            warn(
-                f"{len(self.faults):,} row(s) cannot be read in full, and {consequence}.",
-                example=f"The first is row {row}: {self.faults[row]}.",
-            )
-
-
-def warn_of_empty_columns(blank_shares: Mapping[str, float], n_rows: int) -> None:
-    """Name each of `empty_columns`, unless chance explains it."""
-    for name, share in blank_shares.items():
-        if share**n_rows < 1e-3:
-            warn(
-                f"Column {name!r} is empty in every row. Predictions are made without it, "
-                "and the promised coverage does not hold for them."
-            )

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from demur.columns.schema import Schema
 from demur.data.building import Arguments
+from demur.data.structure import Weighting
 from demur.encoding.encoder import Chunk, Encoded
 from demur.errors import InputError
 from demur.fitting.job import Job, Trained
@@ -30,8 +31,9 @@ from demur.tasks.target import Target, check_applies
 from demur.tasks.target_values import has_targets
 from demur.tensorfile import write_tree
 from demur.trust.assessor import Assessor
-from demur.trust.overlap import NO_GUARANTEE, warn_of_training_rows
+from demur.trust.overlap import refuse_training_rows
 from demur.trust.renewal import HeldOut, calibrated, updated
+from demur.trust.request import USUAL_RATE
 from demur.trust.signals.distance import Distance
 from demur.version import __version__
 from demur.wording import quoted
@@ -117,13 +119,28 @@ class Estimator(BaseEstimator):
 
         return model.encode(X).collect(measure)[0].numpy()
 
-    def calibrate(self, X: Any, y: Any = None, *, groups: Any = None, time: Any = None) -> Self:
+    def calibrate(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        groups: Any = None,
+        time: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
         """Renew the false-alarm and coverage guarantees on rows that took no part in training.
 
-        Without `y`, only the first is renewed. `groups` and `time` are for a model that was fitted
-        with them, where `X` has no such column.
+        Without `y`, only the first is renewed. `groups`, `time` and `sample_weight` are for a model
+        that was fitted with them, where `X` has no such column.
         """
-        self.model_ = calibrated(assessor_of(self), *self._held_out(X, y, groups, time))
+        model = assessor_of(self)
+        encoded, held_out = self._held_out(X, y, groups, time)
+        weighting = model.structure.weights
+        if weighting is None and sample_weight is not None:
+            weighting = Weighting(None)
+        if weighting is not None:
+            held_out = held_out.weighted(weighting.find(X, len(encoded), sample_weight))
+        self.model_ = calibrated(model, encoded, held_out)
         return self
 
     def update(self, X: Any, y: Any = None, *, time: Any = None) -> Self:
@@ -146,7 +163,12 @@ class Estimator(BaseEstimator):
         model = assessor_of(self)
         encoded = model.encode(X)
         rows = torch.arange(len(encoded))
-        warn_of_training_rows(model.seen, encoded, rows, NO_GUARANTEE)
+        if mark := next(filter(None, model.marks(encoded)), ""):
+            raise InputError(
+                f"These rows would teach the model that a fault is ordinary: {mark}. Mend the "
+                "column, or if the data has changed for good, fit again."
+            )
+        refuse_training_rows(model.seen, encoded, rows)
         check_applies(model.target, y=has_targets(y))
         if model.target is None:
             labelled = torch.ones(len(rows), dtype=torch.bool)
@@ -192,17 +214,38 @@ class Estimator(BaseEstimator):
             raise AttributeError("The model was fitted on columns without names.")
         return np.array(self.schema_.names, object)
 
-    def _predict(self, X: Any) -> Prediction:
+    def _predict(self, X: Any, may_be_nan: bool = True) -> Prediction:
+        """With NaN for the rows whose prediction would be made from faulty inputs."""
         model = assessor_of(self)
         encoded = model.encode(X)
-        encoded.warn_of_faults("were predicted from what is left of them; `assess` flags them")
-        return model.corrected(model.predictor.predict_rows(encoded))
+        prediction = model.corrected(model.predictor.predict_rows(encoded))
+        faults: dict[int, str] = {}
+        # Another model reads the inputs in its own way, and its predictions stay its own.
+        if model.predictor.is_correctable:
+            marks = model.marks(encoded)
+            faults = {int(row): marks[row] for row in np.flatnonzero(marks != "")} | encoded.faults
+        failed = (~prediction.is_answered).nonzero()[:, 0]
+        faults |= zip(failed.tolist(), model.faults(encoded, failed), strict=True)
+        if not faults:
+            return prediction
+        found = f"{len(faults):,} row(s) cannot be predicted"
+        first = f"The first is row {min(faults)}: {faults[min(faults)]}."
+        if not may_be_nan:
+            raise InputError(f"{found}. {first} `assess` flags such rows, and scores the others.")
+        warn(f"{found}, and get NaN. `assess` gives the reason for each.", first)
+        prediction.value[list(faults)] = torch.nan
+        return prediction
+
+    def _decoded(self, X: Any) -> NDArray[Any]:
+        """What `predict` gives. No label can stand for a missing one."""
+        target = cast(Target, assessor_of(self).target)
+        return target.decode(self._predict(X, may_be_nan=target.labels is None))
 
     def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
         """Accuracy or R², on the rows that have a target."""
         model = assessor_of(self)
         target = cast(Target, model.target)
-        prediction = self._predict(X)
+        prediction = self._predict(X, may_be_nan=False)
         values, is_present = model.read_targets(y, len(prediction.value))
         weights = None if sample_weight is None else np.asarray(sample_weight)[is_present]
         return target.score(target.decode(prediction)[is_present], values, weights)
@@ -222,6 +265,11 @@ def assessor_of(estimator: Any) -> Assessor:
     if not hasattr(estimator, "model_"):
         check_is_fitted(estimator, "model_")
     return estimator.model_
+
+
+def rate_for(estimator: Estimator, asked: float | None) -> float:
+    """The false-alarm rate that is `asked`, or else a `NoveltyDetector`'s own."""
+    return getattr(estimator, "false_alarm_rate", USUAL_RATE) if asked is None else asked
 
 
 def _encoded_targets(

@@ -47,5 +47,4 @@ class EnsembleClassifier(ClassifierMixin, EnsembleEstimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest label of each input."""
-        best = self.predict_proba(X).argmax(1)
-        return self.classes_[best]
+        return self._decoded(X)

@@ -33,6 +33,8 @@ class EnsembleEstimator(Estimator):
         n_members, max_steps, batch_size, learning_rate: Chosen from the data unless given.
         calibration_fraction: The share of the rows set aside for the guarantees. Chosen from the
             data unless given. With 0, `assess` needs a call to `calibrate` first.
+        split: "auto" keeps apart any groups, times and copies that the data shows, so that the
+            promises hold for new groups and later rows. "random" takes all rows as independent.
         columns: Overrides the guess for a column: "number", "category", "date", "text" or
             "ignore".
         date_order: "day-first", "month-first" or "year-first", where the dates do not settle it.
@@ -55,6 +57,7 @@ class EnsembleEstimator(Estimator):
     batch_size: int | None = None
     learning_rate: float | None = None
     calibration_fraction: float | None = None
+    split: str = "auto"
     columns: Mapping[str, str] | None = None
     date_order: str | None = None
     missing: Sequence[str] = ()
@@ -86,7 +89,7 @@ class EnsembleEstimator(Estimator):
             groups: Each row's group, if new rows will come from other groups. Like the next two,
                 it is an array or the name of a column of X.
             time: Each row's date, or a number that orders the rows, if new rows will come later.
-            sample_weight: How much each row counts in training. The promises count rows alike.
+            sample_weight: How much each row counts, in training and in the promises.
             checkpoint: A folder that keeps the state of the run.
             checkpoint_every: Steps between checkpoints. By default, one is written every minute.
             resume: Go on from the folder's checkpoint, if it has one.

@@ -1,18 +1,22 @@
 """The estimator that vouches for someone else's model."""
 
+import copy
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, Self, cast
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import clone
-from sklearn.utils import ClassifierTags, RegressorTags
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import ClassifierTags, RegressorTags, _safe_indexing
 from sklearn.utils.metaestimators import available_if
 
 from demur.columns.frames import as_frame
 from demur.columns.names import resolve_kinds
+from demur.columns.text import category_key, cell_text
 from demur.data.building import Arguments
 from demur.ensemble import Pretrained
 from demur.errors import InputError
@@ -26,19 +30,20 @@ from demur.fitting.wrapped import (
     wrap_model,
 )
 from demur.notices import warn
-from demur.predictors.adapters import ADAPTERS, task_of_model
+from demur.predictors.adapters import ADAPTERS, labels_in, task_of_model
 from demur.predictors.wrapped import name_of
 from demur.settings import check_choice
 from demur.tasks.target import (
     CLASSIFICATION,
     REGRESSION,
-    Target,
     TargetSettings,
     check_applies,
     labels_of,
 )
 from demur.tasks.target_column import MANY_CLASSES, task_of_targets
 from demur.tasks.target_values import read_targets
+
+N_TRIED = 64
 
 
 def _may_classify(guard: "Guard") -> bool:
@@ -56,6 +61,8 @@ class Guard(Estimator):
             Otherwise a copy is trained, on the rows that the Guard does not set aside.
         predictions: In place of an estimator, the columns of X that hold a trained model's
             outputs: a number, a label, or probabilities. Their rows must be new to it too.
+        trust_model: Guard a trained model even if it seems to have seen these rows, or to
+            predict another target.
         task: "classification" or "regression", if neither the model nor the targets tell.
         bounds: For regression, (lowest, highest) that an interval may reach, either of them None.
             By default (0, None) if no target is negative.
@@ -78,10 +85,12 @@ class Guard(Estimator):
     _: KW_ONLY
     prefit: bool = False
     predictions: str | Sequence[str] | None = None
+    trust_model: bool = False
     task: str | None = None
     bounds: tuple[float | None, float | None] | None = None
     network: str | Pretrained = "auto"
     calibration_fraction: float | None = None
+    split: str = "auto"
     columns: Mapping[str, str] | None = None
     date_order: str | None = None
     missing: Sequence[str] = ()
@@ -111,14 +120,19 @@ class Guard(Estimator):
             reference: The inputs that a trained model learnt from, for the alarms to compare with.
         """
         names = _column_names(self.predictions, X)
-        is_trained = self.prefit or bool(names)
-        self._check(names, is_trained, sample_weight, reference)
+        prefit = self.prefit or isinstance(self.estimator, FrozenEstimator)
+        is_trained = prefit or bool(names)
+        withheld = [name for name in (groups, time, sample_weight) if isinstance(name, str)]
+        self._check(names, is_trained, reference)
         options = Options.of(self.get_params(deep=False))
         if not isinstance(options.network, Pretrained | None):
             raise InputError("A Guard trains no network, so network can only name an encoder.")
-        task = self.task or task_of_model(self.estimator) or _guess_task(y, names)
+        task = self.task or task_of_model(self.estimator)
+        task = task or _guess_task(y, self._first_outputs(X, names, withheld, prefit))
         check_applies(task, bounds=self.bounds is not None)
-        labels = getattr(self.estimator, "classes_", None) if self.prefit else None
+        labels = getattr(self.estimator, "classes_", None) if prefit else None
+        if task == CLASSIFICATION and len(names) > 1:
+            labels = _labels_of_columns(names, y)
         options = replace(options, target=TargetSettings(self.bounds, labels, is_guarded=True))
         if is_trained:
             shares = PREFIT_SHARES if reference is None else SHARES_BESIDE_A_REFERENCE
@@ -128,21 +142,18 @@ class Guard(Estimator):
             options = replace(options, reading=options.reading._replace(columns=columns))
             train = partial(wrap_columns, names=names)
         else:
-            withheld = [name for name in (groups, time, sample_weight) if isinstance(name, str)]
-            train = partial(wrap_model, model=self.estimator, prefit=self.prefit, withheld=withheld)
+            train = partial(wrap_model, model=self.estimator, prefit=prefit, withheld=withheld)
         return self._fit(
             Arguments(X, y, groups, time, sample_weight, reference), task, train, options
         )
 
-    def _check(self, names: list[str], is_trained: bool, weights: Any, reference: Any) -> None:
+    def _check(self, names: list[str], is_trained: bool, reference: Any) -> None:
         if (self.estimator is None) != bool(names):
             raise InputError(
                 "A Guard takes a model, or else the columns that hold its predictions."
             )
         if self.task is not None:
             check_choice("task", self.task, ADAPTERS)
-        if is_trained and weights is not None:
-            raise InputError("sample_weight does not apply to a model that is trained already.")
         if not is_trained and reference is not None:
             raise InputError("reference is for a model that is trained already: pass prefit=True.")
         if not (is_trained or hasattr(self.estimator, "fit")):
@@ -150,6 +161,21 @@ class Guard(Estimator):
                 f"{name_of(self.estimator)} has no fit method. If it is trained already, pass "
                 "prefit=True, and rows that it has never seen."
             )
+
+    def _first_outputs(
+        self, X: Any, names: list[str], withheld: list[str], prefit: bool
+    ) -> NDArray[Any] | None:
+        """What a trained model gives for a few inputs, if it takes them as they are."""
+        if names:
+            return as_frame(X)[names].head(N_TRIED).to_numpy()
+        # Whatever is wrong will be named when the model is given its inputs in earnest.
+        with suppress(Exception):
+            inputs = _safe_indexing(X, slice(N_TRIED))
+            if withheld:
+                inputs = inputs.drop(columns=withheld)
+            predict = getattr(self.estimator, "predict", self.estimator)
+            return np.asarray(predict(copy.deepcopy(inputs))) if prefit else None
+        return None
 
     def _known_task(self) -> str | None:
         if hasattr(self, "model_"):
@@ -169,7 +195,7 @@ class Guard(Estimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The model's own predictions."""
-        return cast(Target, assessor_of(self).target).decode(self._predict(X))
+        return self._decoded(X)
 
     @available_if(_may_classify)
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
@@ -186,10 +212,12 @@ class Guard(Estimator):
 
     def __sklearn_clone__(self) -> Self:
         """A trained model stays trained."""
-        params = self.get_params(deep=False)
-        model = params.pop("estimator")
-        model = model if self.prefit or model is None else untrained_copy(model)
-        return type(self)(model, **clone(params, safe=False))
+        model = self.estimator
+        bare = copy.copy(self)
+        bare.estimator = None
+        fresh = super(Guard, bare).__sklearn_clone__()
+        fresh.estimator = model if self.prefit or model is None else untrained_copy(model)
+        return cast(Self, fresh)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -211,14 +239,32 @@ def _column_names(predictions: Any, X: Any) -> list[str]:
     return list(resolve_kinds(dict.fromkeys(keys, "ignore"), tuple(as_frame(X))))
 
 
-def _guess_task(y: Any, prediction_columns: list[str]) -> str:
-    if len(prediction_columns) > 1:
+def _present_targets(y: Any) -> NDArray[Any]:
+    return read_targets(y, len(y) if hasattr(y, "__len__") else 0)[0]
+
+
+def _labels_of_columns(names: list[str], y: Any) -> list[str] | None:
+    """The classes that columns of probabilities are named after, if the targets are among them."""
+    labels = labels_in(names)
+    keys = {category_key(label) for label in labels}
+    found = {category_key(cell_text(label)) for label in pd.unique(_present_targets(y))}
+    return labels if found <= keys else None
+
+
+def _guess_task(y: Any, outputs: NDArray[Any] | None) -> str:
+    """`outputs` are the model's for a few inputs."""
+    if outputs is not None and outputs.ndim == 2 and outputs.shape[1] > 1:
         return CLASSIFICATION
-    values = read_targets(y, len(y) if hasattr(y, "__len__") else 0)[0]
+    values = _present_targets(y)
     task = task_of_targets(values, getattr(y, "name", None) or "y")
-    if task == REGRESSION and (count := len(np.unique(values))) <= MANY_CLASSES:
-        warn(
-            f"The targets have only {count} different values, and are taken for quantities. "
-            'Confirm that with task="regression", or pass task="classification".'
-        )
+    if task != REGRESSION or len(different := pd.unique(values)) > MANY_CLASSES:
+        return task
+    if outputs is not None and not np.isin(outputs, different).all():
+        return task
+    # Label sets are right for codes and for grades alike, but intervals only for grades.
+    task = REGRESSION if outputs is None else CLASSIFICATION
+    warn(
+        f"The targets have only {len(different)} different values, and the task is taken to be "
+        f'{task}. Settle it with task="regression" or task="classification".'
+    )
     return task

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import OutlierMixin
 
-from demur.estimators.base import assessor_of
+from demur.estimators.base import assessor_of, rate_for
 from demur.estimators.ensemble import EnsembleEstimator
 from demur.notices import warn
 from demur.settings import check_range
@@ -71,8 +71,7 @@ class NoveltyDetector(OutlierMixin, EnsembleEstimator):
 
         On average over new inputs drawn like the old, at most `false_alarm_rate` are flagged.
         """
-        rate = self.false_alarm_rate if false_alarm_rate is None else false_alarm_rate
-        return super().assess(X, rate, *more, **options)
+        return super().assess(X, rate_for(self, false_alarm_rate), *more, **options)
 
     def score_samples(self, X: Any) -> NDArray[np.float64]:
         """Minus `ood_score`, since in scikit-learn lower is stranger."""
@@ -82,15 +81,15 @@ class NoveltyDetector(OutlierMixin, EnsembleEstimator):
     def offset_(self) -> float:
         """An input whose `score_samples` is below this is flagged."""
         highest = float(np.nextafter(UNREADABLE, 0))
-        if (calibration := assessor_of(self).calibration) is None:
-            warn("With no calibration rows, only unreadable inputs are flagged. Call calibrate(X).")
-            return -highest
-        scores = calibration.scores
+        scores = assessor_of(self).calibrated().scores
         return -min(scores.bound(1 - scores.checked_rate(self.false_alarm_rate)), highest)
 
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """Negative for the inputs that are flagged."""
-        return self.score_samples(X) - self.offset_
+        model = assessor_of(self)
+        encoded = model.encode(X)
+        margins = -model.score_rows(encoded)[1].numpy() - self.offset_
+        return np.where(model.marks(encoded) == "", margins, np.minimum(margins, -1))
 
     def predict(self, X: Any) -> NDArray[np.int64]:
         """-1 for each input that is flagged, and 1 for the others."""

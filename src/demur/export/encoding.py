@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from demur.encoding.table.calendar import CalendarBlock
+from demur.columns.fill_values import TOLERANCE
+from demur.encoding.table.calendar import FAR_SURPRISE, CalendarBlock
 from demur.encoding.table.categories import CategoryBlock
 from demur.encoding.table.layout import Layout
 from demur.encoding.table.numbers import CONSTANT_TOLERANCE, NumberBlock
@@ -27,9 +28,12 @@ class _Numbers(nn.Module):
         self.scale = torch.tensor(block.scale)
         self.blank_surprise = torch.tensor(block.blank_surprise)
         self.change_surprise = torch.tensor(block.change_surprise)
+        fills = [getattr(column, "fill", None) for column in block.columns]
+        self.fills = torch.tensor(np.array(fills, np.float64))
 
     def forward(self, cells: Tensor) -> tuple[Tensor, Tensor]:
-        blank = cells.isnan() | _infinite(cells)
+        is_fill = (cells - self.fills).abs() <= TOLERANCE * self.fills.abs()
+        blank = cells.isnan() | _infinite(cells) | is_fill
         bend = self.squash.linear_up_to
         z = (torch.where(blank, self.centre, cells) - self.centre) / self.scale
         shrunk = z.abs().clamp_max(bend) + (z.abs() - bend).clamp_min(0).log1p()
@@ -60,6 +64,7 @@ class _Categories(nn.Module):
 class _Calendar(nn.Module):
     def __init__(self, block: CalendarBlock) -> None:
         super().__init__()
+        self.usual_days = torch.tensor(block.usual_days)
         self.waves = [torch.tensor(coding.waves) for coding in block.codings]
         self.blank_surprise = torch.tensor(
             [c.blank_surprise for c in block.codings], dtype=torch.float64
@@ -75,7 +80,8 @@ class _Calendar(nn.Module):
                 angles = frequency * torch.where(is_whole > 0, days.floor(), days) + phase
                 parts.append((amplitude * angles.sin()).masked_fill(is_blank, 0))
             parts.append(is_blank.double())
-        return torch.cat(parts, 1), blank * self.blank_surprise
+        is_far = (cells < self.usual_days[0]) | (cells > self.usual_days[1])
+        return torch.cat(parts, 1), blank * self.blank_surprise + is_far.double() * FAR_SURPRISE
 
 
 GRAPHS: dict[str, Any] = {

@@ -18,7 +18,7 @@ from demur.columns.categories import MISSING, UNSEEN, CategoryColumn
 from demur.columns.text import MISSING_TEXT
 from demur.encoding.table.encoder import TableEncoder
 from demur.errors import InputError, import_extra
-from demur.estimators.base import Estimator, assessor_of
+from demur.estimators.base import Estimator, assessor_of, rate_for
 from demur.export.assessment import Assessment
 from demur.tasks.target import labels_of
 from demur.version import __version__
@@ -30,7 +30,7 @@ ML_OPSET = 2
 def export_onnx(
     model: Estimator,
     path: str | os.PathLike[str],
-    false_alarm_rate: float = 0.05,
+    false_alarm_rate: float | None = None,
     coverage: float = 0.9,
     *,
     per_class: bool = False,
@@ -55,6 +55,7 @@ def export_onnx(
     if not isinstance(encoder := fitted.encoder, TableEncoder):
         raise InputError("A model of images cannot be exported to ONNX; only table models can.")
     options: Any = {"per_class": per_class, "max_error": max_error, "quantiles": list(quantiles)}
+    false_alarm_rate = rate_for(model, false_alarm_rate)
     request = fitted.request(false_alarm_rate, coverage, **options)
     assessment = Assessment(fitted, encoder, request).eval()
     onnx = import_extra("onnx", "export", "Export to ONNX")

@@ -19,7 +19,7 @@ def fit_detector(job: Job, predictor: Predictor) -> tuple[Detector, OrdinaryRows
     wanted = weights_for(task_name(job.target), job.encoded.encoder.profile, predictor.offers)
     known = known_rows(job.start.split, job.options.seed)
     # The scales must be set by rows that are no part of the reference, or they would be too near.
-    unvalidated = known if job.target is not None else job.start.split.training
+    unvalidated = known if job.target is not None else job.start.split.training.originals()
     rows = ordinary_rows(job, predictor, unvalidated, wanted)
     weights = fit_signals(rows, wanted)
     fusion = Fusion.fit(weights, _held_out(job, predictor))

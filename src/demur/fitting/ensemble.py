@@ -51,7 +51,10 @@ def train_ensemble(job: Job, run: Run) -> Trained:
         run.checkpoints.label = checkpoint_label(identity, job, plan)
 
     # With folds, the members take turns to leave rows out, so none need be set aside.
-    rows = job.training.joined(job.validation) if plan.recipe.folds else job.training
+    rows = job.training
+    if plan.recipe.folds:
+        # Copies would land in several folds.
+        rows = rows.joined(job.validation).originals()
     validation = None if plan.recipe.folds else job.validation
     _announce(job, plan, rows)
     known = known_rows(job.start.split, options.seed)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from torch import Tensor
+
 from demur.data.dataset import Dataset
 from demur.encoding.encoder import Encoded
 from demur.fitting.kind import InputKind
@@ -32,6 +34,9 @@ class Job:
     @property
     def encoded(self) -> Encoded:
         return self.start.encoded
+
+    def points(self, rows: Dataset) -> Tensor:
+        return self.encoded.collect(lambda chunk: (chunk.points.float(),), rows.index)[0]
 
 
 class Trained(NamedTuple):

@@ -16,7 +16,7 @@ from demur.ensemble.names import resolve_network
 from demur.errors import InputError
 from demur.method import Method, resolve_method
 from demur.microaggregation import MIN_ROWS
-from demur.settings import check_count, check_range
+from demur.settings import check_choice, check_count, check_range
 from demur.tasks.target import TargetSettings
 from demur.training.ranks import choose_device
 
@@ -34,11 +34,13 @@ class Options:
     batch_size: int | None = None
     learning_rate: float | None = None
     calibration_fraction: float | None = None
+    split: str = "auto"
     variance_floor: float | None = None
     class_weight: Any = None
     max_stored_rows: int = 0
     min_rows: int = MIN_ROWS
     """The encoder keeps no category or value that fewer training rows share."""
+    trust_model: bool = False
     verbose: bool = False
     reading: Reading = field(default_factory=Reading)
     target: TargetSettings = field(default_factory=TargetSettings)
@@ -50,6 +52,7 @@ class Options:
         if self.max_stored_rows is None:
             raise InputError("max_stored_rows must be a number of rows; 0 stores none.")
         check_count("max_stored_rows", self.max_stored_rows, minimum=0)
+        check_choice("split", self.split, ("auto", "random"))
         check_range("learning_rate", self.learning_rate, ends="()")
         check_range("variance_floor", self.variance_floor, ends="()")
         check_range("calibration_fraction", self.calibration_fraction, 0, 1)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from demur.data.dataset import Dataset
 from demur.encoding.encoder import Chunk
+from demur.encoding.scaling import plausible
 from demur.fitting.job import Job
 from demur.fitting.priors import train_priors
 from demur.method.ebde import EBDE
@@ -19,6 +20,7 @@ from demur.tasks.classes import Classes
 from demur.trust.reference import StoredFeatures, joined_features
 from demur.trust.signals.base import OrdinaryRows, without_text
 from demur.trust.signals.features import FeatureDistance
+from demur.trust.signals.output import OutputDeviation, outputs_of
 from demur.trust.signals.priors import PriorEnergy
 from demur.trust.stored import TrainingRows
 from demur.trust.summaries import Centres, rough_means, rough_spreads
@@ -39,13 +41,13 @@ def ordinary_rows(
     measured = known
     if isinstance(job.target, Classes):
         # Only the rows with targets show how a class varies, and a Guard's reference has none.
-        measured = job.start.split.training
+        measured = job.start.split.training.originals()
     measured = measured.head(max(max_rows, MIN_MEASURED_ROWS))
     classes = _classes(job, measured)
     encoder = job.encoded.encoder
-    rows = OrdinaryRows(_points(job, measured), classes, encoder.text_ids, predictor.offers, None)
+    rows = OrdinaryRows(job.points(measured), classes, encoder.text_ids, predictor.offers, None)
     known = known.head(max_rows or MAX_CLUSTERED_VALUES // rows.points.shape[1])
-    points = _points(job, known)
+    points = job.points(known)
     features = None
     uses_features = FeatureDistance.name in signals or encoder.similar_by_features
     if uses_features and "features" in predictor.offers:
@@ -53,6 +55,8 @@ def ordinary_rows(
     if features and PriorEnergy.name in signals and isinstance(job.options.method, EBDE):
         plain = without_text(points, rows.text_ids)
         rows = replace(rows, priors=train_priors(plain, features.rows, job.options.seed))
+    if OutputDeviation.name in signals:
+        rows = replace(rows, outputs=_outputs(job, predictor))
     if not max_rows:
         return _with_centres(rows, job, known, points, features)
     thumbnails = job.encoded.thumbnails(known.index, torch.arange(len(known)))
@@ -71,6 +75,15 @@ def _features(job: Job, predictor: Predictor, measured: Dataset, known: Dataset)
         return replace(features, rows=features.project(of_measured))
     [rows] = job.encoded.collect(lambda chunk: (features.project(joined(chunk)),), known.index)
     return replace(features, rows=rows)
+
+
+def _outputs(job: Job, predictor: Predictor) -> tuple[Tensor, Tensor] | None:
+    rows = job.training.head(MIN_MEASURED_ROWS)
+    if (outputs := outputs_of(predictor.predict_rows(job.encoded, rows.index))) is None:
+        return None
+    is_sound = outputs.isfinite()
+    is_sound[is_sound.clone()] = torch.from_numpy(plausible(outputs[is_sound].numpy()))
+    return job.points(rows)[is_sound], outputs[is_sound]
 
 
 def _with_centres(
@@ -132,7 +145,3 @@ def _of_unit_variance(points: Tensor) -> Tensor:
 def _classes(job: Job, rows: Dataset) -> Tensor:
     classes = rows.classes(job.target)
     return torch.zeros(len(rows), dtype=torch.long) if classes is None else classes
-
-
-def _points(job: Job, rows: Dataset) -> Tensor:
-    return job.encoded.collect(lambda chunk: (chunk.points.float(),), rows.index)[0]

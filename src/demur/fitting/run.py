@@ -69,6 +69,7 @@ def _choices(options: Options, ranks: Ranks) -> Tree:
             notation.last_year,
             drop_duplicates,
             options.min_rows,
+            options.split,
         ],
         "device": options.device.type,
         "number of processes": ranks.size,

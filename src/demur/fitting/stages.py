@@ -15,6 +15,7 @@ from demur.data.split import (
     Split,
     advise_on_calibration,
     known_rows,
+    shares_for,
     split_dataset,
 )
 from demur.errors import InputError
@@ -22,16 +23,22 @@ from demur.fitting.detector import fit_detector
 from demur.fitting.images import ImageKind
 from demur.fitting.job import Job, Trained
 from demur.fitting.kind import InputKind
+from demur.fitting.large_losses import with_loading
 from demur.fitting.options import Options
+from demur.fitting.screening import screened
 from demur.fitting.tables import TableKind
+from demur.microaggregation import coarse_levels
 from demur.notices import note, recording, showing, warn
+from demur.predictors.base import Predictor
 from demur.storage.runs import SavedRun, Start
 from demur.tasks import TASKS
 from demur.tasks.classes import Classes
 from demur.tasks.conformity import Conformity, Trial
 from demur.tasks.target import CLASSIFICATION, NOVELTY, Target
 from demur.trust.assessor import Assessor, Record
-from demur.trust.overlap import NO_GUARANTEE, BloomFilter, warn_of_training_rows
+from demur.trust.batch_check import BatchCheck
+from demur.trust.marks import OUTPUT
+from demur.trust.overlap import BloomFilter, refuse_training_rows
 from demur.trust.renewal import HeldOut, calibrated
 from demur.trust.signals.base import OrdinaryRows
 from demur.trust.stored import HOLDS_ROWS, StoredRows, TrainingRows
@@ -40,6 +47,8 @@ from demur.trust.tallies import Tallies
 
 KINDS: dict[str, InputKind] = {"table": TableKind(), "image": ImageKind()}
 MAX_TRIAL_ROWS = 4000
+MIN_CONFIDENCE_ROWS = 100
+N_CONFIDENCES = 200
 
 
 def fit_assessor(
@@ -54,25 +63,31 @@ def fit_assessor(
             options.reading if resumed is None else resumed.reading(arguments.X, options.reading)
         )
         data = build_dataset(arguments, task, reading)
+        if resumed is None or resumed.is_screened:
+            data = screened(data, task, getattr(arguments.y, "name", None), options)
         start = _start(data, _FreshStart(KINDS[data.inputs.kind], task, options), resumed)
         target = _fit_target(task, data, start.split, options)
         job = _job(options, data, start, target)
         trained = train(job)
+        job = replace(job, target=with_loading(job, trained.predictor))
         conformity = _fit_conformity(job, trained)
         detector, ordinary = fit_detector(job, trained.predictor)
         model = Assessor(
             encoder=start.encoded.encoder,
-            target=target,
+            target=job.target,
             conformity=conformity,
             predictor=trained.predictor,
             detector=detector,
             stored=_stored_rows(ordinary),
             summaries=_summaries(job, ordinary),
-            seen=_bloom_filter(ordinary),
+            seen=_bloom_filter(ordinary, start.split.training),
             record=_record(job),
             structure=data.structure,
+            batch_check=BatchCheck([]),
+            confidences=_confidences(job, trained.predictor),
         )
-        model = _calibrate(model, start)
+        model = replace(model, batch_check=_batch_check(job, model))
+        model = _calibrate(model, job)
         if model.stored is not None:
             note(HOLDS_ROWS.format(model.stored.n_rows, model.encoder.noun))
     return replace(model, record=replace(model.record, notes=[n.message for n in notices]))
@@ -93,9 +108,8 @@ class _FreshStart:
         return self.options.held_out_shares or self.kind.held_out_shares
 
     def split(self, data: Dataset) -> Split:
-        return split_dataset(
-            data, self.options.calibration_fraction, self.shares, self.options.seed
-        )
+        shares = shares_for(data, self.task, self.shares)
+        return split_dataset(data, self.options.calibration_fraction, shares, self.options.seed)
 
     def with_min_rows(self, min_rows: int) -> "_FreshStart":
         return replace(self, options=replace(self.options, min_rows=min_rows))
@@ -125,7 +139,8 @@ def _start(data: Dataset, fresh: _FreshStart, resumed: SavedRun | None) -> Start
 def _fit_target(task: str, data: Dataset, split: Split, options: Options) -> Target | None:
     if task == NOVELTY:
         return None
-    return TASKS[task].target.fit(data.targets, split.training.targets, options.target)
+    settings = replace(options.target, fill=data.target_fill)
+    return TASKS[task].target.fit(data.targets, split.training.targets, settings)
 
 
 def _job(options: Options, data: Dataset, start: Start, target: Target | None) -> Job:
@@ -163,7 +178,9 @@ def _fit_conformity(job: Job, trained: Trained) -> Conformity | None:
         validation = job.validation.head(VALIDATION_ROWS[1])
         rows = validation.joined(job.training.head(MAX_TRIAL_ROWS - len(validation)))
         prediction = trained.predictor.predict_rows(job.encoded, rows.index)
-        trial = Trial(prediction, rows.encode_targets(job.target), len(validation))
+        answered = prediction.is_answered
+        y = rows.encode_targets(job.target)[answered]
+        trial = Trial(prediction.take(answered), y, int(answered[: len(validation)].sum()))
     return TASKS[job.target.task].conformity.fit(job.target, trial)
 
 
@@ -184,10 +201,35 @@ def _summaries(job: Job, ordinary: OrdinaryRows) -> Summaries | None:
     return Summaries(ordinary.reference, tallies)
 
 
-def _bloom_filter(ordinary: OrdinaryRows) -> BloomFilter | None:
+def _bloom_filter(ordinary: OrdinaryRows, training: Dataset) -> BloomFilter | None:
+    copied_share = 0.0
+    if training.copies is not None:
+        copied_share = float(pd.Series(training.copies).duplicated(keep=False).mean())
     if ordinary.clustered is not None:
-        return BloomFilter.of(ordinary.clustered[0])
-    return None if ordinary.reference is None else BloomFilter.of(ordinary.reference.points)
+        return BloomFilter.of(ordinary.clustered[0], copied_share)
+    if ordinary.reference is None:
+        return None
+    return BloomFilter.of(ordinary.reference.points, copied_share)
+
+
+def _confidences(job: Job, predictor: Predictor) -> torch.Tensor | None:
+    if not isinstance(job.target, Classes):
+        return None
+    rows = job.validation.joined(job.training).originals()
+    rows = rows.head(max(len(job.validation), MIN_CONFIDENCE_ROWS))
+    prediction = predictor.predict_rows(job.encoded, rows.index)
+    confidence = prediction.confidence[prediction.is_answered]
+    return torch.from_numpy(coarse_levels(confidence.numpy(), N_CONFIDENCES))
+
+
+def _batch_check(job: Job, model: Assessor) -> BatchCheck:
+    rows = job.data
+    if rows.times is not None:
+        rows = rows.take(rows.times.argsort(kind="stable"))
+    views = {name: view.take(rows.rows) for name, view in job.encoded.columns().items()}
+    if (output := model.output(job.encoded, rows.index)) is not None:
+        views[OUTPUT] = output.view
+    return BatchCheck.fit(views, rows.dependence)
 
 
 def _record(job: Job) -> Record:
@@ -200,13 +242,25 @@ def _record(job: Job) -> Record:
     return Record(job.options.seed, job.options.max_stored_rows, counts, [], reweighted)
 
 
-def _calibrate(model: Assessor, start: Start) -> Assessor:
-    advise_on_calibration(start.split)
-    rows = start.split.calibration
+def _calibrate(model: Assessor, job: Job) -> Assessor:
+    split = job.start.split
+    advise_on_calibration(split)
+    rows = split.calibration
     if not len(rows):
         return model
-    if len(rows.reference):
-        warn_of_training_rows(model.seen, start.encoded, rows.index, NO_GUARANTEE)
+    if len(rows.reference) and not job.options.trust_model:
+        refuse_training_rows(model.seen, job.encoded, rows.index)
     all_labelled = torch.ones(len(rows), dtype=torch.bool)
-    held_out = HeldOut(rows.index, rows.encode_targets(model.target), all_labelled, rows.dependence)
-    return calibrated(model, start.encoded, held_out)
+    y = rows.encode_targets(model.target)
+    held_out = HeldOut(rows.index, y, all_labelled, rows.dependence, _unlisted_classes(job))
+    return calibrated(model, job.encoded, held_out)
+
+
+def _unlisted_classes(job: Job) -> torch.Tensor | None:
+    """Those that only the calibration rows have."""
+    if not isinstance(job.target, Classes):
+        return None
+    listed = job.target.codes(job.training.joined(job.validation).targets)
+    if (known := job.options.target.known_labels) is not None:
+        listed = np.append(listed, job.target.codes(np.array(list(known), object)))
+    return torch.from_numpy(np.setdiff1d(np.arange(len(job.target.classes)), listed))

@@ -5,12 +5,11 @@ from collections.abc import Collection, Iterable
 from typing import Any, cast
 
 import numpy as np
-import pandas as pd
 from torch import Tensor
 
 from demur.columns.categories import count_labels
 from demur.columns.learning import TypedTable, learn_schema
-from demur.columns.schema import Schema
+from demur.data import patterns
 from demur.data.dataset import Dataset
 from demur.data.inputs import TableInputs
 from demur.data.split import Shares
@@ -23,7 +22,6 @@ from demur.encoding.table.text import MAX_FITTED_ROWS, TextBlock
 from demur.ensemble.cnn import ImageNetwork
 from demur.ensemble.pretrained import Pretrained
 from demur.errors import InputError
-from demur.fitting import patterns
 from demur.fitting.embeddings import embedding_space
 from demur.fitting.kind import InputKind
 from demur.fitting.options import Options
@@ -37,7 +35,7 @@ from demur.fitting.text import (
 )
 from demur.method.plan import Plan
 from demur.microaggregation import MIN_ROWS
-from demur.notices import log, note, warn
+from demur.notices import log, warn
 from demur.tasks.target import Target
 from demur.wording import aligned, listed, override, quoted
 
@@ -66,7 +64,7 @@ class TableKind(InputKind):
                 'with --text COL (in Python: columns={"COL": "text"}).'
             )
         time = [name for name in schema.dates if name == data.structure.column]
-        dates = patterns.cyclic_dates(schema, settled=[*inputs.columns, *time])
+        dates = patterns.cyclic_dates(inputs.table.used_kinds(unused), [*inputs.columns, *time])
         cells = schema.read(inputs.table.frame)
         encoder = TableEncoder.fit(schema, cells, known.rows, time + dates, setups)
 
@@ -76,7 +74,7 @@ class TableKind(InputKind):
                 advise_on_text(block, cells)
             if isinstance(block, CategoryBlock):
                 _advise_on_categories(block, block.lumped_shares(cells, known.rows))
-        _advise_on_structure(data, inputs.table.frame, schema, dates)
+        _advise_on_dates(data, dates)
         return EncodedTable(encoder, inputs.given, cells)
 
     def training_space(
@@ -116,11 +114,9 @@ def _describe(encoder: TableEncoder) -> str:
 
 
 def _not_inputs(data: Dataset, inputs: TableInputs) -> dict[str, str]:
-    """Weights, groups and whatever only tells the time, and why each is left out."""
+    """Those that the data set leaves out, and whatever only tells the time, each with why."""
     structure = data.structure
-    unused = {data.weight_column: "it holds the weights"}
-    if structure.time is None or structure.time.parser.kind != "date":
-        unused[structure.column] = f"it holds the {structure.kind}"
+    unused = dict(data.left_out)
     if data.times is not None:
         clocks = patterns.clocks(inputs.table.frame, data.rows, data.times)
         clocks = [
@@ -132,7 +128,7 @@ def _not_inputs(data: Dataset, inputs: TableInputs) -> dict[str, str]:
                 f"every later row look strange. Keep one with {override(clocks[0], 'number')}."
             )
         unused |= dict.fromkeys(clocks, "it only rises or falls with time")
-    return {n: why for n, why in unused.items() if n is not None and n not in inputs.columns}
+    return {n: why for n, why in unused.items() if n not in inputs.columns}
 
 
 def _nearly_empty(
@@ -140,7 +136,7 @@ def _nearly_empty(
 ) -> dict[str, str]:
     """Columns of numbers, dates or text whose mean would tell their few values."""
     names = []
-    for name, kind in table.used_kinds(unused).items() if min_rows > 1 else ():
+    for name, kind in table.used_kinds(unused).items():
         column = table.columns[name]
         if kind in ("number", "date"):
             count = int(np.isfinite(column.read()[0][known.rows]).sum())
@@ -154,35 +150,17 @@ def _nearly_empty(
     return dict.fromkeys(names, why)
 
 
-def _advise_on_structure(
-    data: Dataset, frame: pd.DataFrame, schema: Schema, dates: list[str]
-) -> None:
-    """Say where a random split would flatter the model, and where a date's trend is lost."""
-    is_random = not data.structure.kind
-    if dates:
-        later = (
-            f" If new rows will come later than these, use --time {quoted(dates[0])} (in "
-            f"Python: fit(X, y, time={quoted(dates[0])})), or the promises may not hold."
-        )
-        warn(
-            f"Of the dates in {listed(dates)} only the cycles are used, such as the weekday. "
-            f"To use how late one is, use {override(dates[0], 'date')}.{later if is_random else ''}"
-        )
-    if not is_random:
+def _advise_on_dates(data: Dataset, dates: list[str]) -> None:
+    if not dates:
         return
-    y = np.zeros(len(data)) if data.targets is None else data.targets
-    if group := patterns.group_column(frame, schema, data.rows, y):
-        warn(
-            f"The rows look grouped by {quoted(group)}. If new rows will come from other "
-            f"groups, use --group {quoted(group)} (in Python: fit(X, y, "
-            f"groups={quoted(group)})), or the promises will not hold."
-        )
-    elif not dates and patterns.neighbours_are_alike(y):
-        note(
-            "Neighbouring rows have similar targets, as in data in time order or in groups. If "
-            "new rows will be later, or from other groups, use --time or --group (in Python: "
-            "fit(X, y, time=...) or groups=...), or the promises will not hold."
-        )
+    name = quoted(dates[0])
+    message = (
+        f"Of the dates in {listed(dates)} only the cycles are used, such as the weekday. "
+        f"To use how late one is, use {override(dates[0], 'date')}."
+    )
+    if not data.structure.kind:
+        message += f" To calibrate on the latest rows, use --time {name} (in Python: time={name})."
+    warn(message)
 
 
 def _advise_on_categories(block: CategoryBlock, lumped_shares: Iterable[float]) -> None:

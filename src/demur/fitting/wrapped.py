@@ -8,15 +8,22 @@ from typing import Any, cast
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.base import clone
+from sklearn import get_config
+from sklearn.base import BaseEstimator, clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
 
-from demur.data.dataset import Dataset
+from demur.data.dataset import IS_THE_TARGET, Dataset
 from demur.data.split import Shares
 from demur.errors import InputError
 from demur.fitting.job import Job, Trained
+from demur.fitting.model_checks import check_model
 from demur.microaggregation import MIN_ROWS
-from demur.notices import note, warn
-from demur.predictors.adapters import ADAPTERS, Examples
+from demur.notices import Notice, issue, note, silenced, warn
+from demur.predictors.adapters import ADAPTERS, Adapter, Examples
+from demur.predictors.faults import faults_of, set_aside
 from demur.predictors.forms import Form, inputs_from_tree, inputs_to_tree
 from demur.predictors.probes import N_PROBES, made_up
 from demur.predictors.wrapped import (
@@ -36,6 +43,8 @@ PREFIT_SHARES = Shares(0.4, 0.2, 0.5)
 SHARES_BESIDE_A_REFERENCE = Shares(0.5, 0.4, 0.5)
 
 MAX_EXAMPLES = 5000
+MAX_FAULTY_SHARE = 0.2
+"""With more, it is not the rows that are at fault."""
 MAX_PROBED_ROWS = 1000
 MAX_PROBED_VALUES = 2**20
 MUST_BE_NEW = (
@@ -48,15 +57,23 @@ def wrap_columns(job: Job, names: list[str]) -> Trained:
     """`names` are spelled as in the table."""
     if job.encoded.encoder.schema is None:
         raise InputError("predictions needs a table of inputs, and these are images.")
-    return Trained(_wrapped(job, OutputColumns(names), prefit=True))
+    predictor = _wrapped(job, OutputColumns(names), prefit=True)
+    _check(job, predictor, job.training.joined(job.validation))
+    return Trained(predictor)
 
 
 def wrap_model(job: Job, model: Any, prefit: bool, withheld: list[str]) -> Trained:
     """`withheld` are the columns that hold groups, times or weights."""
     wanted = _own_columns(model) if prefit else None
+    leaks = [name for name, why in job.data.left_out.items() if why == IS_THE_TARGET]
+    withheld = [*withheld, *leaks]
     form = Form.of(job.data.inputs.given, job.encoded.encoder.schema, wanted, withheld)
     trained = model if prefit else _trained(job, model, form)
     predictor = _wrapped(job, PythonModel(trained, form), prefit)
+    if prefit:
+        _check(job, predictor, job.training.joined(job.validation))
+    elif _has_frozen_part(model):
+        _check(job, predictor, job.validation)
     return Trained(replace(predictor, probes=_probes(job, predictor, form)))
 
 
@@ -76,44 +93,98 @@ def untrained_copy(model: Any) -> Any:
         return copy.deepcopy(model)  # CatBoost copies its arguments, which `clone` refuses.
 
 
+def _fit_arguments(model: Any, rows: Dataset) -> dict[str, Any]:
+    """The rows' weights and groups, in the way that this model takes them."""
+    prefix = ""
+    while isinstance(model, Pipeline) and not get_config()["enable_metadata_routing"]:
+        name, model = model.steps[-1]
+        prefix += f"{name}__"
+    arguments: dict[str, Any] = {}
+    if rows.weights is not None:
+        arguments[f"{prefix}sample_weight"] = rows.weights
+    if rows.groups is not None and _takes_groups(model):
+        arguments[f"{prefix}groups"] = rows.groups
+    return arguments
+
+
+def _takes_groups(model: Any) -> bool:
+    if get_config()["enable_metadata_routing"]:
+        return bool(get_routing_for_object(model).consumes("fit", ["groups"]))
+    splits_by_them = get_routing_for_object(getattr(model, "cv", None)).consumes(
+        "split", ["groups"]
+    )
+    return bool(splits_by_them) or has_fit_parameter(model, "groups")
+
+
+def _has_frozen_part(model: Any) -> bool:
+    """Training leaves such a part as it is, so it may have seen any row."""
+    parts = model.get_params().values() if isinstance(model, BaseEstimator) else ()
+    return any(isinstance(part, FrozenEstimator) for part in (model, *parts))
+
+
 def _trained(job: Job, model: Any, form: Form) -> Any:
     fresh = untrained_copy(model)
     part = job.training.take(job.training.rows.argsort())
-    weights = {} if part.weights is None else {"sample_weight": part.weights}
     note(
         f"Training {name_of(model)} on {len(part):,} rows; {len(job.validation):,} more "
         f"validate and {job.n_calibration:,} calibrate."
     )
     inputs = form.take(job.encoded.given, part.rows)
     with blaming(model, "fit"):
-        fresh.fit(inputs, part.targets, **weights)
+        fresh.fit(inputs, part.targets, **_fit_arguments(fresh, part))
     return fresh
 
 
 def _wrapped(job: Job, model: Model, prefit: bool) -> WrappedPredictor:
     target = cast(Target, job.target)
-
-    def examples(rows: Dataset) -> Examples:
-        rows = rows.head(MAX_EXAMPLES)
-        [points] = job.encoded.collect(lambda chunk: (chunk.points,), rows.index)
-        outputs = model.outputs(job.encoded.given, rows.rows)
-        return Examples(outputs, points, rows.encode_targets(target))
-
+    seen = None if prefit else job.training.head(MAX_EXAMPLES)
+    unseen = job.training.joined(job.validation) if prefit else job.validation or job.training
+    unseen = unseen.head(MAX_EXAMPLES)
     if prefit:
         note(MUST_BE_NEW)
-        seen = None
-        unseen = examples(job.training.joined(job.validation))
-    else:
-        seen = examples(job.training)
-        unseen = examples(job.validation) if len(job.validation) else seen
-    return WrappedPredictor(model, target, ADAPTERS[target.task].fit(target, unseen, seen))
+
+    def examples(part: Dataset, kept: NDArray[np.int64]) -> Examples:
+        part = part.take(np.isin(part.rows, kept))
+        outputs = model.outputs(job.encoded.given, part.rows)
+        return Examples(outputs, job.points(part), part.encode_targets(target))
+
+    def fit_on(kept: NDArray[np.int64]) -> tuple[Adapter, list[Notice]] | None:
+        if np.isin(unseen.rows, kept).mean() < 1 - MAX_FAULTY_SHARE:
+            return None
+        with silenced() as notices:
+            hints = None if seen is None else examples(seen, kept)
+            return ADAPTERS[target.task].fit(target, examples(unseen, kept), hints), notices
+
+    rows = unseen.rows if seen is None else np.union1d(seen.rows, unseen.rows)
+    fitted, errors = set_aside(fit_on, rows)
+    if fitted is None:
+        raise errors[0]
+    adapter, notices = fitted
+    for notice in notices:
+        issue(notice)
+    if errors:
+        warn(f"Left out {len(faults_of(errors)):,} row(s) with no prediction.", str(errors[0]))
+    return WrappedPredictor(model, target, adapter)
+
+
+def _check(job: Job, predictor: WrappedPredictor, rows: Dataset) -> None:
+    rows = rows.originals().head(MAX_EXAMPLES)
+    if job.options.trust_model or not rows:
+        return
+    prediction = predictor.predict_rows(job.encoded, rows.index)
+    answered = prediction.is_answered
+    rows = rows.take(answered.numpy())
+    y = rows.encode_targets(job.target)
+    check_model(predictor.target, prediction.take(answered), y, job.points(rows))
 
 
 def _probed_rows(job: Job, predictor: WrappedPredictor) -> list[NDArray[np.int64]]:
     """Those of each predicted class, so that a rare one is among the probes."""
     part = job.training.head(MAX_EXAMPLES)
     by_class = []
-    if (chosen := predictor.predict_rows(job.encoded, part.index).chosen) is not None:
+    prediction = predictor.predict_rows(job.encoded, part.index)
+    part = part.take(prediction.is_answered.numpy())
+    if (chosen := prediction.take(prediction.is_answered).chosen) is not None:
         by_class = [part.rows[chosen == code] for code in chosen.unique()[:N_PROBES]]
     parts = [rows for rows in by_class if len(rows) >= MIN_ROWS] or [part.rows]
     return [rows[: MAX_PROBED_ROWS // len(parts)] for rows in parts if len(rows) >= MIN_ROWS]

@@ -1,8 +1,10 @@
 """Another model's outputs as predictions, unchanged."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,6 +22,7 @@ from demur.columns.numbers import to_numbers
 from demur.columns.text import cell_text
 from demur.errors import InputError
 from demur.notices import note, warn
+from demur.predictors.faults import FaultyRowsError
 from demur.predictors.spread import Residuals, Spread
 from demur.saved import Saved
 from demur.tasks.classes import Classes
@@ -33,10 +36,6 @@ SUM_TOLERANCE = 0.02
 """Probabilities in a file are often rounded."""
 
 MIN_ROWS = 30
-SEEN_BEFORE = (
-    "The model is exactly right on {:.0%} of these rows. If it was trained on them, its {} "
-    "will be far too small: give it rows that it has never seen."
-)
 
 
 class Outputs(NamedTuple):
@@ -49,8 +48,26 @@ class Outputs(NamedTuple):
     """The model's own, in the order of `probabilities`."""
     names: list[str]
     """Those of the columns that hold `predicted`, if any do."""
-    place: Callable[[int], str]
-    """Where a row is among the user's inputs."""
+    given: Any
+    rows: NDArray[np.int64]
+    """The positions of these inputs among those `given`."""
+
+    def refuse(self, is_faulty: Any, fault: Callable[[int], str]) -> None:
+        """`fault` goes on from "the model returned", for a position among these outputs."""
+        if not is_faulty.any():
+            return
+        source = _source(self)
+        source = source[0].lower() + source[1:]
+        faults = {
+            int(self.rows[i]): f"{source} {fault(i)}" for i in np.flatnonzero(is_faulty).tolist()
+        }
+        raise FaultyRowsError(faults, place_of(self.given, next(iter(faults))))
+
+
+def place_of(given: Any, row: int) -> str:
+    if isinstance(given, pd.DataFrame):
+        return f"{given.index.name or 'row'} {given.index[row]}"
+    return f"row {row}"
 
 
 class Examples(NamedTuple):
@@ -83,12 +100,14 @@ def _numbers(values: NDArray[Any], outputs: Outputs, notation: Notation) -> NDAr
     else:
         cells = pd.Series(values.ravel(), dtype=object)
         numbers = parse_quantities("the predictions", cells, notation)[0].reshape(values.shape)
-    if (faulty := ~np.isfinite(numbers)).any():
-        position = np.unravel_index(faulty.argmax(), faulty.shape)
-        raise InputError(
-            f"{_source(outputs)} {quoted(values[position])} for {outputs.place(int(position[0]))}, "
-            "where a finite number is needed."
-        )
+    is_faulty = ~np.isfinite(numbers).reshape(len(numbers), -1)
+    cells = values.reshape(is_faulty.shape)
+    outputs.refuse(
+        is_faulty.any(1),
+        lambda row: (
+            f"{quoted(cells[row, is_faulty[row].argmax()])}, where a finite number is needed"
+        ),
+    )
     return numbers
 
 
@@ -121,13 +140,7 @@ class NumberAdapter(Adapter):
             means = cls._means(target, examples.outputs)
             return Residuals(examples.points, means, examples.y - means)
 
-        new = residuals(unseen)
-        # A commonest target, such as zero, is easy to get exactly right.
-        errors = new.residuals[unseen.y != unseen.y.mode().values]
-        is_exact = errors.abs() < 1e-9
-        if seen is None and len(errors) >= MIN_ROWS and 2 * is_exact.sum() > len(errors):
-            warn(SEEN_BEFORE.format(float(is_exact.double().mean()), "intervals"))
-        return cls(Spread.fit(new, None if seen is None else residuals(seen)))
+        return cls(Spread.fit(residuals(unseen), None if seen is None else residuals(seen)))
 
     def _around(self, means: Tensor, points: Tensor) -> Prediction:
         return Prediction(means, self.spread(points, means).square(), torch.zeros_like(means))
@@ -170,9 +183,6 @@ class LabelAdapter(Adapter):
             adapter = cls(_places(target, outputs), None)
             if outputs.classes is None:
                 _check_order(target, adapter._probabilities(target, outputs), unseen.y)
-        chosen = adapter.prediction(target, outputs, unseen.points).chosen
-        if seen is None and len(unseen.y) >= 2 * MIN_ROWS and torch.equal(chosen, unseen.y):  # type: ignore[arg-type]
-            warn(SEEN_BEFORE.format(1, "label sets"))
         return adapter
 
     def _probabilities(self, target: Classes, outputs: Outputs) -> Tensor:
@@ -188,13 +198,8 @@ class LabelAdapter(Adapter):
             table += 1 - values
         table[:, self.places] = values
         faulty = (table < 0).any(1) | (np.abs(table.sum(1) - 1) > SUM_TOLERANCE)
-        if faulty.any():
-            row = int(faulty.argmax())
-            raise InputError(
-                f"{_source(outputs)} {listed([f'{v:.3g}' for v in values[row]])} for "
-                f"{outputs.place(row)}. Probabilities are from 0 to 1 and sum to 1, so pass logits "
-                "through a softmax first."
-            )
+        rule = "Probabilities are from 0 to 1 and sum to 1, so pass logits through a softmax first"
+        outputs.refuse(faulty, lambda row: f"{listed([f'{v:.3g}' for v in values[row]])}. {rule}")
         return torch.from_numpy(table)
 
     def prediction(self, target: Any, outputs: Outputs, points: Tensor) -> Prediction:
@@ -252,12 +257,12 @@ def _codes(target: Classes, outputs: Outputs) -> Tensor:
         raise InputError(
             f"{_source(outputs)} the shape {labels.shape}, not one label for each row."
         )
-    if ((codes := target.codes(labels)) < 0).any():
-        row = int(codes.argmin())
-        raise InputError(
-            f"{_source(outputs)} {quoted(labels[row])} for {outputs.place(row)}, which is none of "
-            f"the classes {listed(target.classes)}."
-        )
+    codes = target.codes(labels)
+    classes = target.classes
+    outputs.refuse(
+        codes < 0,
+        lambda row: f"{quoted(labels[row])}, which is none of the classes {listed(classes)}",
+    )
     return torch.from_numpy(codes)
 
 
@@ -268,10 +273,13 @@ def _places(target: Classes, outputs: Outputs) -> list[int]:
     if outputs.classes is not None and len(outputs.classes) == width:
         return target.encode(np.array(outputs.classes, object)).tolist()
     if width != count and (width, count) != (1, 2):
+        how = "list them in its attribute classes_"
+        if outputs.names:
+            how = "name each column after its class, as in p_cat and p_dog"
         raise InputError(
             f"{_source(outputs)} {width} number(s) for each row, but there are {count} classes: "
             f"{listed(target.classes)}. It takes a label, or a probability for each class. If the "
-            "model knows more classes, list them in its attribute classes_."
+            f"model knows more classes, {how}."
         )
     places = [_named_class(name, target.classes) for name in outputs.names]
     if len(set(places) - {-1}) == width:
@@ -295,6 +303,19 @@ def _named_class(name: str, classes: list[Any]) -> int:
     words = [spaced(cell_text(label)) for label in classes]
     found = [code for code, own in enumerate(words) if own.strip() and own in spaced(name)]
     return max(found, key=lambda code: len(words[code]), default=-1)
+
+
+def labels_in(names: list[str]) -> list[str]:
+    """What is left of names such as p_cat and p_dog without the parts that they all share."""
+    parts = [re.split(r"([\W_]+)", name) for name in names]
+    n_first = _n_shared(parts)
+    n_last = _n_shared([own[n_first:][::-1] for own in parts])
+    return ["".join(own[n_first : len(own) - n_last]) for own in parts]
+
+
+def _n_shared(sequences: list[list[str]]) -> int:
+    """The length of the start that they all have."""
+    return len(list(takewhile(lambda own: len(set(own)) == 1, zip(*sequences, strict=False))))
 
 
 def task_of_model(model: Any) -> str | None:

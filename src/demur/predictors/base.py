@@ -70,5 +70,9 @@ class Predictor(ABC):
 
         return Prediction.of_summary(encoded.collect(measure, rows))
 
+    def faults(self, chunk: Chunk) -> list[str]:
+        """Why each of these inputs has no prediction."""
+        return ["the network's outputs are not finite"] * len(chunk.x)
+
     def own_score(self, chunk: Chunk, kind: str) -> Tensor:
         raise InputError(f'The "{kind}" score needs an ensemble.')

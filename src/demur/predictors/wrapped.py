@@ -1,13 +1,12 @@
 """Someone else's model as a predictor: an object in Python, or columns that hold its outputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import NDArray
 
@@ -16,16 +15,18 @@ from demur.columns.names import match_names, name_key
 from demur.encoding.encoder import Chunk, Encoder
 from demur.errors import InputError
 from demur.notices import warn
-from demur.predictors.adapters import ADAPTERS, Adapter, Outputs
+from demur.predictors.adapters import ADAPTERS, Adapter, Outputs, place_of
 from demur.predictors.base import Predictor
+from demur.predictors.faults import FaultyRowsError, faults_of, raising_rows, set_aside
 from demur.predictors.forms import Form, inputs_from_tree
 from demur.saved import Tree
 from demur.tasks.prediction import Prediction
 from demur.tasks.target import Target
-from demur.wording import listed
+from demur.wording import listed, shortened
 
 SAME = 1e-4
 """Outputs this close, for their spread, are one model's: another machine may round otherwise."""
+NO_ANSWER = -1e30
 
 
 class Model(ABC):
@@ -33,12 +34,6 @@ class Model(ABC):
 
     @abstractmethod
     def outputs(self, given: Any, rows: NDArray[np.int64]) -> Outputs: ...
-
-
-def _placer(given: Any, rows: NDArray[np.int64]) -> Callable[[int], str]:
-    if isinstance(given, pd.DataFrame):
-        return lambda row: f"{given.index.name or 'row'} {given.index[rows[row]]}"
-    return lambda row: f"row {rows[row]}"
 
 
 def name_of(model: Any) -> str:
@@ -85,16 +80,28 @@ class PythonModel(Model):
     def outputs(self, given: Any, rows: NDArray[np.int64]) -> Outputs:
         found = {}
         for name in self._methods or ["predict"]:
-            # Taken anew each time, since the model may write into its inputs.
-            inputs = self.form.take(given, rows)
-            with blaming(self.model, name if self._methods else "a call"):
-                result = getattr(self.model, name)(inputs) if self._methods else self.model(inputs)
-            found[name] = _as_array(result, len(rows), self.model)
+            found[name] = _as_array(self._result(name, given, rows), len(rows), self.model)
         classes = getattr(self.model, "classes_", None)
         classes = None if classes is None else list(classes)
-        return Outputs(
-            found.get("predict"), found.get("predict_proba"), classes, [], _placer(given, rows)
-        )
+        return Outputs(found.get("predict"), found.get("predict_proba"), classes, [], given, rows)
+
+    def _result(self, method: str, given: Any, rows: NDArray[np.int64]) -> Any:
+        call = getattr(self.model, method) if self._methods else self.model
+        # Taken anew each time, since the model may write into its inputs.
+        inputs = self.form.take(given, rows)
+        try:
+            with blaming(self.model, method if self._methods else "a call"):
+                return call(inputs)
+        except InputError as error:
+            n_given = len(as_frame(given) if isinstance(given, dict) else given)
+            raised = raising_rows(lambda some: call(self.form.take(given, some)), rows, n_given)
+            if not raised:
+                raise
+            faults = {
+                row: f"the model raised {type(own).__name__}: {shortened(own, 200)}"
+                for row, own in raised.items()
+            }
+            raise FaultyRowsError(faults, place_of(given, min(faults))) from error
 
 
 class OutputColumns(Model):
@@ -109,7 +116,7 @@ class OutputColumns(Model):
         places = match_names(self.names, list(frame.columns))
         values = frame.iloc[rows, places].to_numpy()
         predicted = values[:, 0] if len(self.names) == 1 else values
-        return Outputs(predicted, None, None, self.names, _placer(given, rows))
+        return Outputs(predicted, None, None, self.names, given, rows)
 
 
 @dataclass
@@ -132,8 +139,41 @@ class WrappedPredictor(Predictor):
     def predict(self, chunk: Chunk) -> Prediction:
         if chunk.given is None:
             return self.adapter.stand_in(self.target, chunk.points)
-        outputs = self.model.outputs(chunk.given, chunk.rows.numpy())
-        return self.adapter.prediction(self.target, outputs, chunk.points)
+        answered, faults = self._ask(chunk)
+        if answered is not None and not faults:
+            return answered
+        failed = torch.isin(chunk.rows, torch.tensor(list(faults)))
+        prediction = self.adapter.stand_in(self.target, chunk.points)
+        if answered is not None:
+            for whole, part in zip(prediction.summary, answered.summary, strict=True):
+                whole[~failed] = part
+            if prediction.features is not None and answered.features is not None:
+                prediction.features[:, ~failed] = answered.features
+        prediction.value[failed] = torch.nan
+        prediction.aleatoric[failed] = torch.nan
+        return replace(prediction, failed=failed)
+
+    def faults(self, chunk: Chunk) -> list[str]:
+        faults = self._ask(chunk)[1]
+        return [
+            faults.get(row, "the model's output is too large to score")
+            for row in chunk.rows.tolist()
+        ]
+
+    def _ask(self, chunk: Chunk) -> tuple[Prediction | None, dict[int, str]]:
+        """The prediction for the rows that have one, and why each of the others has none."""
+        every = chunk.rows.numpy()
+
+        def attempt(rows: NDArray[np.int64]) -> Prediction:
+            points = chunk.points
+            if len(rows) < len(every):
+                points = points[torch.from_numpy(np.isin(every, rows))]
+            return self.adapter.prediction(
+                self.target, self.model.outputs(chunk.given, rows), points
+            )
+
+        prediction, errors = set_aside(attempt, every)
+        return prediction, faults_of(errors)
 
     @property
     def tolerance(self) -> float:
@@ -152,9 +192,13 @@ class WrappedPredictor(Predictor):
         """All that the model says of some saved inputs, as one vector."""
         given = inputs_from_tree(inputs)
         chunk = encoder.made_up(torch.zeros(len(given), *encoder.space.shape))
-        prediction = self.predict(chunk._replace(rows=torch.arange(len(given)), given=given))
+        chunk = chunk._replace(rows=torch.arange(len(given)), given=given)
+        prediction = self.predict(chunk)
         chosen = [] if prediction.chosen is None else [prediction.chosen.double()]
-        return torch.cat([prediction.value.flatten(), *chosen])
+        if not prediction.is_answered.any():
+            raise InputError(f"For each of these inputs, {self.faults(chunk)[0]}.")
+        # A file holds no NaN.
+        return torch.cat([prediction.value.flatten(), *chosen]).nan_to_num(NO_ANSWER)
 
     def to_tree(self) -> Tree:
         return {

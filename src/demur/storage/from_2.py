@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from demur.encoding.table.calendar import ALL_DAYS
 from demur.saved import Tree
 from demur.trust.overlap import BloomFilter
 
@@ -29,7 +30,7 @@ def from_2(tree: Tree) -> Tree:
         "encoder": _encoder(old["encoder"]),
         "task": task["name"],
         # The parts take their own keys, and pass over the rest.
-        "target": task | {"is_guarded": task.get("verbatim")},
+        "target": task | {"is_guarded": task.get("verbatim"), "fill": None, "loading": 0.0},
         "conformity": task,
         "predictor": _predictor(old["predictor"], task),
         "detector": {
@@ -42,6 +43,8 @@ def from_2(tree: Tree) -> Tree:
         "seen": BloomFilter.of(reference["bank"]).to_tree() if len(reference["bank"]) else None,
         "record": old["record"],
         "structure": _structure(old["structure"]),
+        "batch_check": _batch_check(old["encoder"]),
+        "confidences": None,
         "calibration": old["calibration"] and _calibration(old["calibration"]),
         "correction": old["correction"],
     }
@@ -70,18 +73,34 @@ def _parser(old: Tree) -> Tree:
         return {"kind": "date", **{key: old[key] for key in kept}}
     kept = ("name", "unit", "has_bounds", "whole", "decimals")
     marks = {"decimal": ".", "thousands": ""}
-    return {"kind": "number", "marks": marks, **{key: old[key] for key in kept}}
+    return {"kind": "number", "marks": marks, "fill": None, **{key: old[key] for key in kept}}
 
 
 def _encoder(old: Tree) -> Tree:
     if old["name"] == "table":
         schema = old["schema"] | {"numeric": list(map(_parser, old["schema"]["numeric"]))}
         schema["categorical"] = [column | {"has_rare": False} for column in schema["categorical"]]
+        for block in old["blocks"]:
+            if block["kind"] == "calendar":
+                block["columns"] = [c | {"usual_days": list(ALL_DAYS)} for c in block["columns"]]
         return old | {"schema": schema}
     encoder = old | {"traits": old["gallery"]["traits"]}
     if old["name"] == "embeddings":
         encoder |= {"side": old["origin"]["side"], "preparations": [NORMALISED_ANYWAY]}
     return encoder
+
+
+def _batch_check(encoder: Tree) -> Tree:
+    """All that such a model knows of its columns is how often each was blank."""
+    columns = []
+    for block in encoder.get("blocks", ()):
+        named = (
+            encoder["schema"]["categorical"] if block["kind"] == "category" else block["columns"]
+        )
+        for column, coding in zip(named, block["columns"], strict=True):
+            usual = {"shares": {"blank": coding["blank_share"]}, "effects": {"blank": 1.0}}
+            columns.append({"name": column["name"], "size": None, "is_whole": False, **usual})
+    return {"columns": columns}
 
 
 def _signal(name: str, reference: Tree) -> Tree:
@@ -109,6 +128,7 @@ def _dependence(kind: str, units: Tensor | None) -> Tree:
     return {
         "groups": units if kind == "groups" else None,
         "times": units if kind == "time" else None,
+        "weights": None,
     }
 
 
@@ -136,7 +156,7 @@ def _stored_rows(old: Tree) -> Tree:
 
 
 def _structure(old: Tree) -> Tree:
-    structure: Tree = {"groups": None, "time": None}
+    structure: Tree = {"groups": None, "time": None, "weights": None}
     if old["kind"] == "groups":
         structure["groups"] = {"column": old["column"]}
     if old["kind"] == "time":
@@ -153,5 +173,8 @@ def _calibration(old: Tree) -> Tree:
         rows["position_below"] = rows["position_above"] = rows.pop("position")
     if "wrong" in rows:
         rows["decision_score"] = rows["score"][-len(rows["wrong"]) :]
+        rows["scored_label"] = rows["label"]
+        rows["label_score"] = rows["decision_score"]
     dependence = _dependence(old["structure"], old["alarms"]["units"])
-    return old | {"rows": rows, "alarms": old["alarms"] | {"dependence": dependence}}
+    alarms = old["alarms"] | {"dependence": dependence}
+    return old | {"rows": rows, "alarms": alarms, "extrapolates": False}

@@ -33,6 +33,7 @@ from demur.tasks import TASKS
 from demur.tasks.target import NOVELTY, Target
 from demur.tensorfile import interpreting, read_tree
 from demur.trust.assessor import Assessor, Record, reference_of
+from demur.trust.batch_check import BatchCheck
 from demur.trust.calibration import Calibration
 from demur.trust.detector import Detector
 from demur.trust.overlap import BloomFilter
@@ -64,6 +65,8 @@ def assessor_to_tree(model: Assessor) -> Tree:
         "seen": model.seen and model.seen.to_tree(),
         "record": model.record.to_tree(),
         "structure": model.structure.to_tree(),
+        "batch_check": model.batch_check.to_tree(),
+        "confidences": model.confidences,
         "calibration": model.calibration and model.calibration.to_tree(),
         "correction": model.correction,
     }
@@ -113,6 +116,8 @@ def _assembled(tree: Tree, code: Any, device: torch.device) -> Assessor:
         seen=tree["seen"] and BloomFilter.from_tree(tree["seen"]),
         record=Record.from_tree(tree["record"]),
         structure=Structure.from_tree(tree["structure"]),
+        batch_check=BatchCheck.from_tree(tree["batch_check"]),
+        confidences=tree["confidences"],
         calibration=tree["calibration"] and Calibration.from_tree(tree["calibration"]),
         correction=tree["correction"],
     )

@@ -18,7 +18,7 @@ from demur.columns.learning import TypedTable
 from demur.data.building import Reading
 from demur.data.dataset import Dataset
 from demur.data.inputs import find_images, named_kinds, unnamed_table
-from demur.data.split import Shares, Split
+from demur.data.split import Shares, Split, split_dataset
 from demur.encoding.encoder import Encoded
 from demur.encoding.table.encoder import TableEncoder
 from demur.errors import InputError
@@ -55,7 +55,9 @@ def open_run(checkpoints: Checkpoints) -> SavedRun | None:
 
 
 class SecondRun(SavedRun):
-    """Begun by 0.2.0, whose rules for the split are still today's."""
+    """Begun by 0.2.0, which took the data as it came, and split it by the usual shares."""
+
+    is_screened = False
 
     def check_choices(self, choices: Tree) -> None:
         choices = choices | {"method": self._meaning(choices["method"])}
@@ -103,7 +105,9 @@ class SecondRun(SavedRun):
             )
 
     def start(self, data: Dataset, fresh: FreshStart) -> Start:
-        return self._encode(data, fresh.split(data), fresh)
+        fraction = self.identity["calibration_fraction"]
+        split = split_dataset(data, fraction, fresh.shares, self.identity["seed"])
+        return self._encode(data, split, fresh)
 
     def _encode(self, data: Dataset, split: Split, fresh: FreshStart) -> Start:
         """The network has a weight for each category, however rare."""

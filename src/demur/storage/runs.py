@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, ClassVar, NamedTuple, Protocol, cast
 
 import numpy as np
 import torch
@@ -59,6 +59,8 @@ def data_digest(
 class SavedRun:
     """A resumed run goes on as it began, even if demur's defaults have changed since."""
 
+    is_screened: ClassVar[bool] = True
+
     def __init__(self, checkpoints: Checkpoints) -> None:
         self.path = checkpoints.path
         self.tree = cast(Tree, checkpoints.saved)
@@ -94,7 +96,7 @@ class SavedRun:
     def start(self, data: Dataset, fresh: "FreshStart") -> Start:
         """The saved split of `data`, and all its inputs through the saved encoder."""
         parts = [self.tree["split"][name].numpy() for name in Split._fields]
-        if not np.array_equal(np.sort(np.concatenate(parts)), data.rows):
+        if not np.isin(np.concatenate(parts), data.rows).all():
             raise self._refuse("data")
         split = Split(*(data.take(np.searchsorted(data.rows, rows)) for rows in parts))
         encoder = encoder_from_tree(self.tree["encoder"], fresh.device)
@@ -118,7 +120,5 @@ class FreshStart(Protocol):
     def shares(self) -> Shares: ...
 
     def with_min_rows(self, min_rows: int) -> "FreshStart": ...
-
-    def split(self, data: Dataset) -> Split: ...
 
     def encode(self, data: Dataset, split: Split) -> Start: ...

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from demur.columns.categories import usual_spellings
 from demur.columns.notation import Notation
+from demur.columns.text import tidy
 from demur.errors import InputError
 from demur.limits import MAX_CLASSES
 from demur.settings import check_range
@@ -68,8 +69,13 @@ class Classes(Target):
     def clean(cls, y: NDArray[Any], notation: Notation) -> NDArray[Any]:
         if y.dtype.kind not in "OU" or not all(isinstance(label, str) for label in y):
             return y
-        usual = usual_spellings(Counter(y.tolist()))
-        return np.array([usual[label] for label in y], y.dtype)
+        counts = Counter(y.tolist())
+        # Labels that look the same are one, in the commonest of their spellings.
+        rising = sorted(counts, key=lambda label: (counts[label], label == tidy(label), label))
+        spelling = {tidy(label): label for label in rising}
+        same = {label: spelling[tidy(label)] for label in counts}
+        usual = usual_spellings(Counter(same[label] for label in y))
+        return np.array([usual[same[label]] for label in y], y.dtype)
 
     @classmethod
     def fit(cls, y: NDArray[Any], training: NDArray[Any], settings: TargetSettings) -> Self:

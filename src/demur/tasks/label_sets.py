@@ -66,6 +66,11 @@ class LabelSets(Conformity):
         table = columns.pop("probabilities")
         columns["prediction"] = self.target.labels[columns["prediction"]]
         columns["label_set"] = self._listed(columns["label_set"], table)
+        for row in np.flatnonzero(np.isnan(columns["confidence"])):
+            # A guarded model gave no answer, so any class may be the true one.
+            columns["prediction"] = columns["prediction"].astype(object, copy=False)
+            columns["prediction"][row] = None
+            columns["label_set"][row] = list(self.target.classes)
         if probabilities:
             for code, label in enumerate(self.target.classes):
                 columns[f"probability_{label}"] = table[:, code]

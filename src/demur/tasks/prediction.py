@@ -16,7 +16,7 @@ class Prediction:
     aleatoric: Tensor
     epistemic: Tensor
     failed: Tensor | None = None
-    """Where the predictor overflowed, so that `value` only stands in."""
+    """Where the predictor gave no answer, so that `value` only stands in, or is NaN."""
     members: Tensor | None = None
     """An ensemble's outputs [M, B, O]."""
     features: Tensor | None = None
@@ -34,6 +34,10 @@ class Prediction:
     def confidence(self) -> Tensor:
         """The probability of `best_class`."""
         return self.value.gather(1, self.best_class[:, None])[:, 0]
+
+    @property
+    def is_answered(self) -> Tensor:
+        return self.value.reshape(len(self.value), -1).isfinite().all(1)
 
     @property
     def deviation(self) -> Tensor:

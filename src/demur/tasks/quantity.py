@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from sklearn.metrics import r2_score
 from torch import Tensor
 
-from demur.columns.learning import warn_of_fill_value
 from demur.columns.marks import COMMA, POINT
 from demur.columns.notation import Notation
 from demur.encoding.scaling import Floats, centre_and_scale, plausible
 from demur.errors import InputError
 from demur.notices import note, warn
 from demur.settings import check_range
+from demur.tasks.large_targets import doubtful
 from demur.tasks.prediction import Prediction
 from demur.tasks.shape import TIE
 from demur.tasks.target import REGRESSION, Target, TargetSettings
@@ -72,13 +72,20 @@ class Quantity(Target):
     task = REGRESSION
     loss_name = "MAE"
     column_kind = "number"
-    keys = "centre scale bounds is_guarded"
+    keys = "centre scale bounds is_guarded fill loading"
     centre: float
     scale: float
     bounds: list[float | None]
     """What no prediction or interval goes beyond, in the target's units."""
     is_guarded: bool = False
     """Whether the predictions are another model's, so that only the intervals are bounded."""
+    fill: str | None = None
+    loading: float = 0.0
+    """Added to each prediction, for the few large targets that no network learns to expect."""
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        return () if self.fill is None else (self.fill,)
 
     @classmethod
     def clean(cls, y: NDArray[Any], notation: Notation) -> Floats:
@@ -92,13 +99,12 @@ class Quantity(Target):
                 f"The targets spread over {scale:.3g}, so their variance is beyond any number. "
                 "Give them in a larger unit."
             )
-        warn_of_fill_value("The target", y)
         bounds = _bounds(settings, y)
         scale = scale or 1e-6 * (abs(centre) or 1.0)
         if settings.is_guarded:
             # Another model's predictions survive scaling by a power of two to the last digit.
-            return cls(0.0, 2.0 ** round(math.log2(scale)), bounds, is_guarded=True)
-        return cls(centre, scale, bounds)
+            return cls(0.0, 2.0 ** round(math.log2(scale)), bounds, True, settings.fill)
+        return cls(centre, scale, bounds, False, settings.fill)
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -161,7 +167,7 @@ class Quantity(Target):
     def predicted(self, prediction: Prediction) -> Tensor:
         if self.is_guarded:
             return prediction.value * self.scale
-        return self.in_units(prediction.value)
+        return self.in_units(prediction.value + self.loading / self.scale)
 
     def decode(self, prediction: Prediction) -> Floats:
         return self.predicted(prediction).numpy()
@@ -174,4 +180,5 @@ class Quantity(Target):
         return float(r2_score(self.read(y), predicted, sample_weight=weights))
 
     def is_learnable(self, y: NDArray[Any]) -> NDArray[np.bool_]:
-        return plausible(y)
+        # The user's own model may know what to do with large claims.
+        return plausible(y) | (self.is_guarded & doubtful(y))

@@ -34,6 +34,8 @@ class TargetSettings:
     """The classes of a model that is trained already."""
     is_guarded: bool = False
     """Whether the predictions are another model's, and so must stay as they are."""
+    fill: str | None = None
+    """A number that stands for a missing target."""
 
 
 class Target(Saved, ABC):
@@ -48,6 +50,11 @@ class Target(Saved, ABC):
     def labels(self) -> NDArray[Any] | None:
         """What the codes stand for, if they are classes."""
         return None
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        """What stood for a missing target in training, beside the user's own words."""
+        return ()
 
     @classmethod
     @abstractmethod

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from demur.data.structure import Structure
-from demur.encoding.encoder import Chunk, Encoded, Encoder, warn_of_empty_columns
+from demur.encoding.encoder import Chunk, Encoded, Encoder
+from demur.encoding.table.reasons import with_remark
 from demur.errors import InputError
 from demur.precision import without_autocast
 from demur.predictors.base import Predictor
@@ -23,12 +24,15 @@ from demur.tasks.intervals import Intervals
 from demur.tasks.prediction import Prediction
 from demur.tasks.target import Target, check_applies, labels_of, task_name
 from demur.tasks.target_values import read_targets
+from demur.trust.batch_check import BatchCheck, Counts, may_show_faults
 from demur.trust.calibration import Calibration
 from demur.trust.detector import UNREADABLE, Detector
+from demur.trust.marks import marks_for, views_of
 from demur.trust.overlap import BloomFilter
 from demur.trust.reference import Reference
 from demur.trust.request import Request, make_request, quantile_positions
 from demur.trust.signals.base import Observation
+from demur.trust.signals.output import Output, OutputDeviation, remarks_on
 from demur.trust.signals.priors import PriorEnergy
 from demur.trust.stored import StoredRows
 from demur.trust.summaries import Summaries
@@ -70,6 +74,10 @@ class Assessor:
     seen: BloomFilter | None
     record: Record
     structure: Structure
+    batch_check: BatchCheck
+    confidences: Tensor | None
+    """A classifier's, on rows that do not calibrate: the candidates for deciding rows. A model of
+    an earlier release has none, and takes those of its calibration rows."""
     calibration: Calibration | None = None
     correction: Tensor | None = None
     """Of the predictor's bias, from outcomes."""
@@ -85,19 +93,20 @@ class Assessor:
     @property
     def context_columns(self) -> list[str]:
         """Columns that are no inputs, but are worth reading from a file that has them."""
-        names = *self.predictor.columns, self.structure.column, self.encoder.label_column
+        weights = self.structure.weights and self.structure.weights.column
+        names = *self.predictor.columns, self.structure.column, weights, self.encoder.label_column
         return [name for name in names if name]
 
     def encode(self, X: Any) -> Encoded:
         encoded = self.encoder.encode(X)
         if not len(encoded):
             raise InputError("There is nothing to score: X has 0 sample(s).")
-        warn_of_empty_columns(encoded.empty_columns(), len(encoded))
         return encoded
 
     def read_targets(self, y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The targets that are present, by the same words as in training, and their rows."""
         missing = () if self.encoder.schema is None else self.encoder.schema.missing
+        missing += () if self.target is None else self.target.missing
         labels = labels_of(self.target)
         return read_targets(y, n_rows, self.task, missing, () if labels is None else set(labels))
 
@@ -110,7 +119,7 @@ class Assessor:
         return self.calibration
 
     def request(self, *levels: float, **options: Any) -> Request:
-        return make_request(self.target, self.calibrated(), *levels, **options)
+        return make_request(self.target, self.calibrated(), self.confidences, *levels, **options)
 
     def alarm_request(self, false_alarm_rate: float) -> Request:
         """For the alarms alone: its intervals and sets mean nothing."""
@@ -155,10 +164,35 @@ class Assessor:
         *summary, scores = encoded.collect(measure, rows)
         return Prediction.of_summary(summary), scores
 
+    def output(
+        self, encoded: Encoded, rows: Tensor | None = None, prediction: Prediction | None = None
+    ) -> Output | None:
+        """For a guarded model: its `prediction` for `rows`, and what they suggest."""
+        signals = (s for s in self.detector.signals if isinstance(s, OutputDeviation))
+        if (signal := next(signals, None)) is None:
+            return None
+        [expected] = encoded.collect(lambda chunk: (signal.expected(chunk.points),), rows)
+        prediction = prediction or self.predictor.predict_rows(encoded, rows)
+        return signal.output(expected, prediction, self.target)
+
+    def marks(
+        self, encoded: Encoded, prediction: Prediction | None = None, counts: Counts | None = None
+    ) -> NDArray[np.object_]:
+        """For each row, the fault of its batch that concerns it, if any. `counts` are those of the
+        whole batch, where it is read in parts."""
+        if counts is None and not may_show_faults(encoded):
+            return np.full(len(encoded), "", object)
+        output = self.output(encoded, prediction=prediction)
+        findings = self.batch_check.findings(views_of(encoded, output), counts)
+        return marks_for(findings, encoded, self.reference, output)
+
     def results(
-        self, prediction: Prediction, scores: Tensor, request: Request
+        self, prediction: Prediction, scores: Tensor, request: Request, marked: Tensor | None = None
     ) -> dict[str, Tensor]:
-        """All of `assess` but the reasons. Evaluation and export use it too."""
+        """All of `assess` but the reasons. Evaluation and export use it too.
+
+        This alone says whether a row is flagged or decided. `marked` are the rows with `marks`.
+        """
         results = {}
         if self.conformity is not None:
             results = self.conformity.results(prediction, request.threshold)
@@ -167,20 +201,28 @@ class Assessor:
                 results["epistemic"] = torch.full_like(scores, torch.nan)
         p_values = request.scores.p_values(scores)
         is_flagged = (p_values <= request.false_alarm_rate) | (scores >= UNREADABLE)
+        if marked is not None:
+            is_flagged = is_flagged | marked
         results |= {"ood_score": scores, "ood_p_value": p_values, "is_ood": is_flagged}
         if request.least_confidence is not None:
-            results["decided"] = (results["confidence"] >= request.least_confidence) & ~is_flagged
+            is_sure = results["confidence"] >= request.least_confidence
+            is_in_set = results["label_set"].long().gather(1, results["prediction"][:, None]) > 0
+            results["decided"] = is_sure & is_in_set[:, 0] & ~is_flagged
         for name, (position, side) in request.quantiles.items():
             results[name] = cast(Intervals, self.conformity).quantile(prediction, position, side)
         return results
 
-    def assess(self, encoded: Encoded, request: Request, index: Any = None) -> pd.DataFrame:
-        results = self.results(*self.score_rows(encoded), request)
+    def assess(
+        self, encoded: Encoded, request: Request, index: Any = None, counts: Counts | None = None
+    ) -> pd.DataFrame:
+        prediction, scores = self.score_rows(encoded)
+        marks = self.marks(encoded, prediction, counts)
+        results = self.results(prediction, scores, request, torch.from_numpy(marks != ""))
         if self.conformity is None:
             columns = [(name, values.numpy()) for name, values in results.items()]
         else:
             columns = list(self.conformity.columns(results, request.probabilities).items())
-        reasons = self.reasons(encoded, results["ood_score"], results["is_ood"])
+        reasons = self.reasons(encoded, scores, results["is_ood"], marks)
         columns.insert([name for name, _ in columns].index("is_ood") + 1, ("reason", reasons))
         names, values = zip(*columns, strict=True)
         frame = pd.DataFrame(dict(enumerate(values)), index, copy=False)
@@ -188,18 +230,31 @@ class Assessor:
         return frame
 
     @without_autocast()
-    def reasons(self, encoded: Encoded, scores: Tensor, wanted: Tensor) -> NDArray[np.object_]:
+    def reasons(
+        self, encoded: Encoded, scores: Tensor, wanted: Tensor, marks: NDArray[np.object_]
+    ) -> NDArray[np.object_]:
         """What is strange about each row that the mask `wanted` picks. The others get ""."""
-        reasons = np.full(len(encoded), "", object)
+        reasons = np.where(wanted.numpy(), marks, "")
         if not wanted.any():
             return reasons
         broken = scores >= UNREADABLE
-        if len(rows := (wanted & ~broken).nonzero()[:, 0]):
-            findings = partial(self._findings, encoded)
-            reasons[rows.numpy()] = encoded.reasons(rows, self.reference, findings)
-        for row in (wanted & broken).nonzero()[:, 0].tolist():
-            reasons[row] = encoded.faults.get(row, "the network's outputs are not finite")
+        if len(rows := (wanted & ~broken & torch.from_numpy(marks == "")).nonzero()[:, 0]):
+            found = encoded.reasons(rows, self.reference, partial(self._findings, encoded))
+            # A table's reasons speak of its cells alone.
+            if self.encoder.schema is not None and (output := self.output(encoded, rows)):
+                found = list(map(with_remark, found, remarks_on(output)))
+            reasons[rows.numpy()] = found
+        if len(rows := (wanted & broken).nonzero()[:, 0]):
+            reasons[rows.numpy()] = self.faults(encoded, rows)
         return reasons
+
+    def faults(self, encoded: Encoded, rows: Tensor) -> list[str]:
+        """Why each of `rows` has no score."""
+        readable = [row for row in rows.tolist() if row not in encoded.faults]
+        faults = dict(encoded.faults)
+        for chunk in encoded.chunks(torch.tensor(readable, dtype=torch.long)):
+            faults |= zip(chunk.rows.tolist(), self.predictor.faults(chunk), strict=True)
+        return [faults[row] for row in rows.tolist()]
 
     def _findings(self, encoded: Encoded, rows: Tensor) -> Iterator[str]:
         for chunk in encoded.chunks(rows):

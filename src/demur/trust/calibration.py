@@ -17,6 +17,11 @@ CONFORMITY = "conformity"
 GROUP = "group"
 
 
+def weight_of(name: str) -> str:
+    """The column with the weights that go with another."""
+    return f"{name} weight"
+
+
 @dataclass(frozen=True)
 class Calibration:
     alarms: Alarms
@@ -27,6 +32,8 @@ class Calibration:
     """Once outcomes have arrived: for the score, the conformity, and each class's."""
     bias: Bias | None = None
     n_outcomes: int = 0
+    extrapolates: bool = True
+    """Whether, with too few groups, a threshold may lie beyond all of them."""
 
     @property
     def in_time_order(self) -> bool:
@@ -46,10 +53,11 @@ class Calibration:
             return values
         return values[-max(len(tracker.responsiveness.recent(values, tracker.batch)), at_least) :]
 
-    def scale_of(self, values: Tensor, among: Tensor | slice = slice(None)) -> Scale:
-        """Of a column, with each group counting once."""
-        groups = self.rows.get(GROUP)
-        return Scale.of(values[among], self.tolerance, None if groups is None else groups[among])
+    def scale_of(self, values: Tensor, name: str, among: Tensor | slice = slice(None)) -> Scale:
+        """Of `values` that are in the order of the column `name`."""
+        beside = (self.rows.get(GROUP), self.rows.get(weight_of(name)))
+        groups, weights = (None if part is None else part[among] for part in beside)
+        return Scale.of(values[among], self.tolerance, groups, weights)
 
     def design_effect(self, values: Tensor) -> float:
         return design_effect(values, self.rows.get(GROUP), self.in_time_order)
@@ -68,19 +76,19 @@ class Calibration:
     def scores(self) -> Scale:
         if SCORE in self.trackers:
             return self.trackers[SCORE].scale(self.tolerance)
-        return Scale.of(self.alarms.scores, self.tolerance, self.alarms.dependence.groups)
+        return self.alarms.scale(self.tolerance)
 
     @cached_property
     def conformity(self) -> Scale:
         if CONFORMITY in self.trackers:
             return self.trackers[CONFORMITY].scale(self.tolerance)
-        return self.scale_of(self.rows[CONFORMITY])
+        return self.scale_of(self.rows[CONFORMITY], CONFORMITY)
 
     def class_conformity(self, code: int) -> Scale:
         if (name := f"class {code}") in self.trackers:
             return self.trackers[name].scale(self.tolerance)
         own = self.column("label", "per_class") == code
-        return self.scale_of(self.rows["class_conformity"], own)
+        return self.scale_of(self.rows["class_conformity"], "label", own)
 
     def after(self, scores: Tensor, rows: Columns, bias: Bias | None) -> Self:
         """With one more batch: the `scores` of all its rows, and `rows` for those with targets."""
@@ -115,6 +123,7 @@ class Calibration:
             "trackers": {name: tracker.to_tree() for name, tracker in self.trackers.items()},
             "bias": self.bias and self.bias.to_tree(),
             "n_outcomes": self.n_outcomes,
+            "extrapolates": self.extrapolates,
         }
 
     @classmethod
@@ -126,4 +135,5 @@ class Calibration:
             trackers={name: Tracker.from_tree(part) for name, part in tree["trackers"].items()},
             bias=tree["bias"] and Bias.from_tree(tree["bias"]),
             n_outcomes=tree["n_outcomes"],
+            extrapolates=tree["extrapolates"],
         )

@@ -1,7 +1,9 @@
 """Split-conformal p-values and thresholds.
 
 Where rows come in groups, each group counts once and shares that weight among its rows. The
-guarantees then hold for a row of a new group (Lee, Barber and Willett 2023).
+guarantees then hold for a row of a new group (Lee, Barber and Willett 2023). With weights,
+they hold for the weighted population too (Tibshirani et al. 2019), as nearly as the weight of a new
+row can be foreseen.
 """
 
 import math
@@ -31,23 +33,48 @@ class Scale:
     n_groups: int = 0
 
     @classmethod
-    def of(cls, scores: Tensor, tolerance: float, groups: Tensor | None = None) -> Self:
-        """The p-value is (1 + the weight of the `scores` at least as large) / (1 + all weight)."""
+    def of(
+        cls,
+        scores: Tensor,
+        tolerance: float,
+        groups: Tensor | None = None,
+        weights: Tensor | None = None,
+    ) -> Self:
+        """The p-value is the share of the `scores` at least as large, counting in the new row.
+
+        With `weights` it is the larger of that and their share of all weight.
+        """
         edges, order = scores.sort()
-        weights = torch.ones(len(scores), dtype=torch.float64)
-        n_groups = 0
+        units = torch.arange(len(scores))
         if groups is not None:
-            _, codes, sizes = groups.unique(return_inverse=True, return_counts=True)
-            weights = weights / sizes[codes[order]]
-            n_groups = len(sizes)
-        above = torch.cat([weights.flip(0).cumsum(0).flip(0), weights.new_zeros(1)])
-        return cls(
-            edges, ((1 + above) / (1 + (n_groups or len(scores)))).clamp_max(1), tolerance, n_groups
-        )
+            units = groups.unique(return_inverse=True)[1]
+        sizes = units.bincount().double()
+        levels = _levels(1 / sizes[units[order]], len(sizes), 1.0)
+        if weights is not None and weights.any():
+            totals = units.bincount(weights.double())
+            # A new row is likelier to come from a heavy unit, so this is the weight to expect.
+            of_new = float(totals.square().sum() / totals.sum())
+            levels = levels.maximum(_levels(weights.double()[order], float(totals.sum()), of_new))
+        return cls(edges, levels, tolerance, 0 if groups is None else len(sizes))
 
     @cached_property
     def smallest(self) -> float:
         return float(self.levels[-1])
+
+    @property
+    def worth(self) -> int:
+        """How many rows, or groups, would allow the `smallest` p-value if all counted alike."""
+        return math.floor(1 / self.smallest + 1e-9) - 1
+
+    @property
+    def unit(self) -> str:
+        return "groups" if self.n_groups else "rows"
+
+    @property
+    def described(self) -> str:
+        count = self.n_groups or len(self.edges)
+        weighted = f", which by their weights are worth {self.worth}," if self.worth < count else ""
+        return f"{count} calibration {self.unit}{weighted}"
 
     def p_values(self, scores: Tensor) -> Tensor:
         if torch.compiler.is_exporting():
@@ -63,45 +90,46 @@ class Scale:
         return float(self.edges.numpy()[n_too_low]) + self.tolerance
 
     def checked_rate(self, false_alarm_rate: float) -> float:
-        """The p-value up to which rows are flagged."""
+        """The p-value up to which rows are flagged. No rate turns the alarm off."""
         check_range("false_alarm_rate", false_alarm_rate, 0, 1, ends="()")
         if false_alarm_rate >= self.smallest:
             return false_alarm_rate
-        count = round(1 / self.smallest) - 1
-        needed = f"{np.ceil(1 / false_alarm_rate) - 1:.15g}"
-        if self.n_groups:
-            # Few groups are common, and an alarm that is off would be worse than a looser one.
-            warn(
-                f"{count} calibration groups are too few for a false-alarm rate of "
-                f"{false_alarm_rate:g}, which needs {needed}. Only rows stranger than all of "
-                f"theirs are flagged, which promises {self.smallest:.3g} (1/{count + 1})."
-            )
-            return self.smallest
         warn(
-            f"With {count} calibration rows the smallest false-alarm rate possible is "
-            f"{math.ceil(1e5 / (count + 1)) / 1e5:g} (1/{count + 1}), so at {false_alarm_rate:g} "
-            f"only unreadable rows are flagged. That rate needs {needed} rows."
+            f"{self.described} are too few for a false-alarm rate of {false_alarm_rate:g}, which "
+            f"needs {np.ceil(1 / false_alarm_rate) - 1:.15g}. Only rows stranger than all of them "
+            f"are flagged, which promises {self.smallest:.3g} (1/{self.worth + 1})."
         )
-        return false_alarm_rate
+        return self.smallest
 
     def threshold(self, coverage: float) -> float:
-        """`bound`, or a word on why there is none."""
+        """`bound`, or a refusal that gives the most that can be had."""
         check_range("coverage", coverage, 0, 1, ends="()")
-        if 1 - coverage + 1e-12 >= self.smallest:
-            return self.bound(coverage)
-        count = round(1 / self.smallest) - 1
-        needed = math.ceil(coverage / (1 - coverage) - 1e-9)
-        largest = f"{math.floor(1e4 * count / (count + 1)) / 1e4:g} ({count}/{count + 1})"
-        if self.n_groups:
-            warn(
-                f"{count} calibration groups are too few for a coverage of {coverage:g}, which "
-                f"needs {needed}. All of their rows are covered, which promises {largest}."
+        if math.isfinite(bound := self.bound(coverage)):
+            return bound
+        most = 1 - float(self.levels[int(self.edges.isfinite().sum())])
+        largest = f"the largest coverage possible is {math.floor(1e4 * most + 1e-6) / 1e4:g}"
+        if n_beyond := int(self.edges.isinf().sum()):
+            raise InputError(
+                f"{n_beyond:,} of the {len(self.edges):,} calibration rows have a class that "
+                "training never saw, or a target outside the bounds. New rows will too, so "
+                f"{largest}. Ask for less, or fit again with the rare classes merged, or with "
+                "other bounds."
             )
-            return float(self.edges[-1]) + self.tolerance
         raise InputError(
-            f"With {count} calibration rows the largest coverage possible is {largest}. A coverage "
-            f"of {coverage:g} needs {needed} rows: ask for less, or calibrate on more."
+            f"With {self.described} {largest} ({self.worth}/{self.worth + 1}). A coverage of "
+            f"{coverage:g} needs {needed_for(coverage)} {self.unit}: ask for less, or calibrate "
+            "on more."
         )
+
+
+def needed_for(share: float) -> int:
+    """The fewest calibration rows by which a bound can hold for this share of new ones."""
+    return math.ceil(share / (1 - share) - 1e-9)
+
+
+def _levels(weights: Tensor, total: float, of_new: float) -> Tensor:
+    above = torch.cat([weights.flip(0).cumsum(0).flip(0), weights.new_zeros(1)])
+    return ((of_new + above) / (of_new + total)).clamp_max(1)
 
 
 Columns = dict[str, Tensor]
@@ -116,3 +144,6 @@ class Alarms(Saved):
     keys = "scores dependence"
     scores: Tensor
     dependence: Dependence
+
+    def scale(self, tolerance: float) -> Scale:
+        return Scale.of(self.scores, tolerance, self.dependence.groups, self.dependence.weights)

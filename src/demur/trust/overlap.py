@@ -14,7 +14,7 @@ from scipy.stats import beta, binom
 from torch import Tensor
 
 from demur.encoding.encoder import Encoded
-from demur.notices import warn
+from demur.errors import InputError
 from demur.randomness import normal, seeded
 from demur.saved import Saved
 
@@ -24,11 +24,6 @@ BITS_PER_ROW = 4
 STEP = 1e-3
 """Per coordinate. It is wide beside an embedding's last digits, which depend on its batch."""
 _MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0xD6E8FEB86659FD93], np.uint64)
-
-NO_GUARANTEE = (
-    "It fits those better than new ones, so calibrated on them, it covers too little and flags too "
-    "much. Calibrate again, on rows that took no part in the fit."
-)
 
 
 def _hashes(points: Tensor, directions: Tensor) -> NDArray[np.uint64]:
@@ -47,7 +42,8 @@ class BloomFilter(Saved):
     """At most so many new rows hit a set bit: by luck, or because the data repeats itself."""
 
     @classmethod
-    def of(cls, points: Tensor) -> Self:
+    def of(cls, points: Tensor, copied_share: float = 0.0) -> Self:
+        """`copied_share` of the rows had copies, which are not among `points`."""
         n_rows, width = points.shape
         directions = normal(seeded(0), width, len(_MIXERS)).float() / (STEP * width**0.5)
         hashes = _hashes(points, directions)
@@ -55,7 +51,7 @@ class BloomFilter(Saved):
         bits[hashes % len(bits)] = True
         n_alone = int((np.unique(hashes, return_counts=True)[1] == 1).sum())
         novel_share = beta.ppf(0.05, n_alone, n_rows + 1 - n_alone) if n_alone else 0.0
-        chance = 1 - float(novel_share * (1 - bits.mean()))
+        chance = 1 - float(novel_share * (1 - copied_share) * (1 - bits.mean()))
         return cls(directions, torch.from_numpy(np.packbits(bits)), chance)
 
     def share_known(self, points: Tensor) -> float:
@@ -67,16 +63,21 @@ class BloomFilter(Saved):
         return float(is_hit.mean() - self.chance) / (1 - self.chance)
 
 
-def warn_of_training_rows(
-    seen: BloomFilter | None, encoded: Encoded, rows: Tensor, consequence: str
-) -> bool:
-    """Whether more of `rows` are among those `seen` in training than new ones would be."""
+def training_rows_among(seen: BloomFilter | None, encoded: Encoded, rows: Tensor) -> str:
+    """A sentence on how many of `rows` were `seen` in training, if more than new ones would be."""
     if seen is None or not len(rows):
-        return False
+        return ""
     some = rows[torch.randperm(len(rows), generator=seeded(0))[:N_PROBED]]
     [points] = encoded.collect(lambda chunk: (chunk.points.float(),), some)
     if not (share := seen.share_known(points)):
-        return False
+        return ""
     noun = encoded.encoder.noun
-    warn(f"About {share:.0%} of these {noun} are training {noun} of this model. {consequence}")
-    return True
+    return f"About {share:.0%} of these {noun} are training {noun} of this model."
+
+
+def refuse_training_rows(seen: BloomFilter | None, encoded: Encoded, rows: Tensor) -> None:
+    if found := training_rows_among(seen, encoded, rows):
+        raise InputError(
+            f"{found} It fits those better than new ones, so calibrated on them, it would cover "
+            "too little and flag too much. Give only rows that took no part in its training."
+        )

@@ -4,7 +4,9 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from demur.data.structure import Dependence
@@ -14,12 +16,12 @@ from demur.notices import warn
 from demur.randomness import derive_seed, seeded
 from demur.tasks import TASKS
 from demur.tasks.prediction import Prediction
+from demur.trust import records
 from demur.trust.assessor import Assessor
 from demur.trust.calibration import CONFORMITY, SCORE, Calibration
-from demur.trust.conformal import Alarms, Columns, Scale
+from demur.trust.conformal import Alarms, Columns
 from demur.trust.detector import UNREADABLE
 from demur.trust.feedback import Bias
-from demur.trust.records import rounded, shuffled, with_decisions_pooled, with_labels_pooled
 
 
 class HeldOut(NamedTuple):
@@ -30,6 +32,16 @@ class HeldOut(NamedTuple):
     """Encoded, for the rows that are `labelled`. For novelty, all rows are, with zeros."""
     labelled: Tensor
     dependence: Dependence
+    unlisted: Tensor | None = None
+    """For classes: those that the model lists only because these rows have them."""
+
+    def weighted(self, weights: NDArray[np.float64]) -> "HeldOut":
+        """Without the rows whose weight is zero."""
+        counts = torch.from_numpy(weights > 0)
+        dependence = self.dependence.take(counts)
+        dependence = replace(dependence, weights=Dependence.of(None, None, weights[counts]).weights)
+        y = self.y[counts[self.labelled]]
+        return HeldOut(self.rows[counts], y, self.labelled[counts], dependence)
 
 
 class _Scored(NamedTuple):
@@ -48,7 +60,7 @@ def _score(model: Assessor, encoded: Encoded, held_out: HeldOut) -> _Scored:
     kept = (scores < UNREADABLE).nonzero()[:, 0]
     if len(kept) < len(scores):
         row = int(held_out.rows[scores >= UNREADABLE][0])
-        fault = encoded.faults.get(row, "the network's outputs are not finite")
+        fault = model.faults(encoded, torch.tensor([row]))[0]
         if not len(kept):
             raise InputError(f"None of these rows can be read in full. In the first, {fault}.")
         # They are flagged anyway, and would raise the threshold until nothing else is.
@@ -70,7 +82,7 @@ def _score(model: Assessor, encoded: Encoded, held_out: HeldOut) -> _Scored:
     )
 
 
-def _columns(model: Assessor, scored: _Scored, seed: int) -> Columns:
+def _columns(model: Assessor, encoded: Encoded, scored: _Scored, seed: int) -> Columns:
     """Of the labelled rows."""
     columns = {SCORE: scored.scores[scored.labelled]}
     if model.target is None or model.conformity is None:
@@ -79,6 +91,8 @@ def _columns(model: Assessor, scored: _Scored, seed: int) -> Columns:
     columns |= model.conformity.scores(prediction, scored.y, seeded(seed))
     columns[CONFORMITY] = columns[CONFORMITY].nan_to_num(math.inf, math.inf)
     columns["loss"] = model.target.loss(prediction, scored.y)
+    if (output := model.output(encoded, scored.rows[scored.labelled], scored.raw)) is not None:
+        columns["deviation"] = output.deviations
     return columns
 
 
@@ -105,6 +119,9 @@ def calibrated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor
     seed = model.record.seed
     # The drift test needs the first rows to be a random sample, even of a sorted file.
     order = torch.randperm(len(scored.rows), generator=seeded(seed))
+    if (weights := scored.dependence.weights) is not None:
+        rounded = replace(scored.dependence, weights=records.rounded_weights(weights))
+        scored = scored._replace(dependence=rounded)
     alarms = Alarms(scored.scores[order], scored.dependence.take(order))
     model = _with_drift_reference(model, encoded, scored.rows[order], alarms.dependence)
     if not len(scored.y):
@@ -112,14 +129,18 @@ def calibrated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor
         trackers = {name: tracker for name, tracker in kept.trackers.items() if name != SCORE}
         return replace(model, calibration=replace(kept, alarms=alarms, trackers=trackers))
 
-    columns = rounded(_columns(model, scored, seed), is_calibration=True)
-    if "label" in columns:
-        columns = with_labels_pooled(columns, model.corrected(scored.raw).value)
-    dependence = scored.dependence.take(scored.labelled)
-    scale = Scale.of(alarms.scores, model.predictor.tolerance, alarms.dependence.groups)
-    p_values = scale.p_values(columns[SCORE])
-    columns = with_decisions_pooled(columns, p_values, in_runs=True)
-    columns = shuffled(columns, dependence.groups, dependence.times is not None, seed)
+    columns = _columns(model, encoded, scored, seed)
+    if held_out.unlisted is not None:
+        # New rows will as often have a class that the model cannot name.
+        columns[CONFORMITY][torch.isin(scored.y, held_out.unlisted)] = math.inf
+    columns = records.of_calibration(
+        columns,
+        model.corrected(scored.raw).value,
+        alarms.scale(model.predictor.tolerance).p_values(columns[SCORE]),
+        model.confidences,
+        scored.dependence.take(scored.labelled),
+        seed,
+    )
     calibration = Calibration(alarms, columns, model.predictor.tolerance)
     if (old := model.calibration) is not None:
         # The new thresholds were measured with the correction, so it must go on as it was.
@@ -135,13 +156,13 @@ def updated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor:
     if model.target is None or not len(scored.y):
         return replace(model, calibration=old.after(scored.scores, {}, None))
     seed = derive_seed(model.record.seed, old.n_outcomes)
-    columns = rounded(_columns(model, scored, seed))
+    columns = _columns(model, encoded, scored, seed)
     # No interval can cover a target beyond the bounds, so its debt could never be paid.
     is_possible = columns[CONFORMITY].isfinite()
     columns = {name: values[is_possible] for name, values in columns.items()}
-    # Runs of five would cost a small batch most of what it can prove.
-    columns = with_decisions_pooled(columns, old.scores.p_values(columns[SCORE]), in_runs=False)
-    columns = shuffled(columns, None, True, seed)
+    columns = records.of_outcomes(
+        columns, old.scores.p_values(columns[SCORE]), model.confidences, seed
+    )
     if model.record.reweighted or not model.predictor.is_correctable:
         return replace(model, calibration=old.after(scored.scores, columns, None))
     bias = Bias.after(old.bias, model.target, scored.raw, scored.y)

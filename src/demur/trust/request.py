@@ -6,21 +6,32 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.stats import binom
+from scipy.stats import t as student
 from torch import Tensor
 
 from demur.errors import InputError
 from demur.notices import warn
 from demur.settings import check_range
 from demur.tasks.target import Target, check_applies
-from demur.trust.calibration import Calibration
-from demur.trust.conformal import Scale
-from demur.trust.decisions import least_confidence, rows_needed
+from demur.trust.calibration import CONFORMITY, GROUP, Calibration, weight_of
+from demur.trust.conformal import Scale, needed_for
+from demur.trust.decisions import (
+    Decided,
+    least_confidence,
+    least_confidence_by_class,
+    rows_needed,
+    weighting_effect,
+)
+from demur.trust.records import candidate_bars
 from demur.wording import listed
 
+USUAL_RATE = 0.05
 USUAL_COVERAGE = 0.9
 REFUTED = 0.01
+MIN_GROUPS = 2
 
 
 @dataclass(frozen=True)
@@ -38,7 +49,8 @@ class Request:
 def make_request(
     target: Target | None,
     calibration: Calibration,
-    false_alarm_rate: float = 0.05,
+    confidences: Tensor | None,
+    false_alarm_rate: float = USUAL_RATE,
     coverage: float = USUAL_COVERAGE,
     *,
     per_class: bool = False,
@@ -46,6 +58,7 @@ def make_request(
     quantiles: Sequence[float] = (),
     probabilities: bool = False,
 ) -> Request:
+    """`confidences` are those of the `Assessor`."""
     check_applies(
         target,
         coverage=coverage != USUAL_COVERAGE,
@@ -61,14 +74,42 @@ def make_request(
     if per_class:
         threshold = _class_thresholds(target, calibration, coverage)
     elif target is not None:
-        threshold = calibration.conformity.threshold(coverage)
+        threshold = _threshold(calibration, coverage)
     scores = calibration.scores
     rate = scores.checked_rate(false_alarm_rate)
-    bar = None if max_error is None else _least_confidence(calibration, scores, rate, max_error)
+    bar = None
+    check_range("max_error", max_error, 0, 1, ends="()")
+    if max_error is not None and isinstance(threshold, Tensor):
+        bar = _least_confidence_by_class(calibration, threshold, rate, max_error)
+    elif max_error is not None:
+        bar = _least_confidence(calibration, confidences, rate, max_error)
     positions = zip(quantiles, quantile_positions(calibration, quantiles), strict=True)
     return Request(
         scores, rate, threshold, bar, {f"quantile_{q:g}": at for q, at in positions}, probabilities
     )
+
+
+def _threshold(calibration: Calibration, coverage: float) -> float:
+    scale = calibration.conformity
+    has_enough = 1 - coverage + 1e-12 >= scale.smallest
+    if has_enough or scale.n_groups < MIN_GROUPS or not scale.edges.isfinite().all():
+        return scale.threshold(coverage)
+    threshold = float(scale.edges[-1])
+    if calibration.extrapolates:
+        # A normal prediction bound for the worst row of a new group.
+        worst = (
+            pd.Series(calibration.rows[CONFORMITY].numpy())
+            .groupby(calibration.rows[GROUP].numpy())
+            .max()
+        )
+        reach = student.ppf(coverage, len(worst) - 1) * (1 + 1 / len(worst)) ** 0.5
+        threshold = max(threshold, worst.mean() + reach * worst.std())
+    warn(
+        f"{scale.described} are too few for an exact coverage of {coverage:g}, which needs "
+        f"{needed_for(coverage)}. All of their rows are covered, which promises "
+        f"{1 - scale.smallest:.3g}, and the rest is estimated from how the groups differ."
+    )
+    return threshold + scale.tolerance
 
 
 def _class_thresholds(target: Any, calibration: Calibration, coverage: float) -> Tensor:
@@ -77,7 +118,7 @@ def _class_thresholds(target: Any, calibration: Calibration, coverage: float) ->
     if len(rare := target.labels[np.isinf(thresholds)]):
         unit = "rows" if calibration.alarms.dependence.groups is None else "groups"
         warn(
-            f"A coverage of {coverage:g} needs {math.ceil(coverage / (1 - coverage) - 1e-9)} "
+            f"A coverage of {coverage:g} needs {needed_for(coverage)} "
             f"calibration {unit} of each class. These have fewer, and so are in every label set: "
             f"{listed(rare.tolist())}. Call calibrate(X, y) with more of them."
         )
@@ -85,28 +126,51 @@ def _class_thresholds(target: Any, calibration: Calibration, coverage: float) ->
 
 
 def _least_confidence(
-    calibration: Calibration, scores: Scale, rate: float, max_error: float
+    calibration: Calibration, confidences: Tensor | None, rate: float, max_error: float
 ) -> float:
-    check_range("max_error", max_error, 0, 1, ends="()")
     confidence = calibration.column("confidence", "max_error")
     wrong = calibration.rows["wrong"]
+    weights = calibration.rows.get(weight_of("wrong"))
     # Flagged rows are never decided, so the bound is on the others.
-    passed = scores.p_values(calibration.rows["decision_score"]) > rate
+    passed = calibration.scores.p_values(calibration.rows["decision_score"]) > rate
     effect = calibration.design_effect(wrong)
-    bar = least_confidence(confidence[passed], wrong[passed], max_error, effect)
+
+    def bar_among(is_wanted: Tensor) -> float:
+        rows = Decided(confidence[is_wanted], wrong[is_wanted])
+        if weights is not None:
+            rows = rows._replace(weights=weights[is_wanted])
+        others = rows.confidence if confidences is None else candidate_bars(confidences)
+        return least_confidence(rows, others, max_error, effect)
+
+    bar = bar_among(passed)
     # After a change, the many older rows would vouch for what the recent ones refute.
-    lately = slice(-len(calibration.recent(wrong)), None)
-    confidence = confidence[lately][passed[lately]]
-    wrong = wrong[lately][passed[lately]]
-    errors = wrong[confidence >= bar]
+    lately = passed & (torch.arange(len(wrong)) >= len(wrong) - len(calibration.recent(wrong)))
+    errors = wrong[lately & (confidence >= bar)]
     if calibration.trackers and binom.sf(int(errors.sum()) - 1, len(errors), max_error) < REFUTED:
-        bar = max(bar, least_confidence(confidence, wrong, max_error, effect))
+        bar = max(bar, bar_among(lately))
     if math.isinf(bar):
+        needed = rows_needed(max_error) * effect * weighting_effect(weights)
         warn(
             f"No row is decided: the {int(passed.sum()):,} unflagged calibration rows do not prove "
-            f"an error of {max_error:g}. That takes {rows_needed(max_error) * effect:,.0f} "
+            f"an error of {max_error:g}. That takes {needed:,.0f} "
             "confident ones with no error, or more with a few. Allow more errors, or calibrate on "
             "more rows."
+        )
+    return bar
+
+
+def _least_confidence_by_class(
+    calibration: Calibration, thresholds: Tensor, rate: float, max_error: float
+) -> float:
+    highest_score = calibration.scores.bound(1 - rate)
+    bar = least_confidence_by_class(calibration, thresholds, highest_score, max_error)
+    if math.isinf(bar):
+        rarest = int(calibration.rows["label"].bincount(minlength=len(thresholds)).min())
+        warn(
+            f"No row is decided: the calibration rows do not prove an error of {max_error:g} for "
+            f"each class. That takes about {2 * rows_needed(max_error):,.0f} confident ones of "
+            f"each with no error, and the rarest class has {rarest:,} in all. Allow more "
+            "errors, or calibrate on more rows."
         )
     return bar
 
@@ -120,15 +184,15 @@ def quantile_positions(
     for quantile in quantiles:
         check_range("Each quantile", quantile, 0, 1, ends="()")
         side = 1 if quantile >= 0.5 else -1
-        seen = calibration.column("position_above" if side > 0 else "position_below", "A quantile")
+        name = "position_above" if side > 0 else "position_below"
+        seen = calibration.column(name, "A quantile")
         share = max(quantile, 1 - quantile)
-        needed = math.ceil(share / (1 - share) - 1e-9)
-        scale = calibration.scale_of(side * calibration.recent(seen, needed))
+        needed = needed_for(share)
+        scale = calibration.scale_of(side * calibration.recent(seen, needed), name)
         if math.isinf(position := scale.bound(share)):
-            unit = "groups" if scale.n_groups else "rows"
             raise InputError(
-                f"The quantile {quantile:g} needs {needed} {unit} to calibrate on, and this model "
-                f"has {scale.n_groups or len(scale.edges)}. Ask for less, or calibrate on more."
+                f"The quantile {quantile:g} needs {needed} {scale.unit} to calibrate on, and this "
+                f"model has {scale.worth}. Ask for less, or calibrate on more."
             )
         positions.append((side * position, side))
     return positions

@@ -25,6 +25,7 @@ COLOUR = 0.01
 """A picture whose channels differ by less than this on average is grey."""
 
 N_PROBED = 64
+SKETCH_SIDE = 8
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Survey:
     sizes: NDArray[np.int64]
     in_colour: NDArray[np.bool_]
     hashes: NDArray[np.uint64]
+    sketches: NDArray[np.uint16]
+    """Each image in a few grey pixels."""
     faults: dict[int, str]
 
 
@@ -83,6 +86,7 @@ class Images:
         sizes = np.zeros((len(self), 2), np.int64)
         in_colour = np.zeros(len(self), bool)
         hashes = np.arange(len(self), dtype=np.uint64)
+        sketches = np.zeros((len(self), SKETCH_SIDE**2), np.uint16)
         faults = {}
         for row in range(len(self)):
             try:
@@ -94,7 +98,9 @@ class Images:
             spread = pictures.colourfulness(picture[::step, ::step].transpose(2, 0, 1))
             in_colour[row] = spread > COLOUR
             hashes[row] = int.from_bytes(hashlib.sha256(picture.tobytes()).digest()[:8])
-        return Survey(sizes, in_colour, hashes, faults)
+            sketch = pictures.resized(picture[::step, ::step], SKETCH_SIDE, SKETCH_SIDE)
+            sketches[row] = sketch.mean(0).ravel()
+        return Survey(sizes, in_colour, hashes, sketches, faults)
 
 
 def has_image_suffix(value: object) -> bool:

@@ -12,6 +12,7 @@ from torch import Generator, Tensor
 
 from demur.columns.schema import Cells, Schema
 from demur.encoding.drift_features import DriftFeature, Features, distribution
+from demur.encoding.encoder import ColumnView
 from demur.encoding.scaling import Floats
 from demur.encoding.space import InputSpace
 from demur.saved import Tree
@@ -126,9 +127,8 @@ class Block(ABC):
         how_often = "rarely" if self.codings[column].blank_share else "never"
         return f"{self.names[column]} is missing, which it {how_often} was in training"
 
-    def empty_columns(self, cells: Cells) -> dict[str, float]:
-        empty = np.flatnonzero(self.is_blank(cells, slice(None)).all(0))
-        return {self.names[i]: self.codings[i].blank_share for i in empty.tolist()}
+    def views(self, cells: Cells) -> list[ColumnView]:
+        return [ColumnView(is_blank) for is_blank in self.is_blank(cells, slice(None)).T]
 
     def drift_axes(self, x: Features) -> Tensor | None:
         return None

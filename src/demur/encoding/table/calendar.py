@@ -1,6 +1,7 @@
 """Dates as their place in the day, the week and the year. How late a date is does not show, so
-next month's rows are no stranger than last month's."""
+next month's rows are no stranger than last month's. Only one that is many years off is."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -18,6 +19,9 @@ from demur.saved import Saved, Tree
 YEAR = 365.2425
 MIN_TURNS = 1.5
 """A cycle that the history has not begun to repeat cannot be told from a trend."""
+MIN_REACH_YEARS = 10
+ALL_DAYS = (-1e18, 1e18)
+FAR_SURPRISE = surprise_at(0, 10_000)
 
 
 class Cycle(NamedTuple):
@@ -36,12 +40,14 @@ CYCLES = (
 
 @dataclass(frozen=True)
 class DateCoding(Saved):
-    keys = "name cycles last_day blank_share blank_surprise"
+    keys = "name cycles last_day blank_share blank_surprise usual_days"
     name: str
     cycles: list[Any]
     last_day: float
     blank_share: float
     blank_surprise: float
+    usual_days: list[float]
+    """The first and the last that are not absurdly far from the training period."""
 
     @classmethod
     def fit(cls, name: str, days: Floats) -> Self:
@@ -55,7 +61,8 @@ class DateCoding(Saved):
             if is_resolved and np.ptp(known) >= MIN_TURNS * cycle.days:
                 cycles.append(list(cycle))
         last_day = float(np.floor(ends(days[~np.isnan(days)], MIN_ROWS)[1])) if len(known) else 0.0
-        return cls(name, cycles, last_day, blank_share, surprise_at(blank_share, len(days)))
+        surprise = surprise_at(blank_share, len(days))
+        return cls(name, cycles, last_day, blank_share, surprise, _usual_days(known))
 
     @property
     def waves(self) -> Floats:
@@ -88,6 +95,15 @@ class DateCoding(Saved):
         return np.where(x[:, -1] > 0.5, np.nan, candidates[best])
 
 
+def _usual_days(days: Floats) -> list[float]:
+    if not len(days):
+        return list(ALL_DAYS)
+    # A placeholder such as 1900-01-01 must not set the period.
+    first, last = np.quantile(days, [0.05, 0.95], method="nearest") / YEAR
+    reach = max(2 * (last - first), MIN_REACH_YEARS)
+    return [math.floor(first - reach) * YEAR, math.ceil(last + reach) * YEAR]
+
+
 class CalendarBlock(Block):
     kind = "calendar"
     largest_gap = 3.0
@@ -97,6 +113,7 @@ class CalendarBlock(Block):
         self.names = [coding.name for coding in codings]
         self.places = [[column.name for column in schema.numeric].index(n) for n in self.names]
         self.columns = [schema.numeric[place] for place in self.places]
+        self.usual_days = np.array([coding.usual_days for coding in codings]).T
         self.column_ids = np.repeat(
             np.arange(len(codings)), [c.waves.shape[1] + 1 for c in codings]
         )
@@ -136,6 +153,18 @@ class CalendarBlock(Block):
 
     def is_blank(self, cells: Cells, rows: Positions | slice) -> NDArray[np.bool_]:
         return np.isnan(cells.numbers[rows][:, self.places])
+
+    def surprise(self, cells: Cells, rows: Positions) -> Floats:
+        days = cells.numbers[rows][:, self.places]
+        is_far = (days < self.usual_days[0]) | (days > self.usual_days[1])
+        return super().surprise(cells, rows) + FAR_SURPRISE * is_far
+
+    def surprise_phrase(self, cells: Cells, row: int, column: int) -> str:
+        if np.isnan(day := cells.numbers[row, self.places[column]]):
+            return super().surprise_phrase(cells, row, column)
+        side = "before" if day < self.usual_days[0, column] else "after"
+        shown = self.columns[column].show(day)
+        return f"{self.names[column]} = {shown} is many years {side} the training rows"
 
     def phrases(self, cells: Cells, rows: Positions, column: int, similar: Similar) -> list[str]:
         days = cells.numbers[rows, self.places[column]]

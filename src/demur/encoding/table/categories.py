@@ -11,6 +11,7 @@ from torch import Generator, Tensor
 from demur.columns.categories import MISSING, UNSEEN
 from demur.columns.schema import Cells, Schema
 from demur.encoding.drift_features import DriftFeature, Features
+from demur.encoding.encoder import ColumnView
 from demur.encoding.scaling import Floats
 from demur.encoding.table.block import Block, Positions, Similar, surprise_at
 from demur.microaggregation import MIN_ROWS
@@ -157,6 +158,9 @@ class CategoryBlock(Block):
     def is_blank(self, cells: Cells, rows: Positions | slice) -> NDArray[np.bool_]:
         return cells.codes[rows] == MISSING
 
+    def views(self, cells: Cells) -> list[ColumnView]:
+        return [ColumnView(codes == MISSING, codes == UNSEEN) for codes in cells.codes.T]
+
     def deviation(self, column: int, x: Features, similar: Similar, usual: float) -> Features:
         own = self._slice(x, column)
         shares = self._slice(similar.centres, column).mean(1)
@@ -197,8 +201,10 @@ class CategoryBlock(Block):
             change = f"{what} in {new[slot]:.0%} of rows, was {old[slot]:.0%}"
             return float(np.abs(new - old).sum() / 2), change
 
-        columns = enumerate(self.names)
-        return [DriftFeature(name, partial(slots, i), partial(describe, i)) for i, name in columns]
+        return [
+            DriftFeature(name, partial(slots, i), partial(describe, i), n_listed=coding.own_slots)
+            for i, (name, coding) in enumerate(zip(self.names, self.codings, strict=True))
+        ]
 
     def _slot_name(self, column: int, slot: int, new_codes: Positions) -> str:
         coding = self.codings[column]

@@ -12,7 +12,7 @@ from demur.columns.frames import as_frame
 from demur.columns.schema import Cells, Schema
 from demur.columns.text import cell_text
 from demur.encoding.drift_features import Axes, DriftFeature, Features
-from demur.encoding.encoder import Encoded, Encoder, Findings, StoredInputs
+from demur.encoding.encoder import ColumnView, Encoded, Encoder, Findings, StoredInputs
 from demur.encoding.gaussian import GaussianFit
 from demur.encoding.table.block import Block, Positions
 from demur.encoding.table.calendar import CalendarBlock
@@ -235,5 +235,10 @@ class EncodedTable(Encoded):
             name = f"{column} {label} ({name})"
         return place, name, None
 
-    def empty_columns(self) -> dict[str, float]:
-        return {n: s for b in self.layout.blocks for n, s in b.empty_columns(self.cells).items()}
+    def columns(self) -> dict[str, ColumnView]:
+        views = [view for block in self.layout.blocks for view in block.views(self.cells)]
+        columns = dict(zip(self.layout.names, views, strict=True))
+        for row, faults in self.cells.unreadable.items():
+            for name, _ in faults:
+                columns[name].is_blank[row] = False
+        return columns

@@ -18,6 +18,7 @@ from demur.encoding.drift_features import (
     thresholds,
     tied,
 )
+from demur.encoding.encoder import ColumnView
 from demur.encoding.scaling import Floats, Squash, centre_and_scale
 from demur.encoding.table.block import Block, Positions, Similar, surprise_at
 from demur.microaggregation import MIN_ROWS, blurred, ends
@@ -170,6 +171,14 @@ class NumberBlock(Block):
 
     def is_blank(self, cells: Cells, rows: Positions | slice) -> NDArray[np.bool_]:
         return np.isnan(cells.numbers[rows])[:, self.places]
+
+    def views(self, cells: Cells) -> list[ColumnView]:
+        views = []
+        for column, place in zip(self.columns, self.places, strict=True):
+            numbers = cells.numbers[:, place]
+            view = ColumnView(np.isnan(numbers), bare=cells.bare.get(column.name))
+            views.append(view if column.kind == "date" else view._replace(numbers=numbers))
+        return views
 
     def deviation(self, column: int, x: Features, similar: Similar, usual: float) -> Features:
         others = np.sort(similar.centres[..., column].astype(np.float64))

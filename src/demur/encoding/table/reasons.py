@@ -24,6 +24,8 @@ NOTABLE = 2.0
 """A cell this many spreads away from the similar rows is worth naming."""
 
 SPREADS_PER_NAT = 2.0
+NO_CELL_NAMED = ("no single value", "few training rows", "every value is in range")
+"""How a reason starts if it found nothing to name."""
 
 
 class Reasons:
@@ -220,3 +222,9 @@ def _combination(names: list[str]) -> str:
         return f"few training rows have a similar {names[0]}"
     listed = f"{', '.join(names[:-1])} and {names[-1]}"
     return f"no single value stands out, but the combination of {listed} is unusual"
+
+
+def with_remark(reason: str, remark: str) -> str:
+    if not remark:
+        return reason
+    return remark if reason.startswith(NO_CELL_NAMED) else f"{reason}; {remark}"

@@ -9,6 +9,7 @@ from demur.trust.signals.evs import EVS
 from demur.trust.signals.features import FeatureDistance
 from demur.trust.signals.isolation import Isolation
 from demur.trust.signals.mahalanobis import Mahalanobis
+from demur.trust.signals.output import OutputDeviation
 from demur.trust.signals.priors import PriorEnergy
 from demur.trust.signals.ranks import RankDistance
 from demur.trust.signals.text import TextDistance
@@ -25,6 +26,7 @@ SIGNALS: dict[str, type[Signal]] = {
         FeatureDistance,
         Isolation,
         Mahalanobis,
+        OutputDeviation,
         PriorEnergy,
         RankDistance,
         TextDistance,

@@ -40,6 +40,8 @@ class OrdinaryRows:
     """If that is centres: the points of all the rows behind them, and each one's cluster."""
     priors: tuple[Any, Any, float] | None = None
     """What `train_priors` gave, if members with random priors were trained."""
+    outputs: tuple[Tensor, Tensor] | None = None
+    """Of a predictor that is someone else's: some points, and its one number for each."""
 
     @cached_property
     def typical(self) -> tuple[Tensor, Tensor]:

@@ -28,6 +28,7 @@ WEIGHTS: dict[str, dict[str, dict[str, float]]] = {
             "isolation": 1.0,
             "cell": 1.25,
             "text": 6.5,
+            "output": 0.2,
         },
     },
     REGRESSION: {
@@ -35,7 +36,7 @@ WEIGHTS: dict[str, dict[str, dict[str, float]]] = {
         "text": _NUMBER_EMBEDDINGS,
         "pixels": {"epds": 2.0, "features": 3.0, "distance": 1.0},
         "embeddings": _NUMBER_EMBEDDINGS,
-        "single": {"whitened": 3.0, "isolation": 0.5, "text": 4.0},
+        "single": {"whitened": 3.0, "isolation": 0.5, "text": 4.0, "output": 0.1},
     },
     NOVELTY: {
         "table": {"epds": 0.5, "distance": 2.0, "ranks": 2.0, "isolation": 1.0, "text": 5.0},

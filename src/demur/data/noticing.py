@@ -1,0 +1,111 @@
+"""Splitting by the groups, the times or the copies that a data set shows, though none were named.
+
+New rows may come from other groups, or later. A split that assumes so is right either way.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from demur.columns.guess import Guess
+from demur.columns.typed import TypedColumn
+from demur.data import patterns
+from demur.data.building import HOLDS_THE_GROUPS, with_groups, with_times
+from demur.data.copies import find_copies
+from demur.data.dataset import Dataset
+from demur.data.inputs import TableInputs
+from demur.data.structure import Fact
+from demur.notices import note, warn
+from demur.wording import override, quoted
+
+MIN_SPLIT_GROUPS = 27
+"""A third of these calibrate, which is the fewest for a coverage of 90%."""
+AT_RANDOM = 'use --split random (in Python: split="random")'
+
+
+def with_noticed_structure(data: Dataset) -> Dataset:
+    if not data.structure.kind and isinstance(data.inputs, TableInputs):
+        data = _with_groups_or_times(data, data.inputs)
+    if (copies := find_copies(data)) is None:
+        return data
+    note(
+        f"Found {len(copies) - len(np.unique(copies)):,} duplicate row(s), or near copies. Each "
+        "stays with its original, so that none both trains and calibrates. If new rows will "
+        f"repeat these, {AT_RANDOM}."
+    )
+    return replace(data, copies=copies)
+
+
+def _with_groups_or_times(data: Dataset, inputs: TableInputs) -> Dataset:
+    # To ignore a column says nothing of how the rows depend on one another.
+    as_inputs = [name for name, kind in inputs.columns.items() if kind != "ignore"]
+    settled = [*as_inputs, *data.left_out]
+    y = np.zeros(len(data)) if data.targets is None else data.targets
+    group = patterns.group_column(inputs.table, data.rows, y, settled)
+    dates = patterns.cyclic_dates(inputs.table.used_kinds(), settled)
+    if group is not None and _needs_a_split(group, inputs, bool(dates)):
+        return _split_by_group(data, inputs, group)
+    if group is not None:
+        data = _with_new_groups_flagged(data, inputs, group)
+    for name in dates:
+        days = inputs.table.columns[name].read()[0][data.rows]
+        if not np.isnan(days).any() and patterns.moves_with_time(y, days):
+            warn(
+                f"The target moves with {quoted(name)}, so new rows are taken to come later, as "
+                f"with --time {quoted(name)}. If they will be from the same period, {AT_RANDOM}."
+            )
+            return with_times(data, _fact(data, inputs, name), inputs.table.notation)
+    if group is None and not dates and patterns.neighbours_are_alike(y):
+        note(
+            "Neighbouring rows have similar targets, as in data in time order or in groups. If "
+            "new rows will be later, or from other groups, use --time or --group (in Python: "
+            "fit(X, y, time=...) or groups=...)."
+        )
+    return data
+
+
+def _needs_a_split(group: patterns.GroupColumn, inputs: TableInputs, has_dates: bool) -> bool:
+    """Otherwise the column stays a category, and so a row of a new group is flagged."""
+    kind = inputs.table.used_kinds().get(group.name)
+    if kind is None:
+        return True
+    if group.n_groups < MIN_SPLIT_GROUPS:
+        return False
+    if not group.is_named:
+        return kind == "number"
+    # Dated rows of stores or machines go on with the same ones.
+    return group.is_of_people or not has_dates
+
+
+def _fact(data: Dataset, inputs: TableInputs, name: str) -> Fact:
+    return Fact(inputs.rows[[name]].iloc[data.rows], name)
+
+
+def _split_by_group(data: Dataset, inputs: TableInputs, group: patterns.GroupColumn) -> Dataset:
+    name = quoted(group.name)
+    warn(
+        f"The rows look grouped by {name}, so new rows are taken to come from other groups, as "
+        f"with --group {name}. If they will come from the same ones, {AT_RANDOM}."
+    )
+    data = with_groups(data, _fact(data, inputs, group.name))
+    return data.without_column(group.name, HOLDS_THE_GROUPS) if group.is_named else data
+
+
+def _with_new_groups_flagged(
+    data: Dataset, inputs: TableInputs, group: patterns.GroupColumn
+) -> Dataset:
+    column = inputs.table.columns[group.name]
+    if column.guess.kind == "number" and not group.is_named:
+        return data
+    name = quoted(group.name)
+    message = (
+        f"The rows look grouped by {name}. It is used as a category, so rows of a new group will "
+        f"be flagged. To predict for new groups, use --group {name} (in Python: fit(X, y, "
+        f"groups={name}))."
+    )
+    if column.guess.kind == "category":
+        warn(message)
+        return data
+    warn(f"{message} If it is a quantity, use {override(group.name, 'number')}.")
+    labels = TypedColumn(Guess("category"), column.is_guessed, column.cells)
+    return replace(data, inputs=inputs.with_columns({group.name: labels}))

@@ -1,0 +1,126 @@
+"""The slips in a data set that a fit would otherwise learn: each is mended, or refused."""
+
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from demur.columns.fill_values import find_fill, is_fill
+from demur.columns.frames import is_unnamed
+from demur.columns.guess import Guess
+from demur.columns.names import name_key, name_words
+from demur.columns.numbers import NumberColumn
+from demur.columns.text import cell_text, distinct
+from demur.columns.typed import TypedColumn
+from demur.data.dataset import IS_THE_TARGET, Dataset
+from demur.data.inputs import TableInputs
+from demur.data.noticing import with_noticed_structure
+from demur.errors import InputError
+from demur.fitting.options import Options
+from demur.notices import note, warn
+from demur.tasks.large_targets import refuse_doubtful
+from demur.tasks.target import NOVELTY, REGRESSION
+from demur.wording import listed, option_hint, override, quoted
+
+NAME_WORDS = frozenset({"name", "id", "address", "email"})
+
+
+def screened(data: Dataset, task: str, target_name: object, options: Options) -> Dataset:
+    if isinstance(data.inputs, TableInputs):
+        data = replace(data, inputs=_with_fills_missing(data.inputs))
+    if task == REGRESSION:
+        data = _without_filled_targets(data, options)
+        refuse_doubtful(data.targets, options.target)
+    if isinstance(data.inputs, TableInputs) and task == NOVELTY:
+        data = replace(data, inputs=_with_text_used(data.inputs))
+    elif isinstance(data.inputs, TableInputs):
+        data = _without_the_target(data, data.inputs, target_name)
+    return data if options.split == "random" else with_noticed_structure(data)
+
+
+def _with_fills_missing(inputs: TableInputs) -> TableInputs:
+    """Even a true value loses nothing by this, since the model is told which cells are missing."""
+    table = inputs.table
+    changed = {}
+    for name, kind in table.used_kinds().items():
+        column = table.columns[name]
+        if kind == "number" and (fill := find_fill(column.read()[0], table.notation.not_missing)):
+            parser = replace(cast(NumberColumn, column.parser), fill=fill.value)
+            changed[name] = replace(column, parser=parser)
+            warn(
+                f"The column {quoted(name)} holds {fill.text}, far from its other values, which "
+                f"is read as missing. If it is a true value, use "
+                f"{option_hint('not-missing', fill.text)}."
+            )
+    return inputs.with_columns(changed)
+
+
+def _without_filled_targets(data: Dataset, options: Options) -> Dataset:
+    notation = options.reading.notation
+    fills = []
+    if isinstance(data.inputs, TableInputs):
+        notation = data.inputs.table.notation
+        parsers = (column.parser for column in data.inputs.table.columns.values())
+        fills = [parser.fill for parser in parsers if isinstance(parser, NumberColumn)]
+    if (fill := find_fill(data.targets, notation.not_missing)) is None:
+        return data
+    is_filled = is_fill(data.targets, fill.value)
+    found = f"The target holds {fill.text} in {is_filled.sum():,} row(s), far from its other values"
+    if_true = f"If it is a true value, use {option_hint('not-missing', fill.text)}."
+    if not (fill.is_evident or fill.value in fills):
+        raise InputError(
+            f"{found}. If it stands for a missing value, use {option_hint('missing', fill.text)}. "
+            f"{if_true}"
+        )
+    warn(f"{found}. It is read as missing, and they are skipped. {if_true}")
+    return replace(data.take(~is_filled), target_fill=fill.text)
+
+
+def _with_text_used(inputs: TableInputs) -> TableInputs:
+    """Without a target, nothing shows that a text does not matter."""
+    used = inputs.table.used_kinds()
+    changed = {
+        name: replace(column, guess=Guess("text"))
+        for name, column in inputs.table.columns.items()
+        if column.guess.like_text and name not in used and NAME_WORDS.isdisjoint(name_words(name))
+    }
+    if changed:
+        note(f"The text in {listed(list(changed))} counts too. Leave it out with --ignore.")
+    return inputs.with_columns(changed)
+
+
+def _without_the_target(data: Dataset, inputs: TableInputs, target_name: object) -> Dataset:
+    used = inputs.table.used_kinds(data.left_out)
+    # Whoever builds an array has chosen its columns already.
+    if len(used) < 2 or is_unnamed(inputs.rows):
+        return data
+    for name in [name for name in used if name not in inputs.columns]:
+        has_its_name = target_name is not None and name_key(name) == name_key(str(target_name))
+        if _holds_the_target(inputs.table.columns[name], data, has_its_name):
+            warn(
+                f"Left out {quoted(name)}: it holds the target, which new rows will not have. If "
+                f"they will, keep it with {override(name, used[name])}."
+            )
+            data = data.without_column(name, IS_THE_TARGET)
+    return data
+
+
+def _holds_the_target(column: TypedColumn, data: Dataset, has_its_name: bool) -> bool:
+    """As it is, or under the target's own name also in another scale or coding."""
+    y = pd.Series(data.targets)
+    if y.nunique() < 2:
+        return False
+    if column.guess.kind == "number" and y.dtype.kind in "fiub":
+        values = pd.Series(column.read()[0][data.rows])
+        if np.allclose(values, y.astype(float), rtol=1e-6, atol=0):
+            return True
+        is_varied = values.nunique() > 1
+        return has_its_name and is_varied and abs(values.corr(y, "spearman")) > 0.999
+    codes, labels = distinct(column.cells.iloc[data.rows])
+    pairs = pd.DataFrame({"code": codes, "y": y}).drop_duplicates()
+    if codes.min() < 0 or not (pairs["code"].is_unique and pairs["y"].is_unique):
+        return False
+    return has_its_name or all(
+        cell_text(labels[c]) == cell_text(y) for c, y in pairs.to_numpy(object)
+    )

@@ -1,0 +1,78 @@
+"""Marking the rows that a batch's faults concern.
+
+A batch may be one segment of the data, in which a column is always blank, or small. That is no
+fault, and the other columns show it: training rows that are like the batch in those have the
+symptom too.
+"""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from demur.encoding.encoder import ColumnView, Encoded
+from demur.neighbours import nearest
+from demur.trust.batch_check import FRACTION, Finding
+from demur.trust.reference import Reference
+from demur.trust.signals.output import Output
+
+OUTPUT = "the model's output"
+N_PROBED = 64
+N_SIMILAR = 4
+LEFT_OVER = 0.6
+"""A symptom is explained if less than this is left of its distance from the training rows' mean."""
+
+
+def views_of(encoded: Encoded, output: Output | None) -> dict[str, ColumnView]:
+    """The inputs' columns, and a guarded model's output as one more."""
+    views = encoded.columns()
+    return views if output is None else views | {OUTPUT: output.view}
+
+
+def marks_for(
+    findings: list[Finding], encoded: Encoded, reference: Reference | None, output: Output | None
+) -> NDArray[np.object_]:
+    """For each row, the reason of the first fault that concerns it, or an empty text."""
+    faults = _unexplained([f for f in findings if f.column != OUTPUT], encoded, reference)
+    if output is not None:
+        usual = torch.tensor(output.mean)
+        if not _is_near(output.values.nanmean(), output.expected.mean(), usual):
+            faults += [finding for finding in findings if finding.column == OUTPUT]
+    marks = np.full(len(encoded), "", object)
+    for fault in reversed(faults):
+        marks[fault.rows] = fault.reason
+    return marks
+
+
+def _unexplained(
+    findings: list[Finding], encoded: Encoded, reference: Reference | None
+) -> list[Finding]:
+    located = encoded.encoder.column_of_coordinates() if findings else None
+    if reference is None or located is None:
+        return findings
+    names, columns = located
+    # One failed join empties several columns, and they must not vouch for one another.
+    suspects = torch.tensor([names.index(finding.column) for finding in findings])
+    others = ~torch.isin(columns, suspects)
+    if (text_ids := encoded.encoder.text_ids) is not None:
+        others &= text_ids == 0
+    if not others.any():
+        return findings
+
+    def is_explained(finding: Finding, column: Tensor) -> bool:
+        rows = np.flatnonzero(finding.rows)
+        some = torch.from_numpy(rows[:: -(-len(rows) // N_PROBED)])
+        [points] = encoded.collect(lambda chunk: (chunk.points.float(),), some)
+        known = reference.points.float()
+        similar = nearest(points[:, others], known[:, others], N_SIMILAR)[1].flatten()
+        own = columns == column
+        return _is_near(
+            points[:, own].mean(0), known[similar][:, own].mean(0), known[:, own].mean(0)
+        )
+
+    pairs = zip(findings, suspects, strict=True)
+    return [f for f, column in pairs if f.symptom == FRACTION or not is_explained(f, column)]
+
+
+def _is_near(found: Tensor, expected: Tensor, usual: Tensor) -> bool:
+    return bool((found - expected).norm() < LEFT_OVER * (found - usual).norm())
