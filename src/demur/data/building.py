@@ -172,7 +172,7 @@ def _with_targets(data: Dataset, y: Any, task: str, notation: Notation) -> Datas
 
 
 def _without_duplicates(data: Dataset) -> Dataset:
-    if (codes := equal_rows(data)) is None:
+    if (codes := equal_rows(data, only_used=True)) is None:
         return data
     is_repeat = pd.Series(codes).duplicated().to_numpy()
     if is_repeat.any():

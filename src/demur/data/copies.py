@@ -34,9 +34,9 @@ N_PROBED = 500
 MIN_NEAR_SHARE = 0.05
 
 
-def equal_rows(data: Dataset) -> Codes | None:
+def equal_rows(data: Dataset, only_used: bool = False) -> Codes | None:
     """The same code for rows with the same inputs, target, group and time."""
-    if (hashes := data.inputs.hashes()) is None:
+    if (hashes := data.inputs.hashes(only_used)) is None:
         return None
     facts = {"x": hashes[data.rows], "y": data.targets, "group": data.groups, "time": data.times}
     frame = pd.DataFrame({name: values for name, values in facts.items() if values is not None})

@@ -33,7 +33,7 @@ class Inputs(ABC):
     """The kinds that were named for a table's columns."""
 
     @abstractmethod
-    def hashes(self) -> NDArray[np.uint64] | None:
+    def hashes(self, only_used: bool) -> NDArray[np.uint64] | None:
         """A hash of each row, if duplicates can be found cheaply."""
 
     @property
@@ -62,9 +62,15 @@ class TableInputs(Inputs):
         table = replace(self.table, columns={**self.table.columns, **changed})
         return replace(self, table=table)
 
-    def hashes(self) -> NDArray[np.uint64] | None:
-        # An ID would set every row apart.
-        frame = self.table.frame[list(self.table.used_kinds() or self.table.frame)]
+    def hashes(self, only_used: bool) -> NDArray[np.uint64] | None:
+        """Never of a row number, which would set every row apart."""
+        used = self.table.used_kinds()
+        names = [
+            name
+            for name, column in self.table.columns.items()
+            if name in used or (column.guess.kind == "category" and not only_used)
+        ]
+        frame = self.table.frame[names or list(self.table.frame)]
         try:
             return pd.util.hash_pandas_object(frame, index=False).to_numpy()
         except (TypeError, UnicodeError):
@@ -79,7 +85,7 @@ class ImageInputs(Inputs):
         self.rows = rows
         self.images = Images(rows)
 
-    def hashes(self) -> NDArray[np.uint64]:
+    def hashes(self, only_used: bool) -> NDArray[np.uint64]:
         return self.images.survey.hashes
 
     def faults(self) -> dict[int, str]:

@@ -25,6 +25,7 @@ NUMBER_WORDS = frozenset({"id", "no", "nr", "num", "number", "code", "key", "nam
 MIN_GROUPS = 8
 MIN_GROUP_ROWS = 3
 MIN_NAMED_GROUP_ROWS = 1.25
+MAX_COMMONEST = 0.9
 N_PERIODS = 10
 MIN_TIME_SHARE = 0.05
 """Of the targets' variance, between periods."""
@@ -113,7 +114,9 @@ def _n_fixed(groups: NDArray[np.int64], columns: list[NDArray[np.int64]]) -> int
     member = np.zeros(groups.max() + 1, int)
     member[groups[some]] = some
     partners = member[groups[some]]
-    return sum(bool((c[partners] == c[some]).all() and np.ptp(c[some])) for c in columns)
+    fixed = (column[some] for column in columns if (column[partners] == column[some]).all())
+    # A column that nearly always has one value is the same within small groups by chance.
+    return sum(bool(np.bincount(codes + 1).max() < MAX_COMMONEST * len(some)) for codes in fixed)
 
 
 def moves_with_time(y: NDArray[Any], times: NDArray[np.float64]) -> bool:
