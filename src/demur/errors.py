@@ -1,7 +1,15 @@
 """What demur raises and warns with."""
 
+import errno
 import importlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory|bad_alloc")
 
 
 class DemurError(Exception):
@@ -52,6 +60,24 @@ class DemurWarning(UserWarning):
         Traceback (most recent call last):
         demur.errors.DemurWarning: Skipped 1 row(s) with no target.
     """
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch says so with a RuntimeError, and the system with an OSError."""
+    if isinstance(error, RuntimeError):
+        return bool(_NO_MEMORY.search(str(error)))
+    return isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
+
+
+@contextmanager
+def naming_a_full_disk(place: str | os.PathLike[str]) -> Iterator[None]:
+    """The error of a failed write names no file, or a temporary one. Make it name `place`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise OSError(error.errno, os.strerror(error.errno), os.fspath(place)) from error
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

@@ -15,8 +15,9 @@ import torch
 from torch import Tensor
 
 from demur.atomic import replacing
-from demur.errors import DemurError, InputError
+from demur.errors import DemurError, InputError, is_out_of_memory
 from demur.limits import MAX_HEADER_BYTES
+from demur.paths import user_path
 
 FORMAT_VERSION = 3
 _MARK = "$tensor"
@@ -42,7 +43,8 @@ def write_tree(path: str | os.PathLike[str], kind: str, tree: dict[str, Any]) ->
 
 def read_tree(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
     """What `write_tree` wrote, with its "format_version". Nothing in the file is run."""
-    _check_header_size(Path(path), kind)
+    path = user_path(path)
+    _check_header_size(path, kind)
     try:
         with safetensors.safe_open(path, "pt") as file:
             described = (file.metadata() or {}).get("demur")
@@ -68,6 +70,8 @@ def read_tree(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
         TypeError,
         RuntimeError,
     ) as error:
+        if is_out_of_memory(error):
+            raise
         raise InputError(f"{path} is truncated or damaged ({error}).") from error
 
 
@@ -79,6 +83,8 @@ def interpreting(path: object, kind: str) -> Iterator[None]:
     except DemurError:
         raise
     except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as e:
+        if is_out_of_memory(e):
+            raise
         raise InputError(f"{path} is not a whole demur {kind} ({type(e).__name__}: {e}).") from e
 
 

@@ -1,12 +1,14 @@
 """The command line. Commands import what they need when they run, so `--help` is quick."""
 
+import functools
 import os
 import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -25,9 +27,28 @@ from demur.cli.predict import predict
 from demur.cli.renew import calibrate, update
 from demur.cli.reproduce import reproduce
 from demur.cli.sample import sample
-from demur.errors import DemurError, DemurWarning
+from demur.errors import DemurError, DemurWarning, is_out_of_memory
+from demur.paths import user_path
 
 BAD_INPUT = 2
+_OUT_OF_MEMORY = (
+    "Memory ran out. Fewer rows, columns or classes need less, and so does a fit with a lower "
+    "--batch-size, fewer --members or a smaller --network."
+)
+
+
+def _with_user_paths(command: Callable[..., None]) -> Callable[..., None]:
+    def expanded(value: object) -> object:
+        if isinstance(value, list):
+            return list(map(expanded, value))
+        return user_path(value) if isinstance(value, Path) else value
+
+    @functools.wraps(command)
+    def run(**arguments: object) -> None:
+        command(**{name: expanded(value) for name, value in arguments.items()})
+
+    return run
+
 
 app = typer.Typer(
     help="Deep ensembles that predict, say how sure they are, and flag unfamiliar inputs.",
@@ -43,7 +64,7 @@ COMMANDS = (
 )
 for command in COMMANDS:
     # Left to itself, the list of commands would cut each summary short.
-    app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
+    app.command(short_help=(command.__doc__ or "").partition("\n")[0])(_with_user_paths(command))
 
 
 def _print_version(asked: bool) -> None:
@@ -105,13 +126,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except BrokenPipeError:
             # As with `demur predict ... | head`. Python would complain again as it flushes.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        except (DemurError, OSError) as error:
+        except Exception as error:
+            if not (isinstance(error, DemurError | OSError) or is_out_of_memory(error)):
+                raise
             print(f"Error: {console.printable(_explain(error))}", file=sys.stderr)
             return BAD_INPUT
     return 0
 
 
 def _explain(error: Exception) -> str:
+    if is_out_of_memory(error):
+        return _OUT_OF_MEMORY
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
     return str(error)

@@ -4,12 +4,12 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import filelock
 
 from demur.errors import InputError
+from demur.paths import user_path
 from demur.settings import check_count
 from demur.tensorfile import read_tree, write_tree
 
@@ -43,7 +43,7 @@ class Checkpoints:
         self, folder: str | os.PathLike[str], every: int | None = None, resume: bool = False
     ) -> None:
         check_count("checkpoint_every", every)
-        self.path = Path(folder) / FILE_NAME
+        self.path = user_path(folder) / FILE_NAME
         self.every = every
         if self.path.parent.is_file():
             raise InputError(f"The checkpoint folder {folder} is a file.")

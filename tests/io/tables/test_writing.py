@@ -1,6 +1,7 @@
 import csv
 import datetime as dt
 import json
+import zipfile
 
 import openpyxl
 import pandas as pd
@@ -101,3 +102,9 @@ def test_what_a_format_cannot_hold_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"Use \.csv"):
         write_table(pd.DataFrame({"a": [1]}), tmp_path / "t.xls")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_workbook_may_be_too_large_for_a_plain_zip_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 1000)
+    write_table(pd.DataFrame({"a": range(100)}), tmp_path / "t.xlsx")
+    assert read_table(tmp_path / "t.xlsx").a.tolist() == list(range(100))

@@ -13,6 +13,7 @@ from torch import Tensor
 from demur.encoding.images.collection import Images
 from demur.encoding.images.pictures import WHITE, UnreadableError, resized, with_channels
 from demur.encoding.images.traits import TRAITS, traits_of
+from demur.errors import naming_a_full_disk
 from demur.progress import progress_bar
 
 IN_MEMORY_BYTES = 2**28
@@ -87,7 +88,7 @@ class Pixels(Resized):
                     report(row + 1)
                 return
             # Written, not mapped, at first: a full disk is then an error rather than a crash.
-            with tempfile.TemporaryFile() as file:
+            with naming_a_full_disk(tempfile.gettempdir()), tempfile.TemporaryFile() as file:
                 for row in range(len(images)):
                     file.write(self._read(row).tobytes())
                     report(row + 1)

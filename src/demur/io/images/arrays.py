@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from demur.errors import InputError
 from demur.io.images.idx import is_idx, read_idx
 from demur.limits import MAX_ARRAY_BYTES
+from demur.paths import user_path
 
 IMAGE_KEYS = ("x", "images", "image", "data", "arr_0")
 LABEL_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
@@ -39,7 +40,7 @@ def read_arrays(path: Path, target: str | None = None) -> tuple[NDArray[Any], ND
     if path.suffix.lower() == ".npz":
         x, y = _read_npz(path, target)
     else:
-        labels = _labels_beside(path) if target is None else Path(target)
+        labels = _labels_beside(path) if target is None else user_path(target)
         x = _read_one(path)
         y = None if labels is None else _read_one(labels)
     if x.ndim not in (3, 4):

@@ -16,6 +16,7 @@ from demur.errors import InputError
 from demur.io.images.arrays import is_array_file, read_arrays
 from demur.io.tables.unpacking import parquet_parts
 from demur.notices import warn
+from demur.paths import user_path
 
 SPLITS = frozenset({"train", "training", "val", "valid", "validation", "dev", "test", "testing"})
 COMPANIONS = frozenset({"images", "masks", "labels", "annotations", "ground_truth"})
@@ -58,7 +59,7 @@ def read_images(path: str | os.PathLike[str], target: str | None = None) -> List
         >>> images.shape, labels.tolist()
         ((2, 8, 8), ['nut', 'bolt'])
     """
-    path = Path(path)
+    path = user_path(path)
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     if is_array_file(path):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from demur.errors import InputError
 from demur.limits import MAX_ARRAY_BYTES
+from demur.paths import user_path
 
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 BLOCK_BYTES = 2**24
@@ -38,7 +39,7 @@ def is_idx(path: Path) -> bool:
 def read_idx(path: str | os.PathLike[str]) -> NDArray[Any]:
     """The array in an IDX file, which may be compressed with gzip."""
     try:
-        with _open(Path(path)) as file:
+        with _open(user_path(path)) as file:
             return _read(file, path)
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error

@@ -6,7 +6,6 @@ import lzma
 import re
 import shutil
 import sys
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -14,8 +13,10 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
-from demur.errors import InputError
+from demur.errors import NO_ROOM, InputError, naming_a_full_disk
 from demur.limits import MAX_PACKING_RATIO, MAX_UNPACKED_BYTES
+from demur.paths import user_path
+from demur.scratch import scratch_folder
 
 _ALWAYS_ALLOWED_BYTES = 128 * 2**20
 # zipfile raises a RuntimeError for a password, and for a method that Python lacks.
@@ -25,7 +26,7 @@ _DAMAGED = (EOFError, OSError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile,
 @contextmanager
 def unpacked(source: str) -> Iterator[Path]:
     """The path of `source`'s plain bytes; "-" is standard input."""
-    path = Path(source).expanduser()
+    path = user_path(source)
     if source != "-" and path.is_dir():
         if not parquet_parts(path):
             raise InputError("This is a folder, not a table file.")
@@ -33,31 +34,43 @@ def unpacked(source: str) -> Iterator[Path]:
         return
     if source != "-" and not path.exists():
         raise InputError("There is no such file.")
-    with tempfile.TemporaryDirectory(prefix="demur-") as folder:
-        if source == "-" or not path.is_file():
-            spooled = Path(folder, "stream")
-            opened = nullcontext(sys.stdin.buffer) if source == "-" else path.open("rb")
-            with opened as pipe, spooled.open("wb") as copy:
-                shutil.copyfileobj(pipe, copy)
-            path = spooled
-        try:
-            plain = _decompress(path, Path(folder, "plain"))
-        except _DAMAGED as error:
-            if isinstance(error, OSError) and error.errno is not None:
-                raise InputError(f"Cannot read it: {error.strerror}.") from error
-            raise InputError(f"The compressed file is damaged or cut short ({error}).") from error
+    with scratch_folder() as folder:
+        with naming_a_full_disk(folder.parent):
+            plain = _plain_file(source, path, folder)
         yield plain
+
+
+def _plain_file(source: str, path: Path, folder: Path) -> Path:
+    if source == "-" or not path.is_file():
+        opened = nullcontext(sys.stdin.buffer) if source == "-" else path.open("rb")
+        path = folder / "stream"
+        with opened as pipe, path.open("wb") as copy:
+            shutil.copyfileobj(pipe, copy)
+    try:
+        return _decompress(path, folder / "plain")
+    except _DAMAGED as error:
+        if not isinstance(error, OSError) or error.errno is None:
+            raise InputError(f"The compressed file is damaged or cut short ({error}).") from error
+        if error.errno in NO_ROOM:
+            raise
+        raise InputError(f"Cannot read it: {error.strerror}.") from error
 
 
 def parquet_parts(folder: Path) -> list[Path]:
     """The files of a table that Spark, Dask or Arrow wrote as a folder, perhaps under key=value."""
     parts = []
-    for entry in sorted(folder.glob("[!._]*")):
+    for entry in sorted(folder.glob("[!._]*"), key=_counting_order):
         if entry.is_dir() and "=" in entry.name and not entry.is_symlink():
             parts += parquet_parts(entry)
         elif entry.suffix in (".parquet", ".parq", ".pq") and entry.is_file():
             parts.append(entry)
     return parts
+
+
+def _counting_order(path: Path) -> list[str | int]:
+    """So that part.2 comes before part.10."""
+    pieces = re.split("([0-9]+)", path.name)
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
 
 
 def first_bytes(path: Path, count: int) -> bytes:

@@ -10,7 +10,6 @@ import math
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from decimal import Decimal
@@ -21,13 +20,16 @@ import numpy as np
 import pandas as pd
 
 from demur.atomic import replacing
-from demur.errors import InputError, import_extra
+from demur.errors import InputError, import_extra, naming_a_full_disk
+from demur.scratch import scratch_folder
 
 Write = Callable[[pd.DataFrame], None]
 
 EXCEL_ROWS = 1_048_576
 EXCEL_COLUMNS = 16_384
 EXCEL_CELL_CHARS = 32_767
+_SHOWN_BYTES = 64
+"""Binary cells up to this size may be IDs. Larger ones, such as pictures, are not spelled out."""
 
 _PACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _FORMATS = {
@@ -70,6 +72,7 @@ def table_writer(path: str | os.PathLike[str] | None, n_rows: int = 0) -> Iterat
         raise _too_much_for_excel(f"{EXCEL_ROWS - 1:,} rows")
     with ExitStack() as stack:
         if path is None or os.fspath(path) == "-":
+            stack.enter_context(naming_a_full_disk("standard output"))
             yield _delimited(_to_standard_output, ",")
             return
         partial = stack.enter_context(replacing(path))
@@ -146,6 +149,8 @@ _ENCODER = json.JSONEncoder(
 def _text(value: Any) -> str:
     if isinstance(value, list | dict):
         return _ENCODER.encode(value)
+    if isinstance(value, bytes) and len(value) > _SHOWN_BYTES:
+        return f"({len(value):,} bytes)"
     if isinstance(value, dt.datetime) and value.tzinfo is None and value.time() == dt.time():
         return str(value.date())
     return "" if value is None else str(value)
@@ -275,8 +280,11 @@ def _excel(path: Path) -> Iterator[Write]:
         for row in _rows(frame):
             write_row(row)
 
-    with tempfile.TemporaryDirectory(prefix="demur-", ignore_cleanup_errors=True) as scratch:
-        book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": scratch})
+    # The rows wait beside the output, so only that disk can fill up. A device has no such place.
+    is_device = path.exists() and not path.is_file()
+    with scratch_folder(None if is_device else path.parent) as scratch:
+        options = {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}
+        book = xlsxwriter.Workbook(path, options)
         sheet = book.add_worksheet()
         sheet.freeze_panes(1, 0)
         styles = [book.add_format({"num_format": f}) for f in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss")]
