@@ -143,6 +143,12 @@ def test_a_marker_among_numbers_is_refused_however_common(save, every):
     assert learn(path, missing="ND")[0].describe()[0][1] == "number"
 
 
+@pytest.mark.parametrize("other", ["2,5", "n.a."])
+def test_a_number_that_ends_at_its_comma_is_unreadable_beside_any_cell(save, other):
+    schema = learn(save([1.5, 2.5]))[0]
+    assert list(score(schema, save(["12,", "1,5", "3,5", other], ";")).unreadable) == [0]
+
+
 def test_minutes_beside_hours_are_refused(save):
     with pytest.raises(InputError, match=r'"59:30" beside "1:02:10"'):
         learn(save(["59:30", "1:02:10", "12:00"]))
@@ -221,8 +227,9 @@ def test_missing_values_are_matched_by_value_and_remembered(save):
 
 def test_na_can_be_a_label(save):
     path = save(["NA", "EU", "NA", ""])
-    with pytest.warns(DemurWarning, match='"x" holds "NA".*--not-missing NA'):
-        read_table(path)
+    with pytest.warns(DemurWarning, match='"x", "NA" is read as a label.*--missing NA'):
+        schema = learn(path)[0]
+    assert score(schema, path).codes[:, 0].tolist() == [0, 1, 0, MISSING]
     assert read_table(path, missing="NA").x.count() == 1
     schema = learn(path, not_missing="NA")[0]
     assert score(schema, path).codes[:, 0].tolist() == [0, 1, 0, MISSING]
@@ -235,8 +242,8 @@ def test_na_can_be_a_label(save):
 
 def test_two_digit_years(save):
     path = save(["25/03/45", "17/06/80"])
-    with pytest.warns(DemurWarning, match=r'"x".*1969 to 2068.*--last-year.*year-first'):
-        assert read_table(path).x[0].year == 2045
+    with pytest.warns(DemurWarning, match=r'"x".*1881 to 1980.*--last-year.*year-first'):
+        assert read_table(path).x[0].year == 1945
     schema, _, cells = learn(path, last_year=2025)
     assert cells.numbers[:, 0].tolist() == [day("1945-03-25"), day("1980-06-17")]
     assert score(schema, save(["13/01/30"])).numbers[0, 0] == day("1930-01-13")
@@ -245,7 +252,7 @@ def test_two_digit_years(save):
     )
     assert cells.numbers[:, 0].tolist() == [day("2024-03-15"), day("1999-12-31")]
     assert score(schema, save(["25-01-14"])).numbers[0, 0] == day("2025-01-14")
-    assert "1969 to 2068" in notices_of({"d": ["25/03/45"]})[0]
+    assert "1881 to 1980" in notices_of({"d": ["25/03/45", "17/06/80"]})[0]
 
 
 def test_the_model_knows_its_date_order_and_a_file_can_prove_another(save):

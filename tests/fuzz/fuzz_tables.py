@@ -1,6 +1,7 @@
 """Fuzz the table readers with atheris: bad input may raise InputError, and nothing else.
 
 python tests/fuzz/fuzz_tables.py files -max_total_time=120    # from bytes to clean cells
+python tests/fuzz/fuzz_tables.py quotes -max_total_time=120   # no row of a TSV file is lost
 python tests/fuzz/fuzz_tables.py header -max_total_time=120   # dialect and header alone
 python tests/fuzz/fuzz_tables.py cells -max_total_time=120    # numbers and dates
 python tests/fuzz/fuzz_tables.py sheet -max_total_time=120    # a workbook's formats and merges
@@ -41,6 +42,10 @@ SEEDS = [
     "a\tb\n1\t2\n".encode("utf-16"),
     b'a,b,c,d\n6:00,<0.5,20240131,"1,4"\n1:02:03,7%,20240201,1/2/45\n',
     b"1 2\n3 4\n5 6\n",
+    b'a\t"b c d e\nf\tg h i j"\na\t"k" l m n\n',
+    b"k,v\na,1\nb,2\nTotal,3\nc,4\nd,5\nc total,9\nSum,12\ne",
+    b"born,k\n25/03/45,NA\n17/06/80,EU\n24-03-15,\n",
+    b'```json\n{"a": 1}\n```\n',
 ]
 PIECES = [
     *"0123456789.,' -+eE_()$%/:T\n\0\xa0−３²٣g",
@@ -78,6 +83,14 @@ def fuzz_file(data):
     assert not np.isinf(cells.numbers).any()
 
 
+def fuzz_quotes(data):
+    """Whatever quotes its texts hold, a file that was written without quoting keeps its rows."""
+    texts = ["".join('"""\' \\,ab'[byte % 9] for byte in part) for part in data.split(b"\n")]
+    path = Path(scratch, "table")
+    path.write_text("n\ttext\n" + "".join(f"{n}\t{text}\n" for n, text in enumerate(texts)))
+    assert read_table(path, columns={"text": "text"}).n.tolist() == list(range(len(texts))), texts
+
+
 def workbook_parts():
     with xlsxwriter.Workbook(buffer := io.BytesIO(), {"in_memory": True}) as book:
         sheet = book.add_worksheet()
@@ -85,6 +98,9 @@ def workbook_parts():
         sheet.merge_range(1, 0, 2, 0, "x")
         for column, code in enumerate(["0.0%", "[h]:mm"], 1):
             sheet.write_column(1, column, [0.5, 1.25], book.add_format({"num_format": code}))
+        sheet.write_row(3, 0, ["y", 0.25, 2])
+        sheet.write_column(0, 3, ["d", 1, 2])
+        sheet.write_formula(3, 3, "=D2+D3", None, 3)
     with zipfile.ZipFile(buffer) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
 
@@ -149,6 +165,7 @@ if __name__ == "__main__":
             (corpus / str(index)).write_bytes(seed)
         target = {
             "files": fuzz_file,
+            "quotes": fuzz_quotes,
             "header": fuzz_header,
             "cells": fuzz_cells,
             "sheet": fuzz_sheet,

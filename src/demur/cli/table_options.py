@@ -13,6 +13,7 @@ from demur.errors import InputError
 # The fields of ReadOptions: type, placeholder and help.
 _READ_OPTIONS: dict[str, tuple[Any, str, str]] = {
     "separator": (str | None, "MARK", "Between cells: one character, or tab."),
+    "quote": (str | None, "MARK", "Around cells: double, single or none."),
     "encoding": (str | None, "NAME", "The file's encoding, such as utf-8 or cp1252."),
     "decimal": (str | None, "MARK", "The decimal mark: point or comma."),
     "thousands": (str | None, "MARK", "The thousands mark: comma, point, space, ' or none."),

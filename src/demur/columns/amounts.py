@@ -112,6 +112,7 @@ def looks_numeric(text: str) -> bool:
 
 
 _BLANKS = dict.fromkeys(MISSING_TEXT, "nan")
+_BARE_COMMA = re.compile(",(?![0-9])")
 
 
 def parse_quickly(cells: list, decimal: str) -> np.ndarray | None:
@@ -121,6 +122,8 @@ def parse_quickly(cells: list, decimal: str) -> np.ndarray | None:
         # float() reads 2024_01 as 202401.
         if "_" in joined or other_mark(decimal) in joined or joined.count("\0") >= len(cells):
             return None
+        if decimal == COMMA and _BARE_COMMA.search(joined):
+            return None  # "12," is no number, though "12." is
         texts = cells if decimal == POINT else joined.replace(COMMA, POINT).split("\0")
         numbers = np.fromiter(map(float, map(_BLANKS.get, texts, texts)), np.float64, len(texts))
     except (TypeError, ValueError):

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from demur.columns.text import MISSING_TEXT, category_key, cell_text, distinct
+from demur.columns.text import MISSING_TEXT, are_codes_beside_na, category_key, cell_text, distinct
 from demur.errors import InputError
 from demur.limits import MAX_CATEGORIES, MAX_CATEGORY_CHARS
 from demur.wording import override, quoted
@@ -119,6 +119,7 @@ def _type_of(values: list) -> str:
 
 def count_labels(cells: pd.Series, not_missing: Collection[str] = ()) -> Counter[str]:
     codes, values = distinct(cells)
+    not_missing = [*not_missing, "NA"] if are_codes_beside_na(values) else not_missing
     counts: Counter[str] = Counter()
     for value, count in zip(values, np.bincount(codes[codes >= 0]), strict=True):
         text = cell_text(value)

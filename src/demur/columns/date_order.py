@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from demur.columns.date_spellings import DAY_FIRST, LAST_YEAR, MONTH_FIRST, YEAR_FIRST, date_parts
+from demur.columns.centuries import latest_year, this_year
+from demur.columns.date_spellings import DAY_FIRST, MONTH_FIRST, YEAR_FIRST, date_parts
 from demur.errors import InputError
 from demur.notices import warn
 from demur.wording import option_hint, quoted
@@ -21,6 +22,10 @@ class OrderEvidence:
         self._n_ambiguous = 0
         self._examples: dict[str, str] = {}
         self._assumed: str | None = None  # an order that little or nothing proves
+        # Of cells such as 24-03-15, either end may be the year.
+        self._starts: set[int] = set()
+        self._ends: set[int] = set()
+        self._short_years: set[int] = set()  # of other spellings
 
     def add(self, values: Iterable[object]) -> None:
         for value, count in Counter(v for v in values if isinstance(v, str)).items():
@@ -28,6 +33,11 @@ class OrderEvidence:
             parts = date_parts(value) if _MAY_BE_OPEN.search(value[:80]) else {}
             if parts and len(parts["year"]) == 2:
                 self._examples.setdefault("short year", value)
+                if len(parts.get("first", "")) == 2:
+                    self._starts.add(int(parts["first"]))
+                    self._ends.add(int(parts["year"]))
+                else:
+                    self._short_years.add(int(parts["year"]))
             if "first" not in parts:
                 continue
             first = int(parts["first"])
@@ -51,6 +61,12 @@ class OrderEvidence:
             return YEAR_FIRST
         if learnt == YEAR_FIRST:
             learnt = None
+        if learnt is None and not self._short_years and self._may_start_with_years():
+            raise InputError(
+                f"In the column {quoted(name)}, {quoted(self._examples['short year'])} may start "
+                f"with its year. If it does, use {option_hint('date-order', YEAR_FIRST)}; if not, "
+                f"--date-order {DAY_FIRST} or {MONTH_FIRST}."
+            )
         proofs = self.proofs
         if self._n_ambiguous and proofs.total() < 2 and neighbours:
             proofs = neighbours
@@ -75,20 +91,40 @@ class OrderEvidence:
             self._assumed = likely
         return likely
 
-    def warn_of_assumptions(self, name: str, last_year: int | None) -> None:
+    def warn_of_assumed_order(self, name: str) -> None:
         """Once `order` has been settled or given."""
         if self._assumed:
             warn(
                 f"In the column {quoted(name)}, {quoted(self._examples['ambiguous'])} is read "
                 f"{self._assumed}, with few cells or none to prove it. Settle it with {_OPTION}."
             )
-        if "short year" in self._examples and last_year is None:
-            warn(
-                f"In the column {quoted(name)}, years of two digits, as in "
-                f"{quoted(self._examples['short year'])}, are taken for {LAST_YEAR - 99} to "
-                f"{LAST_YEAR}. Settle it with {option_hint('last-year', 2030)}, and with "
-                f"--date-order {YEAR_FIRST} if the year stands first."
+
+    def last_year(self, name: str, order: str | None) -> int | None:
+        """The latest year that the column's years of two digits stand for, if it has any."""
+        if "short year" not in self._examples:
+            return None
+        years = self._short_years | (self._starts if order == YEAR_FIRST else self._ends)
+        found = f"In the column {quoted(name)}, years of two digits"
+        example = f"One is {quoted(self._examples['short year'])}."
+        option = option_hint("last-year", this_year())
+        if (last := latest_year(name, years)) is None:
+            raise InputError(
+                f"{found} may lie far in the past or far in the future. {example} "
+                f"Name the latest year that they can stand for, as in {option}."
             )
+        warn(
+            f"{found} are taken for {last - 99} to {last}. To change that, name the latest year, "
+            f"as in {option}. If the year stands first, use --date-order {YEAR_FIRST}."
+        )
+        return last
+
+    def _may_start_with_years(self) -> bool:
+        """Whether cells such as 24-03-15 end like days, and start with only a few numbers."""
+        end_like_days = all(1 <= end <= 31 for end in self._ends)
+        # Monthly figures are dated on the first or the last day.
+        start_like_years = not self._starts <= {1, 28, 29, 30, 31}
+        is_narrow = 3 * len(self._starts) <= len(self._ends)
+        return end_like_days and start_like_years and is_narrow and not self.proofs[MONTH_FIRST]
 
     def _refusal(self, name: str) -> InputError:
         cells = {key: quoted(cell) for key, cell in self._examples.items()}

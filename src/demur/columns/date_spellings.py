@@ -17,7 +17,7 @@ DAY_FIRST = "day-first"
 MONTH_FIRST = "month-first"
 YEAR_FIRST = "year-first"
 LAST_YEAR = 2068
-"""The latest year that two digits stand for unless the user says otherwise, as POSIX has it."""
+"""The latest year that two digits stand for if nothing else says, as POSIX has it."""
 
 
 _EPOCH = dt.datetime(1970, 1, 1)

@@ -57,8 +57,10 @@ class Survey:
         for name, evidence in self._orders.items():
             known = cast(DateColumn, learnt.get(name, DateColumn(name)))
             order = self._notation.date_order or evidence.order(name, proofs, known.date_order)
+            evidence.warn_of_assumed_order(name)
             last_year = self._notation.last_year or known.last_year
-            evidence.warn_of_assumptions(name, last_year)
+            if last_year is None and name not in learnt:
+                last_year = evidence.last_year(name, order)
             parsers[name] = DateColumn(name, order, last_year)
         return parsers
 

@@ -24,6 +24,9 @@ _NO_VALUE = frozenset(
 _WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0+")
 _DECIMAL = re.compile(r"[-+]?[0-9]{1,20}(\.[0-9]{1,20})?")
 _COMMA_FRACTION = re.compile(r"[<>]?-?(0,[0-9]+|[0-9]+,(?![0-9]{3}$)[0-9]+)")
+TRUTH_WORDS = frozenset({"TRUE", "FALSE", "YES", "NO"})
+_CODE = re.compile("[A-Z]{2,5}")
+_N_PROBED = 64
 _INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b\u200e\u200f"))
 
 
@@ -35,6 +38,36 @@ def tidy(text: str) -> str:
 def means_no_value(text: str) -> bool:
     """Whether `text`, found among numbers or dates, stands for a missing value."""
     return tidy(text).lower() in _NO_VALUE
+
+
+def is_sentence(text: str) -> bool:
+    """Whether `text` has more words than a name or a label is likely to."""
+    # Chinese and Japanese set no spaces between words.
+    return len(text.split(maxsplit=3)) > 3 or (len(text) > 11 and "\u3040" <= max(text) < "\uffff")
+
+
+def holds_binary(cells: pd.Series) -> bool:
+    """Whether a column's cells are the contents of files, such as pictures or sounds."""
+    if cells.dtype != object:
+        return False
+    some = [stored_bytes(cell) for cell in cells.head(_N_PROBED).dropna()]
+    return 2 * sum(b"\0" in (content or b"").rstrip(b"\0") for content in some) > len(some)
+
+
+def stored_bytes(cell: object) -> bytes | None:
+    """Hugging Face's data sets store a file as {"bytes": ..., "path": ...}."""
+    content = cell.get("bytes") if isinstance(cell, dict) else cell
+    return content if isinstance(content, bytes) else None
+
+
+def are_codes_beside_na(values: Iterable[object]) -> bool:
+    """Whether NA stands among codes such as EU and APAC, and so is one: North America, Namibia."""
+    texts = {value.strip() for value in values if isinstance(value, str)}
+    if "NA" not in texts:
+        return False
+    labels = texts - MISSING_TEXT
+    codes = {label for label in labels if _CODE.fullmatch(label)}
+    return 2 * len(codes) >= len(labels) and not codes <= TRUTH_WORDS
 
 
 def cell_text(value: object) -> str:

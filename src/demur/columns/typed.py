@@ -10,6 +10,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
+from demur.columns.centuries import last_year_around
 from demur.columns.clock import CLOCK
 from demur.columns.dates import DateColumn, unix_unit
 from demur.columns.guess import Guess, are_dates, guess_kind, holds_codes, why_numbers_are_unused
@@ -17,6 +18,7 @@ from demur.columns.marks import POINT, Marks
 from demur.columns.notation import Notation, blank_out
 from demur.columns.numbers import NumberColumn, to_numbers
 from demur.columns.survey import Parser, Survey
+from demur.columns.text import holds_binary
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ def type_columns(
         cells = blank_out(table[name], notation.missing)
         if name in kinds:
             guesses[name] = Guess(kinds[name])
+        elif holds_binary(cells):
+            guesses[name] = Guess("category", "binary data, which is neither text nor an image")
         else:
             guesses[name] = guess_kind(name, cells, notation.date_order)
         survey.add(name, guesses[name].kind, cells, is_guessed=name not in kinds)
@@ -73,7 +77,7 @@ def type_columns(
             if may_be_ids and column.is_guessed:
                 column = _as_dates_or_ids(column, notation)
         elif guess.kind == DateColumn.kind:
-            column = _as_dates(column, cast(DateColumn, parser))
+            column = _as_dates(column, cast(DateColumn, parser), notation)
         yield name, column
 
 
@@ -86,10 +90,12 @@ def _as_numbers(column: TypedColumn, settled: NumberColumn, notation: Notation) 
     return replace(column, cells=blank_out(cells, notation.missing, parser.unit), parser=parser)
 
 
-def _as_dates(column: TypedColumn, parser: DateColumn) -> TypedColumn:
+def _as_dates(column: TypedColumn, parser: DateColumn, notation: Notation) -> TypedColumn:
     if unit := unix_unit(to_numbers(column.cells)):
         return replace(column, parser=replace(parser, unit=unit))
-    return replace(column, cells=parser.plain_cells(column.cells), parser=parser)
+    cells = parser.plain_cells(column.cells)
+    last_year = notation.last_year or last_year_around(parser.name, parser.read(cells)[0])
+    return replace(column, cells=cells, parser=replace(parser, last_year=last_year))
 
 
 def _as_dates_or_ids(column: TypedColumn, notation: Notation) -> TypedColumn:

@@ -18,8 +18,9 @@ from demur.columns.numbers import NumberColumn
 from demur.columns.reading import hand_on
 from demur.columns.schema import Schema
 from demur.columns.survey import Survey
+from demur.columns.text import holds_binary
 from demur.data.passing import PassThrough
-from demur.data.tables import about_file, as_labels, check_cells, joined, warn_of_missing_words
+from demur.data.tables import about_file, as_labels, check_cells, joined
 from demur.errors import InputError
 from demur.io.tables.opening import open_source
 from demur.io.tables.options import ReadOptions
@@ -68,6 +69,8 @@ class TableFile:
             self._notation = notation.with_words(schema.missing, schema.not_missing)
             learnt = {column.name: column for column in schema.numeric}
             kinds |= {name: kind for name, kind, _ in schema.describe() if kind in KINDS}
+        # The model knows whether NA is one of its labels.
+        self._labels = {name for name, kind in kinds.items() if kind == "category"}
         self.n_rows = 0
         self._empty = set(source.unnamed)
         survey = Survey(self._notation)
@@ -77,9 +80,9 @@ class TableFile:
             for name, cells in self._cells(batch):
                 kinds[name] = kind = kinds.get(name) or _kind_of(name, cells, self._notation)
                 survey.add(name, kind, cells)
-                if extra.get(name) == "category":
-                    warn_of_missing_words(name, cells, self._notation, is_target=True)
         self._parsers = survey.parsers(learnt)
+        # A formula among numbers or dates is unreadable, and flags its row.
+        source.check_needed([i for name, i in self._positions.items() if name not in learnt])
 
     def _cells(self, batch: CellBatch) -> Iterator[tuple[str, pd.Series]]:
         for name, position in self._positions.items():
@@ -88,7 +91,9 @@ class TableFile:
     def _values(self, batch: CellBatch) -> pd.DataFrame:
         values = {}
         for name, cells in self._cells(batch):
-            if (parser := self._parsers.get(name)) is None:
+            if name in self._labels:
+                values[name] = as_labels(cells, self._notation.with_words((), ["NA"]))
+            elif (parser := self._parsers.get(name)) is None:
                 values[name] = as_labels(cells, self._notation)
             else:
                 plain = parser.plain_cells(cells, strict=bool(self._notation.decimal))
@@ -152,5 +157,7 @@ def _positions(source: Source, schema: Schema | None, extra: Iterable[str]) -> d
 
 def _kind_of(name: str, cells: pd.Series, notation: Notation) -> str:
     """Of a column that the model does not know, by its first batch."""
+    if holds_binary(cells):
+        return "category"
     kind = guess_kind(name, cells, notation.date_order).kind
     return "category" if kind == "number" and holds_codes(list(map(str, cells))) else kind

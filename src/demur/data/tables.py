@@ -2,8 +2,7 @@
 
 import os
 import pickle
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -12,13 +11,14 @@ import pandas as pd
 
 from demur.columns.amounts import looks_numeric
 from demur.columns.dates import DateColumn
+from demur.columns.guess import guess_kind
 from demur.columns.marks import COMMA
 from demur.columns.names import find_name, resolve_kinds
 from demur.columns.notation import Notation
 from demur.columns.numbers import NumberColumn
 from demur.columns.reading import hand_on
 from demur.columns.survey import Parser
-from demur.columns.text import MISSING_TEXT, distinct
+from demur.columns.text import MISSING_TEXT, TRUTH_WORDS, are_codes_beside_na, distinct
 from demur.columns.typed import TypedColumn, type_columns
 from demur.encoding.images.listing import remember_folder
 from demur.errors import InputError
@@ -36,6 +36,7 @@ def read_table(
     path: str | os.PathLike[str],
     *,
     separator: str | None = None,
+    quote: str | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
     thousands: str | None = None,
@@ -56,6 +57,7 @@ def read_table(
 
     Args:
         separator: one character, or "tab".
+        quote: the mark around cells: "double", "single", or "none" if quotes are only text.
         encoding: such as "utf-8" or "cp1252".
         decimal: "." or ",".
         thousands: ",", ".", "'", " ", or "" for none.
@@ -77,6 +79,7 @@ def read_table(
     """
     options = ReadOptions(
         separator=separator,
+        quote=quote,
         encoding=encoding,
         decimal=decimal,
         thousands=thousands,
@@ -111,15 +114,18 @@ def load_table(
         notation = options.notation(source.separator)
         asked = resolve_kinds(kinds, source.names)
         target = target and find_name(target, source.names)
+        source.check_needed([i for i, n in enumerate(source.names) if asked.get(n) != "ignore"])
         cells = _PackedColumns(source)
         values = {}
         parsers = []
         for name, column in type_columns(cells, asked, notation):
-            values[name] = _for_a_frame(column, notation, is_text=cells.is_text)
+            own = notation
             if column.parser is not None:
                 parsers.append(column.parser)
-            else:
-                warn_of_missing_words(name, column.cells, notation, is_target=name == target)
+            elif column.guess.kind == "category":
+                others = (cells[other] for other in cells if other != name)
+                own = _for_labels(name, column.cells, notation, name == target, others)
+            values[name] = _for_a_frame(column, own, is_text=cells.is_text)
     frame = pd.DataFrame(values, copy=False)
     if source.has_lines:
         frame.index = pd.Index(cells.lines, name="line")
@@ -217,19 +223,36 @@ def as_labels(cells: pd.Series, notation: Notation) -> pd.Series:
     return pd.Series(np.fromiter(labels, object, len(labels))[codes], dtype=object)
 
 
-def warn_of_missing_words(name: str, cells: pd.Series, notation: Notation, is_target: bool) -> None:
-    """NA may be North America. That matters in a target, and is likely among codes such as EU."""
+def _for_labels(
+    name: str, cells: pd.Series, notation: Notation, is_target: bool, others: Iterable[pd.Series]
+) -> Notation:
+    """`notation`, with NA as a label if it is one in this column. `others` are the table's rest."""
     texts = {value.strip() for value in distinct(cells)[1] if isinstance(value, str)}
-    labels = texts - MISSING_TEXT
+    if "NA" in texts.difference(notation.not_missing) and (
+        are_codes_beside_na(texts) or (is_target and _is_na_a_class(texts, others))
+    ):
+        warn(
+            f'In the column {quoted(name)}, "NA" is read as a label. If it stands for a missing '
+            f"value, use {option_hint('missing', 'NA')}; if not, confirm it with --not-missing NA."
+        )
+        notation = notation.with_words((), ["NA"])
     words = (texts & MISSING_TEXT).difference(["", "?"], notation.not_missing)
-    is_among_codes = "NA" in words and all(re.fullmatch("[A-Z]{2,5}", text) for text in labels)
-    if words and (is_target or is_among_codes) and not all(map(looks_numeric, labels)):
-        word = "NA" if "NA" in words else min(words)
+    if is_target and words and not all(map(looks_numeric, texts - MISSING_TEXT)):
+        word = min(words)
         warn(
             f"The column {quoted(name)} holds {quoted(word)}, which is read as a missing value. "
             f"If it is a label, use {option_hint('not-missing', word)}; if not, confirm it with "
             f"--missing {word}."
         )
+    return notation
+
+
+def _is_na_a_class(texts: set[str], others: Iterable[pd.Series]) -> bool:
+    """It is, except among numbers or truth values, or in a file that writes NA for a blank."""
+    if all(looks_numeric(text) or text.upper() in TRUTH_WORDS for text in texts - MISSING_TEXT):
+        return False
+    with_na = (cells for cells in others if cells.dtype == object and cells.eq("NA").any())
+    return not any(guess_kind("", cells).kind != "category" for cells in with_na)
 
 
 def _understood(parsers: list[Parser], source: Source) -> list[tuple[str, str, str]]:

@@ -39,7 +39,7 @@ def read_target(
     if guess.kind == "empty":
         raise InputError(f"The target {quoted(name)} has no values.")
     if task == CLASSIFICATION or (task is None and guess.kind == "category"):
-        labels = _as_labels(cells, notation_of(frame, Notation()).not_missing)
+        labels = _as_labels(cells, (*notation_of(frame, Notation()).not_missing, "NA"))
         if task is None:
             _check_classes(name, labels, guess.like_quantities)
         return labels, CLASSIFICATION, "holds labels"

@@ -1,6 +1,7 @@
 """CSV and its relatives."""
 
 import csv
+from collections import deque
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import webencodings
 from demur.errors import InputError
 from demur.io.tables.dialect import declared_separator, detect_dialect
 from demur.io.tables.options import SEPARATORS, ReadOptions
+from demur.io.tables.quotes import StrayQuotes, split_at_separators
 from demur.io.tables.sources import GridSource
 from demur.limits import MAX_CELL_CHARS, MAX_LINE_CHARS
 from demur.wording import option_hint, quoted
@@ -68,7 +70,9 @@ class DelimitedSource(GridSource):
         csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
         self._path = path
         self._encoding = encoding
-        self._dialect = detect_dialect(sample[: 8 * _SAMPLE_CHARS], options.separator, expected)
+        sample = sample[: 8 * _SAMPLE_CHARS]
+        self._dialect = detect_dialect(sample, options.separator, expected, options.quote)
+        self._strays = StrayQuotes.of(sample, self._dialect) if options.quote is None else None
         self._declares = declared_separator(sample) is not None
         self.separator = self._dialect.separator
         spelled = {mark: word for word, mark in SEPARATORS.items()}
@@ -78,37 +82,93 @@ class DelimitedSource(GridSource):
         self.read_header(expected, options.header_line)
 
     def rows(self) -> Iterator[tuple[int, list]]:
-        line = 1
-        row_start = 0
         self.chars_read = 0
+        self.open_line = 0
+        lines = _Lines(read_lines(self._path, self._encoding))
+        reader = self._dialect.reader(lines)
+        while True:
+            line = lines.start_row()
+            try:
+                row = next(reader)
+            except StopIteration:
+                return
+            except csv.Error as error:
+                if not (self._strays and self._strays.explains_error(lines.held[0])):
+                    raise _unclosed(line, is_long="limit" in str(error)) from None
+                is_stray = True
+            else:
+                is_stray = len(lines.held) > 1 and self._swallows_rows(line, lines.held)
+            if is_stray:
+                row = split_at_separators(lines.keep_first(), self._dialect)
+                reader = self._dialect.reader(lines)
+                self.warn_once(
+                    "quote",
+                    f"Line {line} has a quote that encloses no cell. It and any like it are read "
+                    f"as text. To change that, use {option_hint('quote', 'double')}.",
+                )
+            if lines.size > MAX_CELL_CHARS and max(map(len, row)) > MAX_CELL_CHARS:
+                raise _unclosed(line, is_long=True)
+            self.chars_read += lines.size
+            if not lines.held[-1].endswith(("\n", "\r")):
+                self.open_line = line
+            if line > 1 or not self._declares:
+                yield line, row
 
-        def counted_lines() -> Iterator[str]:
-            for text in read_lines(self._path, self._encoding):
-                self.chars_read += len(text)
-                if self.chars_read - row_start > MAX_LINE_CHARS:
-                    raise _too_long(line)
-                yield text
+    def _swallows_rows(self, line: int, texts: list[str]) -> bool:
+        if self._strays is None or not self._strays.are_rows(texts):
+            return False
+        if self._strays.is_certain:
+            return True
+        raise InputError(
+            f"A quote in line {line} joins {len(texts):,} lines into one row, though each looks "
+            f"like a row of its own. If quotes are only text, use {option_hint('quote', 'none')}; "
+            "if the cell spans these lines, use --quote double."
+        )
 
-        reader = self._dialect.reader(counted_lines())
-        try:
-            for row in reader:
-                long_row = self.chars_read - row_start > MAX_CELL_CHARS
-                if long_row and max(map(len, row)) > MAX_CELL_CHARS:
-                    raise csv.Error("field limit")
-                if line > 1 or not self._declares:
-                    yield line, row
-                line = reader.line_num + 1
-                row_start = self.chars_read
-        except csv.Error as error:
-            if "limit" in str(error):
-                raise InputError(
-                    f"Line {line} has a cell of over {MAX_CELL_CHARS:,} characters, the limit. "
-                    "Is a closing quote missing?"
-                ) from None
-            raise InputError(
-                f"Line {line} has a quote that does not close at the end of its cell. "
-                "Close it, and double any quote inside a quoted cell."
-            ) from None
+
+class _Lines:
+    """A file's lines for a csv reader. Those of the current row are held, and can be put back."""
+
+    def __init__(self, source: Iterator[str]) -> None:
+        self._source = source
+        self._put_back: deque[str] = deque()
+        self._line = 1
+        self.held: list[str] = []
+        self.size = 0
+
+    def __iter__(self) -> Iterator[str]:
+        while text := self._put_back.popleft() if self._put_back else next(self._source, ""):
+            self.held.append(text)
+            self.size += len(text)
+            if self.size > MAX_LINE_CHARS:
+                raise _too_long(self._line)
+            yield text
+
+    def start_row(self) -> int:
+        """The number of the row's first line."""
+        self._line += len(self.held)
+        self.held.clear()
+        self.size = 0
+        return self._line
+
+    def keep_first(self) -> str:
+        self._put_back.extendleft(reversed(self.held[1:]))
+        del self.held[1:]
+        self.size = len(self.held[0])
+        return self.held[0]
+
+
+def _unclosed(line: int, is_long: bool) -> InputError:
+    if is_long:
+        return InputError(
+            f"Line {line} has a cell of over {MAX_CELL_CHARS:,} characters, the limit. "
+            "Is a closing quote missing?"
+        )
+    return InputError(
+        f"Line {line} has a quote that does not close at the end of its cell. Close it, and "
+        "double any quote inside a quoted cell. If quotes are only text in this file, use "
+        f"{option_hint('quote', 'none')}."
+    )
 
 
 def _too_long(line: int) -> InputError:

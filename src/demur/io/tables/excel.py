@@ -19,6 +19,7 @@ import numpy as np
 from demur.columns.clock import show_clock
 from demur.columns.names import name_key
 from demur.errors import DemurError, InputError, import_extra
+from demur.io.tables.formulas import Formula, unsaved_formulas
 from demur.io.tables.options import ReadOptions
 from demur.io.tables.sources import GridSource, is_blank
 from demur.limits import MAX_EXCEL_BYTES, MAX_EXCEL_CELLS
@@ -27,6 +28,8 @@ from demur.wording import listed, quoted
 _ESCAPE = re.compile(r"_x(00[01][0-9A-F])_")
 """How a workbook spells a control character, such as a line break."""
 _LITERAL = re.compile(r'"[^"]*"|[\\_*].')
+_DURATION = re.compile(r"(-?)PT([0-9]{2,6})H([0-5][0-9])M([0-5][0-9](?:\.[0-9]+)?)S")
+"""How OpenDocument spells one. Calamine passes it on as text from 24 hours up."""
 
 
 class ExcelSource(GridSource):
@@ -40,7 +43,12 @@ class ExcelSource(GridSource):
                 xlsx = _open_xlsx(io.BytesIO(content))
                 book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
                 sheet = _choose_sheet(book, options.sheet, expected)
-                self._cells = _cells(sheet, xlsx)
+                if xlsx is not None and sheet.name in xlsx:
+                    self._cells = _shown_cells(xlsx[sheet.name])
+                    formulas = unsaved_formulas(content, sheet.name, self._cells)
+                else:
+                    self._cells = _stored_cells(sheet)
+                    formulas = []
         except (DemurError, MemoryError):
             raise
         except Exception as error:
@@ -58,15 +66,31 @@ class ExcelSource(GridSource):
         ]
         self._span = slice(min(filled, default=0), max(filled, default=0) + 1)
         self.read_header(expected, options.header_line)
+        self._has_formulas = bool(formulas)
+        named = {self._span.start + index for index, name in enumerate(self.names) if name}
+        for row_index, column, formula in formulas:
+            if column in named:
+                self._cells[row_index][column] = formula
 
     def rows(self) -> Iterator[tuple[int, list]]:
         return enumerate((row[self._span] for row in self._cells), 1)
 
+    def check_needed(self, positions: Collection[int]) -> None:
+        if not self._has_formulas:
+            return
+        for batch in self.batches():
+            for position in positions:
+                for line, cell in zip(batch.lines, batch.columns[position], strict=True):
+                    if isinstance(cell, Formula):
+                        raise InputError(
+                            f"Line {line}, column {quoted(self.names[position])}: the formula "
+                            f"{quoted(cell)} was saved without its result. Recalculate and save "
+                            "the workbook in a spreadsheet program, or --ignore the column."
+                        )
 
-def _cells(sheet: Any, xlsx: Any) -> list[list]:
-    if xlsx is not None and sheet.name in xlsx:
-        return _shown_cells(xlsx[sheet.name])
-    return [list(map(_plain, row)) for row in sheet.to_python(skip_empty_area=False)]
+
+def _stored_cells(sheet: Any) -> list[list]:
+    return [list(map(_stored, row)) for row in sheet.to_python(skip_empty_area=False)]
 
 
 def _shown_cells(sheet: Any) -> list[list]:
@@ -82,6 +106,12 @@ def _shown(cell: Any) -> object:
     if isinstance(cell.value, str):
         return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), cell.value)
     return _plain(cell.value)
+
+
+def _stored(value: object) -> object:
+    if isinstance(value, str) and (found := _DURATION.fullmatch(value)):
+        return found.expand(r"\1\2:\3:\4")
+    return _plain(value)
 
 
 def _plain(value: object) -> object:

@@ -10,7 +10,7 @@ from demur.columns.amounts import looks_numeric
 from demur.columns.date_spellings import is_date
 from demur.columns.frames import check_width
 from demur.columns.names import name_key
-from demur.columns.text import MISSING_TEXT, tidy
+from demur.columns.text import MISSING_TEXT, is_sentence, tidy
 from demur.errors import InputError
 from demur.wording import quoted
 
@@ -184,7 +184,9 @@ def _is_data(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """Whether the would-be header has values wherever the rows below have."""
     cells = [row[i] for i in sorted(_value_columns(below or [row])) if i < len(row)]
     values = [cell for cell in cells if cell not in MISSING_TEXT]
-    if not values or not all(map(_is_value, values)):
+    if not values:
+        return _is_like_texts_below(row, below)
+    if not all(map(_is_value, values)):
         return False
     try:
         numbers = [float(value) for value in values]
@@ -197,6 +199,20 @@ def _is_data(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     one_way = bool(steps) and (min(steps) > 0 or max(steps) < 0)
     years = all(1800 <= number <= 2200 and number.is_integer() for number in numbers)
     return not (one_way and (years or len(steps) >= 9 or (len(steps) > 1 and set(steps) == {1})))
+
+
+def _is_like_texts_below(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether each cell is a sentence above sentences, or a label that recurs in its column."""
+    # Files that were joined repeat their header.
+    others = [cells for cells in below if len(cells) == len(row) and cells != row]
+    for cell, *column in zip(row, *others, strict=True):
+        is_text = is_sentence(cell) or cell.endswith((".", "!"))
+        is_among_texts = is_text and 2 * sum(map(is_sentence, column)) > len(column)
+        # A survey's question stands above answers that are none.
+        is_question = cell.endswith(("?", ":")) and not any(c[-1:] == cell[-1] for c in column)
+        if not (cell in column or (is_among_texts and not is_question)):
+            return False
+    return True
 
 
 def _is_units(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:

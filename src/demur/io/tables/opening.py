@@ -8,7 +8,7 @@ from demur.errors import InputError
 from demur.io.tables.delimited import DelimitedSource, guess_encoding, read_sample
 from demur.io.tables.excel import ExcelSource
 from demur.io.tables.options import ReadOptions
-from demur.io.tables.records import JsonSource, ParquetSource
+from demur.io.tables.records import FENCE, JsonSource, ParquetSource
 from demur.io.tables.sources import Source
 from demur.io.tables.unpacking import first_bytes
 from demur.notices import warn
@@ -47,7 +47,8 @@ def _reader(path: Path, options: ReadOptions, expected: Collection[str]) -> Sour
         if re.match(pattern, sample[:20_000], re.I):
             raise InputError(refusal)
     source: Source
-    if options.separator is None and (start := re.match(r'\s*(\[)?\s*\{\s*["}]', sample)):
+    start = re.match(r'\s*+(\[)?\s*+\{\s*["}]', FENCE.sub("", sample))
+    if options.separator is None and start:
         source = JsonSource(path, encoding, is_array=bool(start[1]))
     else:
         source = DelimitedSource(path, encoding, sample, options, expected)

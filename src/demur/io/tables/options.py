@@ -10,6 +10,7 @@ from demur.wording import quoted
 
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
 _SPELLED = {**SEPARATORS, "\\t": "\t", "point": ".", "dot": ".", "none": ""}
+_QUOTES = {"double": '"', "single": "'", "none": ""}
 
 
 @dataclass
@@ -17,6 +18,7 @@ class ReadOptions:
     """The arguments of `read_table`. None asks for a guess."""
 
     separator: str | None = None
+    quote: str | None = None
     encoding: str | None = None
     decimal: str | None = None
     thousands: str | None = None
@@ -35,6 +37,11 @@ class ReadOptions:
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n\0'):
             raise InputError(
                 f'The separator must be one character, or "tab", not {quoted(self.separator)}.'
+            )
+        self.quote = self.quote and _QUOTES.get(self.quote, self.quote)
+        if self.quote not in (None, *_QUOTES.values()) or self.quote == self.separator == "'":
+            raise InputError(
+                f'The quote must be "double", "single" or "none", not {quoted(self.quote)}.'
             )
         if self.decimal not in (None, ".", ","):
             raise InputError(f'The decimal mark must be "." or ",", not {quoted(self.decimal)}.')

@@ -1,6 +1,7 @@
 """Formats that name and type their own cells: Parquet and JSON Lines."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,11 @@ from demur.io.tables.unpacking import parquet_parts
 from demur.limits import MAX_CELL_CHARS, MAX_JSON_ARRAY_BYTES, MAX_UNPACKED_BYTES
 from demur.wording import quoted
 
+# pandas and Dask store a frame's unnamed index as a column.
+_UNNAMED_INDEX = ("__index_level_", "__null_dask_index__")
+FENCE = re.compile(r"^```\w*[ \t\r]*$", re.M)
+"""A line that Markdown sets around code."""
+
 
 class ParquetSource(Source):
     """One file, or a folder of parts with the same columns."""
@@ -33,27 +39,37 @@ class ParquetSource(Source):
         # Folders such as year=2024 name more columns. They are read as text, as 007 may be.
         folders = parts[0].relative_to(path).parts[:-1]
         keys = pa.schema([(folder.partition("=")[0], pa.string()) for folder in folders])
+        # Spark's time stamps would be read in nanoseconds, which wrap around outside 1677 to 2262.
+        reading = arrow.ParquetReadOptions(coerce_int96_timestamp_unit="us")
         with _blaming_the_file():
             self._dataset = arrow.dataset(
                 list(map(str, parts)),
-                format=arrow.ParquetFileFormat(pre_buffer=False, use_buffered_stream=True),
+                format=arrow.ParquetFileFormat(reading, pre_buffer=False, use_buffered_stream=True),
                 partitioning=arrow.partitioning(keys, flavor="hive"),
                 partition_base_dir=str(path),
             )
             self.names = self._dataset.schema.names
+            check_width(len(self.names))
+            check_distinct(self.names)
+            schema = self._dataset.schema
             size = 0
             for part, fragment in zip(parts, self._dataset.get_fragments(), strict=True):
                 keys_here = arrow.get_partition_keys(fragment.partition_expression)
                 if {*fragment.physical_schema.names, *keys_here} != set(self.names):
                     raise InputError(f"{part.name} has other columns than {parts[0].name}.")
+                schema = _wide_enough(schema, fragment.physical_schema, part.name)
                 self.stated_rows += fragment.metadata.num_rows
                 size += sum(group.total_byte_size for group in fragment.row_groups)
+            self._dataset = arrow.FileSystemDataset(
+                list(self._dataset.get_fragments()), schema, self._dataset.format
+            )
+        self._row_bytes = size // max(self.stated_rows, 1)
         if size > MAX_UNPACKED_BYTES:
             raise InputError(f"It unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB, the limit.")
-        check_width(len(self.names))
-        check_distinct(self.names)
-        # pandas stores a frame's unnamed index as a column.
-        self.index_names = [name for name in self.names if name.startswith("__index_level_")]
+        self.index_names = [name for name in self.names if name.startswith(_UNNAMED_INDEX)]
+
+    def batch_rows(self) -> int:
+        return min(super().batch_rows(), 1 + BATCH_CHARS // (1 + self._row_bytes))
 
     def batches(self) -> Iterator[CellBatch]:
         start = 0
@@ -63,6 +79,19 @@ class ParquetSource(Source):
                 if len(batch):
                     yield CellBatch(batch.columns, np.arange(start, start + len(batch)))
                 start += len(batch)
+
+
+def _wide_enough(schema: Any, other: Any, part_name: str) -> Any:
+    """Types that hold both. pandas writes whole numbers as floats only in a part with a blank."""
+    import pyarrow as pa
+
+    try:
+        return pa.unify_schemas([schema, other], promote_options="permissive")
+    except (pa.ArrowTypeError, pa.ArrowInvalid) as error:
+        raise InputError(
+            f"{part_name} has other types than the parts before it ({error}). "
+            "Write all parts with the same types."
+        ) from error
 
 
 @contextmanager
@@ -91,7 +120,8 @@ class JsonSource(Source):
                     f"A JSON array may have {MAX_JSON_ARRAY_BYTES >> 20} MiB at most. "
                     "Write JSON Lines instead: one object to a line."
                 )
-            self._array = _parse(path.read_text(encoding, errors="replace").lstrip("\ufeff"), 1)
+            text = path.read_text(encoding, errors="replace").lstrip("\ufeff")
+            self._array = _parse(FENCE.sub("", text), 1)
         names: dict[str, None] = {}
         for _, record, _ in self._records():
             if not record.keys() <= names.keys():
@@ -125,7 +155,7 @@ class JsonSource(Source):
                 yield index, _checked(record, f"Item {index + 1}"), 0
             return
         for line, text in enumerate(read_lines(self._path, self._encoding), 1):
-            if not text.strip():
+            if not text.strip() or FENCE.match(text):
                 continue
             record = _checked(_parse(text.rstrip(), line), f"Line {line}")
             sizes = (len(str(value)) for value in record.values())

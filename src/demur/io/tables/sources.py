@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -11,6 +12,7 @@ import pandas as pd
 
 from demur.errors import InputError
 from demur.io.tables.header import find_header
+from demur.io.tables.totals import TOTAL_WORDS, find_totals, names_a_total
 from demur.notices import warn
 from demur.wording import option_hint, quoted
 
@@ -18,19 +20,8 @@ BATCH_CELLS = 400_000
 BATCH_ROWS = 20_000
 BATCH_CHARS = 16 * 2**20
 
-_TOTAL_WORDS = {
-    "total",
-    "totals",
-    "grand total",
-    "sum",
-    "summe",
-    "gesamt",
-    "totale",
-    "合計",
-    "合计",
-}
 _CASES = (str.lower, str.upper, str.title, str.capitalize)
-_TOTALS = {case(word) + colon for word in _TOTAL_WORDS for case in _CASES for colon in ("", ":")}
+_TOTALS = {case(word) + colon for word in TOTAL_WORDS for case in _CASES for colon in ("", ":")}
 _FOOTNOTE = re.compile(r"\s*(#|```|\*|©|\(?\d+ rows?\b|(source|notes?|generated|exported)\b)", re.I)
 
 
@@ -49,6 +40,10 @@ def as_series(column: Any) -> pd.Series:
 
         if pa.types.is_decimal(column.type):
             column = column.cast(pa.string()).cast(pa.float64())
+        if pa.types.is_struct(column.type) and "bytes" in (part.name for part in column.type):
+            # A stored file, as Hugging Face's data sets have it.
+            files = (cell or {} for cell in column.to_pylist())
+            return as_series([file.get("bytes") or file.get("path") or "" for file in files])
         is_text = str(column.type) in ("string", "large_string", "string_view")
         if not (is_text or pa.types.is_nested(column.type)):
             return column.to_pandas(date_as_object=False)
@@ -77,6 +72,9 @@ class Source:
     def batches(self) -> Iterator[CellBatch]:
         raise NotImplementedError
 
+    def check_needed(self, positions: Collection[int]) -> None:
+        """Refuse the file if it lacks the values of any of these columns."""
+
     def batch_rows(self) -> int:
         return max(1, min(BATCH_ROWS, BATCH_CELLS // max(len(self.names), 1)))
 
@@ -85,6 +83,9 @@ class GridSource(Source):
     """Rows as a person laid them out, with titles above the table and totals below it."""
 
     chars_read = 0
+    open_line = 0  # where the last row starts, once it is known to have no line end
+    _first_short_line = 0
+    _totals: set[int] | None = None
 
     def rows(self) -> Iterator[tuple[int, list]]:
         """Every row of the file, with its line."""
@@ -144,7 +145,7 @@ class GridSource(Source):
         bare_line = 0
         last_line = 0
         for line, row in self.rows():
-            if line < first_line:
+            if line < first_line or (names_a_total(row) and self._is_total(line, row)):
                 continue
             ordinary = len(row) == width and row[0] and row[-1] and row[0] not in _TOTALS
             if not ordinary or str(row[0]).isspace():
@@ -177,6 +178,19 @@ class GridSource(Source):
                 "taken for totals or notes, and skipped.",
             )
 
+    def _is_total(self, line: int, row: list) -> bool:
+        if self._totals is None:
+            # A copy, because reading the rows again would move this reading's counts.
+            rows = ((n, cells) for n, cells in copy(self).rows() if n >= self.first_line)
+            self._totals = find_totals(rows, self.separator)
+        if line in self._totals:
+            self.warn_once(
+                "totals",
+                f"Skipped {len(self._totals):,} row(s) of totals, which hold the sums of other "
+                f"rows. The first is line {line} ({quoted(_label(row), 30)}).",
+            )
+        return line in self._totals
+
     def _fit_width(self, line: int, row: list) -> list:
         width = len(self.names)
         if not is_blank(row[width:]):
@@ -186,6 +200,12 @@ class GridSource(Source):
                 "or check --separator and --header-line."
             )
         if not self.unnamed.issuperset(range(len(row), width)):
+            if line == self.open_line and self._first_short_line in (0, line):
+                raise InputError(
+                    f"The file seems cut off: line {line} stops after {len(row)} of {width} cells, "
+                    "with no line end. Copy the file again. If it is whole, add the line end."
+                )
+            self._first_short_line = self._first_short_line or line
             self.warn_once(
                 "short",
                 f"Line {line} has only {len(row)} of {width} cells. In it and any like it, "
