@@ -57,6 +57,8 @@ def build_dataset(arguments: Arguments, task: str, reading: Reading) -> Dataset:
     data = _all_rows(arguments, reading)
     if task != NOVELTY:
         data = _with_targets(data, arguments.y, task, reading.notation)
+    else:
+        data = data.take(data.inputs.without_known_faults(data.rows))
     if data.weights is not None and not data.weights.all():
         note(f"Left out {(data.weights == 0).sum():,} row(s) whose weight is zero.")
         data = data.take(data.weights > 0)

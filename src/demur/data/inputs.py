@@ -13,6 +13,7 @@ from demur.columns.frames import as_frame, is_unnamed
 from demur.columns.learning import TypedTable
 from demur.columns.names import match_names, resolve_kinds
 from demur.encoding.images.collection import Images, is_images
+from demur.encoding.images.filing import are_filed_as_good
 from demur.encoding.images.listing import image_column, images_of
 from demur.encoding.table.calendar import CalendarBlock
 from demur.encoding.table.encoder import BLOCKS
@@ -43,6 +44,10 @@ class Inputs(ABC):
     def faults(self) -> dict[int, str]:
         """The rows that a fit should skip, and why."""
         return {}
+
+    def without_known_faults(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Which of `rows` a detector of novelty may learn as good."""
+        return np.ones(len(rows), bool)
 
 
 @dataclass
@@ -84,6 +89,9 @@ class ImageInputs(Inputs):
         if len(faults) == len(self.images):
             raise InputError(f"None of the {len(faults):,} images can be read: {faults[0]}.")
         return faults
+
+    def without_known_faults(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return are_filed_as_good([self.rows[row] for row in rows])
 
 
 def find_images(X: Any, columns: Mapping[str, str] | None) -> Any:

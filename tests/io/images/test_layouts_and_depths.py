@@ -36,20 +36,47 @@ def test_a_train_can_be_a_class(tmp_path, names):
     assert labels_of(tmp_path, names).tolist() == names
 
 
-def test_cutting_colour_to_8_bits_is_said_once(tmp_path):
+DEEP = np.array([[[300, 40_000, 65_535], [1, 255, 256]]], np.uint16)
+
+
+def deep_png(values, colour_type):
     def chunk(kind, data):
         return (
             struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
         )
 
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0))
-    pixels = chunk(b"IDAT", zlib.compress(b"\0" + struct.pack(">3H", 300, 40_000, 65_535)))
-    (tmp_path / "deep.png").write_bytes(
-        b"\x89PNG\r\n\x1a\n" + header + pixels + chunk(b"IEND", b"")
-    )
-    with pytest.warns(DemurWarning, match="16 bits are read with 8") as caught:
-        assert not Images([tmp_path / "deep.png"] * 3).survey.faults
-    assert len(caught) == 1
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 2, 1, 16, colour_type, 0, 0, 0))
+    pixels = chunk(b"IDAT", zlib.compress(b"\0" + values.astype(">u2").tobytes()))
+    return b"\x89PNG\r\n\x1a\n" + header + pixels + chunk(b"IEND", b"")
+
+
+def deep_tiff(order, is_packed):
+    data = DEEP.astype(f"{order}u2").tobytes()
+    data = (zlib.compress(data) if is_packed else data).ljust(40, b"\0")
+    tags = {256: 2, 257: 1, 258: 16, 259: 8 if is_packed else 1, 262: 2, 273: 8, 277: 3, 278: 1}
+    tags[279] = len(data)
+    entries = b"".join(struct.pack(f"{order}HHIHH", tag, 3, 1, tags[tag], 0) for tag in tags)
+    start = (b"II*\0" if order == "<" else b"MM\0*") + struct.pack(f"{order}I", 48)
+    return start + data + struct.pack(f"{order}H", len(tags)) + entries + bytes(4)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        deep_png(DEEP, 2),
+        deep_png(np.dstack([DEEP, [[65_535, 65_535]]]), 6),
+        *(deep_tiff(order, is_packed) for order in "<>" for is_packed in (False, True)),
+    ],
+    ids=range(6),
+)
+def test_colour_keeps_all_of_its_16_bits(tmp_path, content):
+    (tmp_path / "deep.png").write_bytes(content)
+    np.testing.assert_array_equal(Images([tmp_path / "deep.png"]).read(0)[0], DEEP)
+
+
+def test_16_bits_that_cannot_be_kept_make_an_image_unreadable():
+    faults = Images([b"P6 2 1 65535\n" + DEEP.tobytes(), deep_png(DEEP[..., :2], 4)]).survey.faults
+    assert ["has 16 bits" in fault for fault in faults.values()] == [True, True]
 
 
 def test_a_16_bit_tiff_in_which_zero_is_white(tmp_path):

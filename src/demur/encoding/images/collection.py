@@ -15,10 +15,11 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+from demur.columns.text import stored_bytes
 from demur.encoding.images import pictures
 from demur.encoding.images.pictures import Picture, UnreadableError
 from demur.errors import InputError
-from demur.notices import warn
+from demur.paths import user_path
 
 FORMS = "an array [N, H, W] or [N, H, W, C], or a list of paths, arrays or Pillow images"
 COLOUR = 0.01
@@ -38,11 +39,10 @@ class Survey:
 
 
 class Images:
-    """Paths, arrays or Pillow images."""
+    """Paths, the bytes of files, arrays or Pillow images."""
 
     def __init__(self, items: Sequence[Any] | NDArray[Any]) -> None:
         self.items = items
-        self._has_warned = False
 
     def __len__(self) -> int:
         return len(self.items)
@@ -60,14 +60,9 @@ class Images:
         item = self.items[row]
         try:
             if isinstance(item, str | os.PathLike):
-                picture, size, is_cut = pictures.decode_file(Path(item), rough)
-                if is_cut and not self._has_warned:
-                    self._has_warned = True
-                    warn(
-                        "Colour files with 16 bits are read with 8, which loses faint detail. To "
-                        "use all 16, pass the images as an array of uint16."
-                    )
-                return picture, size
+                return pictures.decode_file(user_path(item), rough)
+            if (content := stored_bytes(item)) is not None:
+                return pictures.decode_file(content, rough)
             if isinstance(item, Image.Image):
                 picture = pictures.from_pillow(item)
             elif np.ndim(item) == 0:
@@ -103,6 +98,12 @@ def has_image_suffix(value: object) -> bool:
     return Path(str(value).strip()).suffix.lower() in pictures.SUFFIXES
 
 
+def is_stored_image(value: object) -> bool:
+    """Whether a cell holds a picture itself, and not its path."""
+    content = stored_bytes(value)
+    return isinstance(value, Image.Image) or (content is not None and pictures.is_picture(content))
+
+
 def _items(X: Any) -> Sequence[Any] | NDArray[Any] | None:
     """`X` as something to index by position, if it can hold images at all."""
     if isinstance(X, torch.Tensor):
@@ -122,7 +123,7 @@ def _items(X: Any) -> Sequence[Any] | NDArray[Any] | None:
 def _is_image(item: Any) -> bool:
     if isinstance(item, str):
         return has_image_suffix(item)
-    return isinstance(item, os.PathLike | Image.Image) or getattr(item, "ndim", 0) >= 2
+    return isinstance(item, os.PathLike) or is_stored_image(item) or getattr(item, "ndim", 0) >= 2
 
 
 def is_images(X: Any) -> bool:

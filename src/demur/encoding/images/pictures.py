@@ -4,9 +4,11 @@ A picture is an array [H, W, C] of uint8 or uint16, where C is 1 or 3. Files and
 form before anything else happens, so the same picture gets the same score from either.
 """
 
+import io
+import sys
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +22,7 @@ ROUNDING = 1e-3
 """Floats may leave 0..1 by this much."""
 
 BITS_PER_SAMPLE, PHOTOMETRIC, WHITE_IS_ZERO = 258, 262, 0  # TIFF's tags, and a value of the last
+_OTHER_ORDER = {"16B": "16L", "16L": "16B", "16N": "16B" if sys.byteorder == "little" else "16L"}
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 # A list, because some of Pillow's other formats start external programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
@@ -35,29 +38,37 @@ class UnreadableError(Exception):
     """One picture cannot be used. The message goes on from its name: "... is empty"."""
 
 
-def decode_file(path: Path, rough: bool = False) -> tuple[Picture, tuple[int, int], bool]:
-    """The picture, upright, its height and width, and whether it was cut to 8 bits.
-
-    A `rough` JPEG is smaller and quicker.
-    """
+def is_picture(content: bytes) -> bool:
+    """Whether `content` starts as a picture does. It may yet be damaged."""
     try:
-        if not path.is_file():
-            raise UnreadableError("is not a file" if path.exists() else "does not exist")
-        Image.init()
-        formats = [name for name in FORMATS if name in Image.OPEN]
+        with warnings.catch_warnings(action="ignore"), _open(io.BytesIO(content)):
+            return True
+    except Exception:
+        return False
+
+
+def _open(file: IO[bytes]) -> ImageFile.ImageFile:
+    Image.init()
+    return Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN])
+
+
+def decode_file(source: Path | bytes, rough: bool = False) -> tuple[Picture, tuple[int, int]]:
+    """The picture, upright, and its height and width. A `rough` JPEG is smaller and quicker."""
+    try:
+        if isinstance(source, Path) and not source.is_file():
+            raise UnreadableError("is not a file" if source.exists() else "does not exist")
         # Given a name instead of an open file, Pillow garbles an uncompressed, rotated TIFF.
         with (
             warnings.catch_warnings(action="ignore"),
-            path.open("rb") as file,
-            Image.open(file, formats=formats) as image,
+            source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file,
+            _open(file) as image,
         ):
             _check_size(*image.size)
             full_width = image.width
-            is_cut = _has_deep_colour(image)
             if rough:
                 image.draft(None, (64, 64))
             scale = full_width / image.width
-            picture = from_pillow(image)
+            picture = _deep_colour(image, file) if _has_deep_colour(image) else from_pillow(image)
     except UnreadableError:
         raise
     except Image.DecompressionBombError as error:
@@ -68,7 +79,7 @@ def decode_file(path: Path, rough: bool = False) -> tuple[Picture, tuple[int, in
         # Decoders fail on damaged files with almost every kind of exception.
         cause = getattr(error, "strerror", None) or error
         raise UnreadableError(f"cannot be read ({cause})") from error
-    return picture, (round(scale * picture.shape[0]), round(scale * picture.shape[1])), is_cut
+    return picture, (round(scale * picture.shape[0]), round(scale * picture.shape[1]))
 
 
 def _has_deep_colour(image: ImageFile.ImageFile) -> bool:
@@ -80,6 +91,26 @@ def _has_deep_colour(image: ImageFile.ImageFile) -> bool:
     return image.format in ("PNG", "PPM") and any(
         ";16" in str(tile[3]) or "65535" in str(tile[3]) for tile in image.tile
     )
+
+
+def _deep_colour(image: ImageFile.ImageFile, file: IO[bytes]) -> Picture:
+    """All 16 bits. Pillow keeps each value's high byte, or in the other byte order, its low one."""
+    tiles = list(map(_in_other_byte_order, image.tile))
+    high = np.asarray(ImageOps.exif_transpose(image))
+    with _open(file) as again:
+        again.tile = tiles
+        low = np.asarray(ImageOps.exif_transpose(again))
+    return from_array(high.astype(np.uint16) * 256 + low)
+
+
+def _in_other_byte_order(tile: Any) -> Any:
+    arguments = (tile[3],) if isinstance(tile[3], str) else tile[3]
+    bands, _, order = arguments[0].partition(";")
+    if bands not in ("RGB", "RGBA", "RGBX") or order not in _OTHER_ORDER:
+        raise UnreadableError("has 16 bits in several channels, but is no plain RGB PNG or TIFF")
+    changed = (*tile[:3], (f"{bands};{_OTHER_ORDER[order]}", *arguments[1:]))
+    # Tiles are named tuples from Pillow 11 on.
+    return getattr(tile, "_make", tuple)(changed)
 
 
 def _check_size(width: int, height: int) -> None:
