@@ -66,8 +66,10 @@ def main(arguments: list[str] | None = None) -> None:
         parser.error(f"{options.output} is not empty, and old parts would mix with the new.")
     table = dd.read_parquet(options.source)
     scored = assess(table, options.model, options.false_alarm_rate, options.coverage)
+    # The index may hold the rows' IDs. One that only counts the rows is not written.
+    only_counts = isinstance(table.head(0).index, pd.RangeIndex) and table.index.name is None
     with dask.config.set(num_workers=options.workers):
-        scored.to_parquet(options.output, write_index=False)
+        scored.to_parquet(options.output, write_index=not only_counts)
 
 
 if __name__ == "__main__":

@@ -34,3 +34,14 @@ def test_partitions_give_the_results_of_one_call(task, tmp_path):
     assert scored["input_reason"].eq("an input column").all()
     with pytest.raises(SystemExit):
         score_with_dask.main(arguments)
+
+
+@pytest.mark.parametrize("name", ["customer", None])
+def test_an_index_of_ids_stays_beside_the_results(name, tmp_path):
+    X, y = mixed_table(60)
+    demur.EnsembleRegressor(max_steps=1, **SMALL).fit(X, y).save(tmp_path / "m.demur")
+    X.index = pd.Index([f"c{number}" for number in range(len(X))], name=name)
+    (tmp_path / "in").mkdir()
+    X.to_parquet(tmp_path / "in" / "part.0.parquet")
+    score_with_dask.main([str(tmp_path / part) for part in ("m.demur", "in", "out")])
+    assert pd.read_parquet(tmp_path / "out").index.tolist() == X.index.tolist()
