@@ -10,7 +10,9 @@ from tests.samples import mixed_table
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
-    (folder / "printed").write_text(run("demo", "-o", folder, "--max-steps", 30)[0], "utf-8")
+    printed, said = run("demo", "-o", folder, "--max-steps", 30)
+    (folder / "printed").write_text(printed, "utf-8")
+    (folder / "said").write_text(said, "utf-8")
     return folder
 
 

@@ -40,10 +40,16 @@ def demo(
     from demur.report.verdict import verdict
 
     # The table lists some wines twice, and a copy in training would flatter its held-out twin.
-    red = _wines("red").drop_duplicates()
+    listed = _wines("red")
+    red = listed.drop_duplicates()
     white = _wines("white").drop_duplicates()
     held_out = red.sample(frac=HELD_OUT_SHARE, random_state=1).sort_index()
     training = red.drop(held_out.index)
+    console.say(
+        f"Of {len(listed):,} rows, {len(listed) - len(red):,} are copies and are dropped, "
+        f"{len(held_out):,} are held out as a test, and {len(training):,} go to the fit. "
+        "Training stops early if the validation error no longer falls."
+    )
     for rows in (held_out, white):
         rows.index = pd.RangeIndex(2, len(rows) + 2, name="line")  # As in the files written below.
     wrong = held_out.head(len(WRONG_UNITS)).copy()

@@ -88,7 +88,8 @@ class EnsemblePredictor(Predictor):
     @property
     def facts(self) -> dict[str, Any]:
         history = asdict(self.history)
-        return {"method": self.method.name, "members": self.plan.n_members, "history": history}
+        facts = {"method": self.method.name, "members": self.plan.n_members, "history": history}
+        return facts | {"took_turns": bool(self.plan.recipe.folds)}
 
     def to_tree(self) -> Tree:
         weights = dict(self.ensemble.state_dict())

@@ -209,7 +209,8 @@ class Trainer:
             return ""
         step = self._best["step"]
         nll = self.history.validation_nll[self.history.steps.index(step)]
-        return f"(keeping step {step:,}, validation NLL {nll:.3f})"
+        why = "; chosen by its error, not its NLL" if self.recipe.keep == "error" else ""
+        return f"(keeping step {step:,}, validation NLL {nll:.3f}{why})"
 
     def take_step(self) -> bool:
         """One update. If the gradient is not finite, the weights stay and the result is False.
