@@ -6,5 +6,7 @@ from pathlib import Path
 
 def user_path(path: str | os.PathLike[str]) -> Path:
     """With ~ as the home folder. Neither Python nor cmd.exe does that by itself."""
-    # Path.expanduser would raise on a file named like ~draft.csv.
-    return Path(os.path.expanduser(path))  # noqa: PTH111
+    try:
+        return Path(path).expanduser()
+    except (RuntimeError, ValueError):
+        return Path(path)  # a name such as ~draft.csv, which is no user's

@@ -33,6 +33,7 @@ def save(tmp_path, monkeypatch):
         (["EU", "APAC"], [1, "NA", 3], True),
         (["Europe", "Asia"], [1, 2, 3], True),
         (["male", "female"], [1, "NA", 3], False),
+        (["LOW", "HIGH"], [1, "NA", 3], False),
         (["TRUE", "FALSE"], [1, 2, 3], False),
         ([0, 1], [1, 2, 3], False),
     ],

@@ -119,7 +119,7 @@ def _type_of(values: list) -> str:
 
 def count_labels(cells: pd.Series, not_missing: Collection[str] = ()) -> Counter[str]:
     codes, values = distinct(cells)
-    not_missing = [*not_missing, "NA"] if are_codes_beside_na(values) else not_missing
+    not_missing = [*not_missing, "NA"] if are_codes_beside_na(cells) else not_missing
     counts: Counter[str] = Counter()
     for value, count in zip(values, np.bincount(codes[codes >= 0]), strict=True):
         text = cell_text(value)

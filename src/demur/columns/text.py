@@ -4,6 +4,7 @@ import heapq
 import re
 import unicodedata
 import zlib
+from collections import Counter
 from collections.abc import Iterable
 from decimal import Decimal
 
@@ -24,7 +25,7 @@ _NO_VALUE = frozenset(
 _WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0+")
 _DECIMAL = re.compile(r"[-+]?[0-9]{1,20}(\.[0-9]{1,20})?")
 _COMMA_FRACTION = re.compile(r"[<>]?-?(0,[0-9]+|[0-9]+,(?![0-9]{3}$)[0-9]+)")
-TRUTH_WORDS = frozenset({"TRUE", "FALSE", "YES", "NO"})
+_REGIONS = ("EMEA", "APAC", "LATAM")
 _CODE = re.compile("[A-Z]{2,5}")
 _N_PROBED = 64
 _INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b\u200e\u200f"))
@@ -60,14 +61,19 @@ def stored_bytes(cell: object) -> bytes | None:
     return content if isinstance(content, bytes) else None
 
 
-def are_codes_beside_na(values: Iterable[object]) -> bool:
+def are_codes_beside_na(cells: pd.Series) -> bool:
     """Whether NA stands among codes such as EU and APAC, and so is one: North America, Namibia."""
-    texts = {value.strip() for value in values if isinstance(value, str)}
-    if "NA" not in texts:
+    positions, values = distinct(cells)
+    counts: Counter[str] = Counter()
+    for value, count in zip(values, np.bincount(positions[positions >= 0]), strict=True):
+        counts[str(value).strip()] += int(count)
+    if "NA" not in counts:
         return False
-    labels = texts - MISSING_TEXT
+    labels = Counter({text: counts[text] for text in counts.keys() - MISSING_TEXT})
     codes = {label for label in labels if _CODE.fullmatch(label)}
-    return 2 * len(codes) >= len(labels) and not codes <= TRUTH_WORDS
+    # Capitals alone make no codes: NA beside LOW and HIGH is a blank.
+    has_its_like = any(len(code) == 2 or code in _REGIONS for code in codes - {"NO", "OK"})
+    return has_its_like and 3 * sum(labels[code] for code in codes) >= labels.total()
 
 
 def cell_text(value: object) -> str:

@@ -96,6 +96,8 @@ class ImageInputs(Inputs):
 
 def find_images(X: Any, columns: Mapping[str, str] | None) -> Any:
     """The images that `X` holds or lists, or None for a table."""
+    if hasattr(X, "columns") and not isinstance(X, pd.DataFrame):
+        X = as_frame(X)
     if isinstance(X, pd.DataFrame) and (name := image_column(X, columns or ())) is not None:
         others = " The other columns are not used (to use only those, --ignore this one)."
         log(f"Column {quoted(name)} lists images.{others if X.shape[1] > 1 else ''}")

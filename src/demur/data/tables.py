@@ -18,7 +18,7 @@ from demur.columns.notation import Notation
 from demur.columns.numbers import NumberColumn
 from demur.columns.reading import hand_on
 from demur.columns.survey import Parser
-from demur.columns.text import MISSING_TEXT, TRUTH_WORDS, are_codes_beside_na, distinct
+from demur.columns.text import MISSING_TEXT, are_codes_beside_na, distinct
 from demur.columns.typed import TypedColumn, type_columns
 from demur.encoding.images.listing import remember_folder
 from demur.errors import InputError
@@ -30,6 +30,8 @@ from demur.io.tables.unpacking import unpacked
 from demur.limits import MAX_TABLE_CELLS
 from demur.notices import silenced, warn
 from demur.wording import option_hint, quoted
+
+_TRUTHS = ("true", "false", "yes", "no")
 
 
 def read_table(
@@ -229,7 +231,7 @@ def _for_labels(
     """`notation`, with NA as a label if it is one in this column. `others` are the table's rest."""
     texts = {value.strip() for value in distinct(cells)[1] if isinstance(value, str)}
     if "NA" in texts.difference(notation.not_missing) and (
-        are_codes_beside_na(texts) or (is_target and _is_na_a_class(texts, others))
+        are_codes_beside_na(cells) or (is_target and _is_na_a_class(texts, others))
     ):
         warn(
             f'In the column {quoted(name)}, "NA" is read as a label. If it stands for a missing '
@@ -249,7 +251,7 @@ def _for_labels(
 
 def _is_na_a_class(texts: set[str], others: Iterable[pd.Series]) -> bool:
     """It is, except among numbers or truth values, or in a file that writes NA for a blank."""
-    if all(looks_numeric(text) or text.upper() in TRUTH_WORDS for text in texts - MISSING_TEXT):
+    if all(looks_numeric(text) or text.lower() in _TRUTHS for text in texts - MISSING_TEXT):
         return False
     with_na = (cells for cells in others if cells.dtype == object and cells.eq("NA").any())
     return not any(guess_kind("", cells).kind != "category" for cells in with_na)

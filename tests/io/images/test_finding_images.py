@@ -5,6 +5,7 @@ import io
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from PIL import Image
 
@@ -37,7 +38,7 @@ def as_png(picture):
 def test_pictures_in_a_table_are_images(tmp_path, store):
     frame = pd.DataFrame({"image": [store(as_png(picture)) for picture in PICTURES], "n": 1})
     frame.to_parquet(tmp_path / "t")
-    for table in (frame, read_table(tmp_path / "t")):
+    for table in (frame, read_table(tmp_path / "t"), pl.read_parquet(tmp_path / "t")):
         images = images_of(find_images(table, None))
         np.testing.assert_array_equal(images.read(7)[0].squeeze(), PICTURES[7])
 

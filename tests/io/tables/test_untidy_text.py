@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from demur import DemurWarning, InputError, read_table
+from demur import DemurWarning, InputError, collect_notices, read_table
 from demur.io.tables import totals
 
 pytestmark = pytest.mark.filterwarnings("error::demur.errors.DemurWarning")
@@ -51,6 +51,20 @@ def test_a_stray_quote_far_down_changes_no_other_row(read):
     with pytest.warns(DemurWarning, match="Line 20004 has a quote"):
         table = read(start + '2\t"open\n3\tshut"\n')
     assert table.text.iloc[[0, -2, -1]].tolist() == ["two\nlines", '"open', 'shut"']
+
+
+def test_a_short_row_between_two_stray_quotes_hides_neither(read):
+    rows = [(n, "x", text) for n, text in enumerate(texts_with(SWALLOWING))]
+    rows[10] = (10, "x")
+    with collect_notices():
+        assert read(lines([("n", "kind", "text"), *rows], "\t")).n.tolist() == list(range(30))
+
+
+def test_a_quote_that_joins_the_lines_of_one_column_is_refused(read):
+    content = lines([["text"], *zip(texts_with(SWALLOWING), strict=True)], "")
+    with pytest.raises(InputError, match=r"joins 18 lines.*--quote none"):
+        read(content)
+    assert read(content, quote="none").text.tolist() == texts_with(SWALLOWING)
 
 
 @pytest.mark.parametrize("changes", [SWALLOWING, {8: '"Soon" is what you said'}], ids=range(2))

@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from demur.columns.frames import as_frame
 from demur.columns.names import name_key, name_words
 from demur.encoding.images.collection import (
     N_PROBED,
@@ -143,8 +144,9 @@ def _main_column(names: list[str], advice: str) -> str:
 
 def images_of(X: Any, column: str | None = None) -> Images:
     """The images that `X` holds or lists."""
-    if not isinstance(X, pd.DataFrame):
+    if not hasattr(X, "columns"):
         return as_images(X)
+    X = X if isinstance(X, pd.DataFrame) else as_frame(X)
     names = _image_columns(X) if column is None else [column]
     if not names and X.shape[1] > 1:
         raise InputError("This model takes images, and the table has no column of paths to any.")

@@ -30,7 +30,7 @@ class StrayQuotes:
     @property
     def is_certain(self) -> bool:
         """Cells seldom hold tabs or bars. Commas, though, may fall evenly by chance."""
-        return self.separator in "\t|"
+        return self.separator in "\t|" and self.n_separators > 0
 
     def explains_error(self, first_line: str) -> bool:
         """Whether a row that does not parse is just its first line."""
@@ -40,11 +40,12 @@ class StrayQuotes:
         )
 
     def are_rows(self, lines: list[str]) -> bool:
-        """Whether the `lines` that a quote joins each look like a row."""
+        """Whether the `lines` that a quote joins look like rows."""
         counts = [line.count(self.separator) for line in lines if line.strip()]
-        if not self.n_separators or set(counts) != {self.n_separators}:
-            return False
-        return self.is_certain or (len(counts) > 2 and not self.has_quoted_separators)
+        n_full = counts.count(self.n_separators)
+        if self.is_certain:
+            return n_full > 1 and 2 * n_full > len(counts)
+        return n_full == len(counts) > 2 and not self.has_quoted_separators
 
 
 def split_at_separators(line: str, dialect: Dialect) -> list[str]:
