@@ -4,6 +4,7 @@ import heapq
 import re
 import unicodedata
 import zlib
+from collections import Counter
 from collections.abc import Iterable
 from decimal import Decimal
 
@@ -24,6 +25,9 @@ _NO_VALUE = frozenset(
 _WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0+")
 _DECIMAL = re.compile(r"[-+]?[0-9]{1,20}(\.[0-9]{1,20})?")
 _COMMA_FRACTION = re.compile(r"[<>]?-?(0,[0-9]+|[0-9]+,(?![0-9]{3}$)[0-9]+)")
+_REGIONS = ("EMEA", "APAC", "LATAM")
+_CODE = re.compile("[A-Z]{2,5}")
+_N_PROBED = 64
 _INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b\u200e\u200f"))
 
 
@@ -35,6 +39,41 @@ def tidy(text: str) -> str:
 def means_no_value(text: str) -> bool:
     """Whether `text`, found among numbers or dates, stands for a missing value."""
     return tidy(text).lower() in _NO_VALUE
+
+
+def is_sentence(text: str) -> bool:
+    """Whether `text` has more words than a name or a label is likely to."""
+    # Chinese and Japanese set no spaces between words.
+    return len(text.split(maxsplit=3)) > 3 or (len(text) > 11 and "\u3040" <= max(text) < "\uffff")
+
+
+def holds_binary(cells: pd.Series) -> bool:
+    """Whether a column's cells are the contents of files, such as pictures or sounds."""
+    if cells.dtype != object:
+        return False
+    some = [stored_bytes(cell) for cell in cells.head(_N_PROBED).dropna()]
+    return 2 * sum(b"\0" in (content or b"").rstrip(b"\0") for content in some) > len(some)
+
+
+def stored_bytes(cell: object) -> bytes | None:
+    """Hugging Face's data sets store a file as {"bytes": ..., "path": ...}."""
+    content = cell.get("bytes") if isinstance(cell, dict) else cell
+    return content if isinstance(content, bytes) else None
+
+
+def are_codes_beside_na(cells: pd.Series) -> bool:
+    """Whether NA stands among codes such as EU and APAC, and so is one: North America, Namibia."""
+    positions, values = distinct(cells)
+    counts: Counter[str] = Counter()
+    for value, count in zip(values, np.bincount(positions[positions >= 0]), strict=True):
+        counts[str(value).strip()] += int(count)
+    if "NA" not in counts:
+        return False
+    labels = Counter({text: counts[text] for text in counts.keys() - MISSING_TEXT})
+    codes = {label for label in labels if _CODE.fullmatch(label)}
+    # Capitals alone make no codes: NA beside LOW and HIGH is a blank.
+    has_its_like = any(len(code) == 2 or code in _REGIONS for code in codes - {"NO", "OK"})
+    return has_its_like and 3 * sum(labels[code] for code in codes) >= labels.total()
 
 
 def cell_text(value: object) -> str:

@@ -14,6 +14,7 @@ from demur.columns.learning import TypedTable
 from demur.columns.names import match_names, resolve_kinds
 from demur.columns.typed import TypedColumn
 from demur.encoding.images.collection import Images, is_images
+from demur.encoding.images.filing import are_filed_as_good
 from demur.encoding.images.listing import image_column, images_of
 from demur.encoding.table.calendar import CalendarBlock
 from demur.encoding.table.encoder import BLOCKS
@@ -44,6 +45,10 @@ class Inputs(ABC):
     def faults(self) -> dict[int, str]:
         """The rows that a fit should skip, and why."""
         return {}
+
+    def without_known_faults(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Which of `rows` a detector of novelty may learn as good."""
+        return np.ones(len(rows), bool)
 
 
 @dataclass
@@ -94,9 +99,14 @@ class ImageInputs(Inputs):
             raise InputError(f"None of the {len(faults):,} images can be read: {faults[0]}.")
         return faults
 
+    def without_known_faults(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return are_filed_as_good([self.rows[row] for row in rows])
+
 
 def find_images(X: Any, columns: Mapping[str, str] | None) -> Any:
     """The images that `X` holds or lists, or None for a table."""
+    if hasattr(X, "columns") and not isinstance(X, pd.DataFrame):
+        X = as_frame(X)
     if isinstance(X, pd.DataFrame) and (name := image_column(X, columns or ())) is not None:
         others = " The other columns are not used (to use only those, --ignore this one)."
         log(f"Column {quoted(name)} lists images.{others if X.shape[1] > 1 else ''}")
