@@ -153,7 +153,8 @@ def test_a_format_1_file_gets_per_class_sets_and_decisions_by_calibrating_or_fol
     X = X.assign(bill_length_mm=X.bill_length_mm + 0.3)
     for renew in ("calibrate", "update"):
         renewed = getattr(copy.copy(model), renew)(X, y)
-        assert renewed.assess(new, per_class=True, max_error=0.9).decided.any()
+        assert renewed.assess(new, per_class=True).label_set.map(len).min() >= 1
+        assert renewed.assess(new, max_error=0.9).decided.any()
 
 
 def test_updates_keep_the_mix_of_classes_that_weights_gave():

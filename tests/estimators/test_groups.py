@@ -13,7 +13,7 @@ def rates(model, X, y):
     return ((result.lower <= y) & (y <= result.upper)).mean(), result.is_ood.mean()
 
 
-def test_the_promises_hold_for_new_groups_only_when_groups_are_named():
+def test_the_promises_hold_for_new_groups_whether_they_are_named_or_noticed():
     new, found = patients(300, seed=99, visits=2), []
     for seed in range(4):
         X, y = patients(60, seed)
@@ -22,8 +22,9 @@ def test_the_promises_hold_for_new_groups_only_when_groups_are_named():
     coverage, flagged = np.mean(found, 0)
     assert coverage >= 0.87
     assert flagged <= 0.07
-    with pytest.warns(demur.DemurWarning, match='--group "patient"'):
-        assert rates(model.fit(X, y), *new)[1] > 0.5
+    with pytest.warns(demur.DemurWarning, match='--group "patient".*--split random'):
+        assert rates(model.fit(X, y), *new) == found[-1]
+    assert rates(model.set_params(split="random").fit(X, y), *new)[1] > 0.5
 
 
 def test_a_name_a_series_and_an_array_give_one_model():

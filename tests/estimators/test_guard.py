@@ -94,10 +94,10 @@ def test_a_classifiers_own_threshold_and_probabilities_come_back():
     np.testing.assert_array_equal(result.prediction, trained.predict(NEW[:900]))
     np.testing.assert_array_equal(guard.predict_proba(NEW[:900]), trained.predict_proba(NEW[:900]))
     assert result.confidence.min() < 0.5
-    figures = demur.evaluate(guard, NEW, NEW_Y > 11.5, per_class=True, max_error=0.05)
+    figures = demur.evaluate(guard, NEW, NEW_Y > 11.5, per_class=True)
     assert figures["accuracy"] == pytest.approx(trained.score(NEW, NEW_Y > 11.5))
     assert figures["worst_class_coverage"] > 0.8
-    assert figures["decided"] > 0.3
+    assert demur.evaluate(guard, NEW, NEW_Y > 11.5, max_error=0.05)["decided"] > 0.3
 
 
 def test_a_classifier_without_probabilities_gets_sets_that_leave_far_classes_out():
@@ -120,10 +120,10 @@ def test_a_trained_model_is_never_fitted_and_may_know_more_classes():
         Guard(trained, prefit=True).fit(NEW, (NEW_Y > 10).astype(int))
 
 
-def test_rows_that_the_model_has_seen_are_noticed_where_they_can_be():
-    with pytest.warns(DemurWarning, match="exactly right on 100%"):
+def test_rows_that_the_model_has_seen_are_refused_where_that_shows():
+    with pytest.raises(InputError, match="exactly right on 100%"):
         Guard(piped(KNeighborsRegressor(1)).fit(X, Y), prefit=True).fit(X, Y)
-    with pytest.warns(DemurWarning, match="are training rows of this model"):
+    with pytest.raises(InputError, match="are training rows of this model"):
         Guard(truth, prefit=True).fit(X[:300], Y[:300], reference=X)
 
 
@@ -178,10 +178,6 @@ def test_the_model_always_gets_the_container_that_it_was_fitted_with(contain, tm
     assert not demur.drift(guard, new, level=0.001).drifted
 
 
-def blank_for_some(rows):
-    return truth(rows).where(rows.pH < 30)
-
-
 @pytest.mark.parametrize(
     ("model", "words"),
     [
@@ -190,14 +186,13 @@ def blank_for_some(rows):
         (lambda rows: rows[NUMBERS], "regression needs one number for each row"),
         (lambda rows: 3.0, r"returned the shape \(\)"),
         (lambda rows: rows.colour, "where a finite number is needed"),
-        (blank_for_some, 'returned "nan" for row 7'),
         (LinearRegression(), "raised NotFittedError in predict"),
         ("model.pkl", "needs a model with predict or predict_proba, or a function"),
     ],
 )
 def test_a_faulty_model_gets_a_clear_error(model, words):
     with pytest.raises(InputError, match=words):
-        Guard(model, prefit=True).fit(X, Y).assess(NEW.assign(pH=NEW.pH.mask(NEW.index == 7, 33)))
+        Guard(model, prefit=True).fit(X, Y)
 
 
 def test_loading_needs_the_same_model(guard, tmp_path):
@@ -297,8 +292,8 @@ def test_a_column_of_numbers_from_any_language(run, capsys):
         assert main(command.split()) == 0
     assert main(["drift", "g", "new.csv", "--level", "0.001"]) == 0
     scored.assign(guess=scored.guess.mask(scored.index == 5)).to_csv("new.csv", index=False)
-    assert main(["predict", "g", "new.csv"]) == 2
-    assert "for line 7" in capsys.readouterr().err
+    assert main(["predict", "g", "new.csv", "-o", "out.csv"]) == 0
+    assert pd.read_csv("out.csv").query("prediction.isna()").is_ood.to_dict() == {5: True}
     scored.drop(columns="guess").to_csv("new.csv", index=False)
     assert main(["predict", "g", "new.csv"]) == 2
     assert 'needs the predictions in "guess"' in capsys.readouterr().err
@@ -325,9 +320,9 @@ def test_probabilities_go_to_the_classes_that_name_them_or_are_refused():
         Guard(lambda rows: trained.predict_proba(rows)[:, [0, 2, 1]], prefit=True).fit(X, labels(Y))
 
 
-def test_a_classifier_that_has_seen_the_rows_is_noticed():
+def test_a_classifier_that_has_seen_the_rows_is_refused():
     chance = np.random.default_rng(0).integers(2, size=len(X))
-    with pytest.warns(DemurWarning, match="exactly right on 100%.*label sets"):
+    with pytest.raises(InputError, match=r"exactly right on 100%.*label sets"):
         Guard(piped(KNeighborsClassifier(1)).fit(X, chance), prefit=True).fit(X, chance)
 
 

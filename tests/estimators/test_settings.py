@@ -89,10 +89,11 @@ def test_a_bad_setting_is_named(setting, message):
         regressor(**setting).fit(X, Y)
 
 
-def test_a_level_of_none_is_refused_and_a_tiny_rate_flags_nothing():
+def test_a_level_of_none_is_refused_and_a_tiny_rate_is_the_least_possible():
     model = regressor(20).fit(X, Y)
     for levels in ([None], [0.05, None]):
         with pytest.raises(demur.InputError, match="not None"):
             model.assess(X, *levels)
-    with pytest.warns(demur.DemurWarning, match="smallest false-alarm rate"):
-        assert not model.assess(X, 5e-324).is_ood.any()
+    with pytest.warns(demur.DemurWarning, match="stranger than all of them"):
+        result = model.assess(X, 5e-324)
+    assert result.is_ood.equals(result.ood_p_value == 1 / 100)

@@ -45,16 +45,16 @@ def test_a_blank_is_ordinary_where_training_had_many(model):
 
 
 def test_an_unreadable_row_is_flagged_even_where_the_rate_is_out_of_reach(model):
-    with pytest.warns(demur.DemurWarning, match="smallest false-alarm rate"):
+    with pytest.warns(demur.DemurWarning, match="too few for a false-alarm rate"):
         result = model.assess(typical_row(mass="heavy"), false_alarm_rate=1e-6)
     assert result.is_ood.tolist() == [True, False]
-    with pytest.warns(demur.DemurWarning, match="cannot be read in full"):
-        model.predict(typical_row(mass="heavy"))
+    with pytest.warns(demur.DemurWarning, match="get NaN.*cannot be read"):
+        assert np.isnan(model.predict(typical_row(mass="heavy"))).tolist() == [True, False]
 
 
 def test_an_emptied_column_is_named(model):
-    with pytest.warns(demur.DemurWarning, match="'age' is empty in every row"):
-        model.predict(NEW_X.assign(age=np.nan))
+    with pytest.warns(demur.DemurWarning, match="age is missing in 100% of this batch"):
+        assert np.isnan(model.predict(NEW_X.assign(age=np.nan))).all()
 
 
 def test_rows_with_several_suspect_columns_get_reasons_of_their_own(model):

@@ -32,11 +32,6 @@ def test_masked_targets_are_skipped():
         assert regressor(3).fit(X[:200], y).predict(X).min() > 0
 
 
-def test_a_fill_value_among_the_targets_is_warned_of():
-    with pytest.warns(demur.DemurWarning, match="The target holds -999.*--missing -999"):
-        regressor(3).fit(X[:200], np.where(np.arange(200) % 14, Y[:200], -999))
-
-
 @pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1, 1e9)])
 def test_the_targets_scale_and_offset_do_not_matter(model, scale, offset):
     moved = regressor().fit(X, scale * Y + offset)
@@ -50,7 +45,9 @@ def test_targets_whose_variance_overflows_are_refused():
         regressor(3).fit(X, Y * 1e160)
 
 
-@pytest.mark.parametrize("y", [np.full(500, 7.0), X.length.to_numpy()], ids=["constant", "exact"])
+@pytest.mark.parametrize(
+    "y", [np.full(500, 7.0), 2 * X.length.to_numpy()], ids=["constant", "exact"]
+)
 def test_a_noise_free_target_gives_a_positive_finite_spread(y):
     mean, std = regressor().fit(X, y).predict(X, return_std=True)
     assert np.abs(mean - y).mean() <= 0.1 * y.std() + 1e-6

@@ -37,14 +37,16 @@ def test_a_date_gives_its_weekday_and_hour_but_lateness_changes_nothing(model):
 def test_the_season_is_used_once_the_history_repeats_it(n_days, cycles):
     X = pd.DataFrame({"day": pd.date_range("2020", periods=n_days), "x": np.arange(n_days) % 5})
     with pytest.warns(demur.DemurWarning, match='only the cycles.*--time "day"'):
-        model = demur.EnsembleRegressor(max_steps=1).fit(X, X.x)
+        model = demur.EnsembleRegressor(max_steps=1).fit(X, 2 * X.x.to_numpy())
     assert column_lines(model)[0] == ("day", "date", f"used as its {cycles}")
 
 
 def test_a_birthday_and_a_date_asked_for_keep_their_trend():
     days = pd.Series(pd.date_range("1950", periods=300, freq="50D"))
     X = pd.DataFrame({"date_of_birth": days, "built": days, "x": np.arange(300) % 7})
-    model = demur.EnsembleRegressor(max_steps=1, columns={"built": "date"}).fit(X, X.x)
+    model = demur.EnsembleRegressor(max_steps=1, columns={"built": "date"}).fit(
+        X, 2 * X.x.to_numpy()
+    )
     assert [row[2] for row in column_lines(model)[:2]] == ["used as a number of days"] * 2
 
 

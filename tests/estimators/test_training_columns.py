@@ -20,9 +20,9 @@ def model():
 def test_one_absurd_value_in_training_does_little_harm(model, where, recwarn):
     spoilt_X, spoilt_y = X.copy(), Y.copy()
     if where == "column":
-        spoilt_X.loc[[3, 4], "length"] = 1e30
+        spoilt_X.loc[[3, 4], "length"] = 3e29
     else:
-        spoilt_y[[3, 4]] = 1e30
+        spoilt_y[[3, 4]] = 3e29
     spoilt = regressor().fit(spoilt_X, spoilt_y)
     assert spoilt.score(NEW_X, NEW_Y) > model.score(NEW_X, NEW_Y) - 0.03
     assert spoilt.assess(typical_row(length=500.0)).is_ood.tolist() == [True, False]

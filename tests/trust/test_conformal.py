@@ -25,8 +25,8 @@ def test_the_threshold_is_the_conformal_order_statistic(n_rows, coverage, rank):
 
 
 def test_too_few_rows_name_what_is_possible():
-    with pytest.warns(demur.DemurWarning, match=r"0\.01316 \(1/76\).*needs 99 rows"):
-        scale(range(75)).checked_rate(0.01)
+    with pytest.warns(demur.DemurWarning, match=r"needs 99.*0\.0132 \(1/76\)"):
+        assert scale(range(75)).checked_rate(0.01) == 1 / 76
     with pytest.raises(demur.InputError, match=r"0\.8571 \(6/7\).*needs 19 rows"):
         scale(range(6)).threshold(0.95)
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.stats import binom
 
-from demur.trust.decisions import RISK, least_confidence, rows_needed
+from demur.trust.decisions import RISK, Decided, least_confidence, rows_needed
 
 
 def test_the_rows_needed_are_the_fewest_that_pass_the_binomial_test():
@@ -29,16 +29,18 @@ def test_the_bound_fails_no_more_often_than_promised(chance_wrong, error_above, 
     for _ in range(1000):
         confidence = rng.random(1000)
         wrong = rng.random(1000) < chance_wrong(confidence)
-        bars.append(least_confidence(torch.tensor(confidence), torch.tensor(wrong), 0.05))
+        rows = Decided(torch.tensor(confidence), torch.tensor(wrong))
+        bars.append(least_confidence(rows, torch.tensor(rng.random(600)), 0.05))
     assert np.mean([bar <= 1 and error_above(bar) > 0.05 for bar in bars]) <= RISK
     assert np.mean(1 - np.minimum(bars, 1)) >= fewest_decided
 
 
 def test_an_early_error_does_not_end_the_search():
     confidence, wrong = torch.linspace(1, 0.5, 2000).double(), torch.arange(2000) < 3
-    assert least_confidence(confidence, wrong, 0.02) == 0.5
+    assert least_confidence(Decided(confidence, wrong), confidence, 0.02) == 0.5
 
 
 def test_rows_that_tie_with_the_bar_count():
     wrong = torch.arange(400) >= 300
-    assert least_confidence(torch.ones(400).double(), wrong, 0.02) == math.inf
+    confidence = torch.ones(400).double()
+    assert least_confidence(Decided(confidence, wrong), confidence, 0.02) == math.inf

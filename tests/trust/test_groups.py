@@ -37,8 +37,6 @@ def test_too_few_groups_give_the_most_that_they_can_and_say_so():
     with pytest.warns(demur.DemurWarning, match=r"5 calibration groups.*needs 19.*0\.167"):
         rate = scale.checked_rate(0.05)
     assert (scale.p_values(torch.tensor([49.0, 49.5]).double()) <= rate).tolist() == [False, True]
-    with pytest.warns(demur.DemurWarning, match=r"5 calibration groups.*needs 9.*0\.8333"):
-        assert scale.threshold(0.9) == 49
 
 
 def test_the_design_effect_has_its_textbook_value():

@@ -255,9 +255,8 @@ def _score(
     flagged = results["is_ood"]
     ranked = scores.argsort(descending=True, stable=True)
     top = ranked[flagged[ranked]][:N_EXAMPLES]
-    reasons = model.reasons(
-        encoded, scores, torch.zeros_like(flagged).index_fill(0, top, True), marks
-    )
+    wanted = torch.zeros_like(flagged).index_fill(0, top, True)
+    reasons = model.reasons(encoded, scores, wanted, marks, request.false_alarm_rate)
     examples = [Example(float(p_values[i]), reasons[i], *encoded.identify(i)) for i in top.tolist()]
     return Scored(scores.numpy(), epds, flagged.numpy(), examples), prediction, marked
 

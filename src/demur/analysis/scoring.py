@@ -1,17 +1,21 @@
 """Assessing a file batch by batch, in flat memory."""
 
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from demur.data.files import DataSource
+from demur.data.files import Batches, DataSource
 from demur.io.tables.writing import keeps_types, table_writer
-from demur.notices import warn
+from demur.notices import silenced, warn
 from demur.progress import progress_bar
 from demur.trust.assessor import Assessor
+from demur.trust.batch_check import Counts
 from demur.trust.detector import UNREADABLE
+from demur.trust.marks import views_of
 from demur.trust.request import Request
 
 MANY_ROWS = 5000
@@ -35,8 +39,9 @@ def score_file(
         table_writer(output, n_rows) as write,
         progress_bar("Scoring", n_rows, shown=verbose and n_rows > many) as report,
     ):
-        for passed, inputs in batches:
-            results = model.assess(model.encoder.encode(inputs), request)
+        counts = _symptoms(model, batches, n_rows)
+        for passed, inputs in batches():
+            results = model.assess(model.encoder.encode(inputs), request, counts=counts)
             renamed = _making_room(passed.columns, results.columns)
             write(pd.concat([passed.rename(columns=renamed), results], axis=1))
             faults = results["reason"][results["ood_score"] >= UNREADABLE]
@@ -54,6 +59,20 @@ def score_file(
             f"In the first, {first_fault}."
         )
     return Tally(done, n_flagged, n_decided)
+
+
+def _symptoms(model: Assessor, batches: Callable[[], Batches], n_rows: int) -> Counts | None:
+    """Over the whole file, so that no row's mark depends on where a batch happens to end."""
+    if model.encoder.schema is None:
+        return None
+    counts: Counts = Counter()
+    with silenced():
+        for passed, inputs in batches():
+            if len(passed) == n_rows:
+                return None
+            encoded = model.encoder.encode(inputs)
+            counts += model.batch_check.count(views_of(encoded, model.output(encoded)))
+    return counts
 
 
 def _making_room(theirs: pd.Index, ours: pd.Index) -> dict[str, str]:

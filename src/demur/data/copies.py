@@ -23,10 +23,11 @@ MIN_ORIGINALS = 40
 """Fewer different rows are a list of cases, which cannot be split."""
 BY_CHANCE = 0.05
 """A row that chance would give so many equals is taken to repeat by chance."""
-MIN_SINGLE_SHARE = 0.1
+MIN_SINGLE_SHARE = 0.3
+MIN_EVEN_SHARE = 0.7
 
 MAX_NEAR_COPIES = 64
-IMAGE_GAP = 2.5
+IMAGE_GAP = 5.0
 TABLE_GAP = 10.0
 """Near copies are so many times closer to one another than to any other row."""
 MIN_MEASUREMENTS = 3
@@ -55,32 +56,41 @@ def find_copies(data: Dataset) -> Codes | None:
     near = None if data.structure.kind else _near_copies(originals)
     codes = equal if near is None else near[equal]
     if isinstance(data.inputs, TableInputs) and len(first) < len(data):
-        by_chance = _repeat_by_chance(data.inputs, originals, np.bincount(equal))
+        by_chance = _repeat_by_chance(data.inputs, originals, equal)
         codes = np.where(by_chance[equal], len(first) + np.arange(len(data)), codes)
     return codes if len(np.unique(codes)) < len(codes) else None
 
 
-def _repeat_by_chance(inputs: TableInputs, originals: Dataset, counts: Codes) -> NDArray[np.bool_]:
-    """For each of the `originals`, of which the table has these `counts`."""
+def _repeat_by_chance(inputs: TableInputs, originals: Dataset, codes: Codes) -> NDArray[np.bool_]:
+    """For each of the `originals`. `codes` say which of them each row of the table is."""
+    counts = np.bincount(codes)
     table = inputs.table
     columns: list[tuple[Any, bool]] = []
     for name, kind in table.used_kinds().items():
-        cells = table.frame[name].iloc[originals.rows]
+        own = table.frame[name].iloc[originals.rows]
         is_fine = kind == "text" or (kind == "number" and _has_fractions(table.columns[name]))
-        columns.append((distinct(cells)[0] + 1, is_fine))
+        columns.append((distinct(own)[0] + 1, is_fine))
     if originals.targets is not None:
         is_fine = originals.targets.dtype.kind == "f" and (originals.targets % 1).any()
         columns.append((pd.factorize(originals.targets)[0], is_fine))
 
-    # Among labels and counts, where nearly every row recurs, new rows will be these again.
-    is_closed = np.mean(counts == 1) < MIN_SINGLE_SHARE and np.gcd.reduce(counts) == 1
-    if is_closed and not any(is_fine for _, is_fine in columns):
+    if _recur_at_random(codes) and not any(is_fine for _, is_fine in columns):
         return np.ones(len(counts), bool)
     n_expected = np.full(len(counts), float(counts.sum()))
-    for codes, is_fine in columns:
+    for cells, is_fine in columns:
         # A measurement or a text that no other row has could hardly come up twice.
-        n_expected *= (np.bincount(codes)[codes] - is_fine) / len(codes)
+        n_expected *= (np.bincount(cells)[cells] - is_fine) / len(cells)
     return (n_expected > BY_CHANCE) & (counts > 1) & (counts <= 10 + 100 * n_expected)
+
+
+def _recur_at_random(codes: Codes) -> bool:
+    """Whether rows look drawn from a list of cases, so that new rows will be these again. Copies
+    are of some rows only, or of all rows equally often, or they follow their original."""
+    counts = np.bincount(codes)
+    is_of_some = np.mean(counts == 1) > MIN_SINGLE_SHARE
+    is_even = np.bincount(counts).max() > MIN_EVEN_SHARE * len(counts)
+    are_in_runs = np.count_nonzero(np.diff(codes) == 0) > (len(codes) - len(counts)) / 2
+    return not (is_of_some or is_even or are_in_runs)
 
 
 def _has_fractions(column: Any) -> bool:
@@ -101,7 +111,7 @@ def _near_copies(data: Dataset) -> Codes | None:
         n_sets = pd.Series(codes).groupby(data.targets).transform("nunique").to_numpy()
         codes = np.where(n_sets == 1, len(codes) + np.arange(len(codes)), codes)
     codes = pd.factorize(codes)[0]
-    return codes if codes.max() + 1 >= MIN_ORIGINALS else None
+    return None if codes.max() + 1 < MIN_ORIGINALS or _recur_at_random(codes) else codes
 
 
 def _measurements(data: Dataset) -> NDArray[np.float32]:

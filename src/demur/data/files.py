@@ -1,7 +1,7 @@
 """A file or a folder as the inputs and targets of a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,8 +65,10 @@ class DataSource(ABC):
         """
 
     @abstractmethod
-    def batches(self, encoder: Encoder, typed: bool) -> AbstractContextManager[tuple[int, Batches]]:
-        """How many inputs there are, and the inputs in batches."""
+    def batches(
+        self, encoder: Encoder, typed: bool
+    ) -> AbstractContextManager[tuple[int, Callable[[], Batches]]]:
+        """How many inputs there are, and what reads them in batches, as often as need be."""
 
 
 def open_data(
@@ -157,7 +159,7 @@ class TableSource(DataSource):
         return frame.drop(columns=name), target.from_cells(frame, name)
 
     @contextmanager
-    def batches(self, encoder: Encoder, typed: bool) -> Iterator[tuple[int, Batches]]:
+    def batches(self, encoder: Encoder, typed: bool) -> Iterator[tuple[int, Callable[[], Batches]]]:
         def parts() -> Batches:
             for passed, values in table.stream(typed):
                 remember_folder(values, self.path)
@@ -166,7 +168,7 @@ class TableSource(DataSource):
                     yield passed[rows].reset_index(drop=True), values[rows]
 
         with self._open(encoder) as table:
-            yield table.n_rows, parts()
+            yield table.n_rows, parts
 
 
 class ImageSource(DataSource):
@@ -230,14 +232,14 @@ class ImageSource(DataSource):
         return images, labels
 
     @contextmanager
-    def batches(self, encoder: Encoder, typed: bool) -> Iterator[tuple[int, Batches]]:
+    def batches(self, encoder: Encoder, typed: bool) -> Iterator[tuple[int, Callable[[], Batches]]]:
         def parts() -> Batches:
             for start in range(0, len(images), encoder.batch_size):
                 part = images[start : start + encoder.batch_size]
                 yield places(part, start), part
 
         images = self.inputs(encoder)
-        yield len(images), parts()
+        yield len(images), parts
 
 
 def places(images: Any, start: int = 0) -> pd.DataFrame:

@@ -32,7 +32,7 @@ from demur.tasks.target_values import has_targets
 from demur.tensorfile import write_tree
 from demur.trust.assessor import Assessor
 from demur.trust.overlap import refuse_training_rows
-from demur.trust.renewal import HeldOut, calibrated, updated
+from demur.trust.renewal import HeldOut, accepting, calibrated, updated
 from demur.trust.request import USUAL_RATE
 from demur.trust.signals.distance import Distance
 from demur.version import __version__
@@ -140,7 +140,7 @@ class Estimator(BaseEstimator):
             weighting = Weighting(None)
         if weighting is not None:
             held_out = held_out.weighted(weighting.find(X, len(encoded), sample_weight))
-        self.model_ = calibrated(model, encoded, held_out)
+        self.model_ = calibrated(accepting(model, encoded), encoded, held_out)
         return self
 
     def update(self, X: Any, y: Any = None, *, time: Any = None) -> Self:
@@ -163,11 +163,6 @@ class Estimator(BaseEstimator):
         model = assessor_of(self)
         encoded = model.encode(X)
         rows = torch.arange(len(encoded))
-        if mark := next(filter(None, model.marks(encoded)), ""):
-            raise InputError(
-                f"These rows would teach the model that a fault is ordinary: {mark}. Mend the "
-                "column, or if the data has changed for good, fit again."
-            )
         refuse_training_rows(model.seen, encoded, rows)
         check_applies(model.target, y=has_targets(y))
         if model.target is None:

@@ -253,9 +253,10 @@ def _labels_of_columns(names: list[str], y: Any) -> list[str] | None:
 
 def _guess_task(y: Any, outputs: NDArray[Any] | None) -> str:
     """`outputs` are the model's for a few inputs."""
-    if outputs is not None and outputs.ndim == 2 and outputs.shape[1] > 1:
-        return CLASSIFICATION
     values = _present_targets(y)
+    has_fractions = values.dtype.kind == "f" and (values % 1).any()
+    if outputs is not None and outputs.shape[1:] > (1,) and not has_fractions:
+        return CLASSIFICATION
     task = task_of_targets(values, getattr(y, "name", None) or "y")
     if task != REGRESSION or len(different := pd.unique(values)) > MANY_CLASSES:
         return task

@@ -48,7 +48,7 @@ def train_ensemble(job: Job, run: Run) -> Trained:
     else:
         plan = run.resumed.plan(None if isinstance(options.network, Network) else options.network)
     if run.checkpoints is not None:
-        run.checkpoints.label = checkpoint_label(identity, job, plan)
+        run.checkpoints.label = checkpoint_label(run, identity, job, plan)
 
     # With folds, the members take turns to leave rows out, so none need be set aside.
     rows = job.training

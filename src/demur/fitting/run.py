@@ -99,9 +99,10 @@ def claim(run: Run, job: Job) -> Tree:
     return identity
 
 
-def checkpoint_label(identity: Tree, job: Job, plan: Plan) -> Tree:
+def checkpoint_label(run: Run, identity: Tree, job: Job, plan: Plan) -> Tree:
     return {
         "identity": identity,
+        "screened": run.resumed is None or run.resumed.is_screened,
         "method": job.options.method.to_json(),
         "plan": plan_to_json(plan),
         **start_to_tree(job.start),

@@ -55,9 +55,7 @@ def open_run(checkpoints: Checkpoints) -> SavedRun | None:
 
 
 class SecondRun(SavedRun):
-    """Begun by 0.2.0, which took the data as it came, and split it by the usual shares."""
-
-    is_screened = False
+    """Begun by 0.2.0, which split its rows by the usual shares."""
 
     def check_choices(self, choices: Tree) -> None:
         choices = choices | {"method": self._meaning(choices["method"])}

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 import torch
@@ -59,12 +59,15 @@ def data_digest(
 class SavedRun:
     """A resumed run goes on as it began, even if demur's defaults have changed since."""
 
-    is_screened: ClassVar[bool] = True
-
     def __init__(self, checkpoints: Checkpoints) -> None:
         self.path = checkpoints.path
         self.tree = cast(Tree, checkpoints.saved)
         self.identity = self.tree.get("identity", {})
+
+    @property
+    def is_screened(self) -> bool:
+        """Whether its data was screened for slips. Releases before 0.3.0 took it as it came."""
+        return bool(self.tree.get("screened"))
 
     def _refuse(self, differing: str) -> InputError:
         return InputError(

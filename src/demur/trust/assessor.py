@@ -13,7 +13,7 @@ from torch import Tensor
 
 from demur.data.structure import Structure
 from demur.encoding.encoder import Chunk, Encoded, Encoder
-from demur.encoding.table.reasons import with_remark
+from demur.encoding.table.reasons import or_else, with_remark
 from demur.errors import InputError
 from demur.precision import without_autocast
 from demur.predictors.base import Predictor
@@ -171,7 +171,7 @@ class Assessor:
         signals = (s for s in self.detector.signals if isinstance(s, OutputDeviation))
         if (signal := next(signals, None)) is None:
             return None
-        [expected] = encoded.collect(lambda chunk: (signal.expected(chunk.points),), rows)
+        expected = encoded.collect(lambda chunk: signal.expected(chunk.points), rows)
         prediction = prediction or self.predictor.predict_rows(encoded, rows)
         return signal.output(expected, prediction, self.target)
 
@@ -222,7 +222,7 @@ class Assessor:
             columns = [(name, values.numpy()) for name, values in results.items()]
         else:
             columns = list(self.conformity.columns(results, request.probabilities).items())
-        reasons = self.reasons(encoded, scores, results["is_ood"], marks)
+        reasons = self.reasons(encoded, scores, results["is_ood"], marks, request.false_alarm_rate)
         columns.insert([name for name, _ in columns].index("is_ood") + 1, ("reason", reasons))
         names, values = zip(*columns, strict=True)
         frame = pd.DataFrame(dict(enumerate(values)), index, copy=False)
@@ -231,19 +231,28 @@ class Assessor:
 
     @without_autocast()
     def reasons(
-        self, encoded: Encoded, scores: Tensor, wanted: Tensor, marks: NDArray[np.object_]
+        self,
+        encoded: Encoded,
+        scores: Tensor,
+        wanted: Tensor,
+        marks: NDArray[np.object_],
+        rate: float,
     ) -> NDArray[np.object_]:
-        """What is strange about each row that the mask `wanted` picks. The others get ""."""
-        reasons = np.where(wanted.numpy(), marks, "")
+        """What is strange about each row that the mask `wanted` picks. The others get "".
+
+        A mark is the reason only if the row has none of its own, at this false-alarm `rate`.
+        """
         if not wanted.any():
-            return reasons
+            return np.full(len(encoded), "", object)
+        reasons = np.where(wanted.numpy(), marks, "")
         broken = scores >= UNREADABLE
-        if len(rows := (wanted & ~broken & torch.from_numpy(marks == "")).nonzero()[:, 0]):
+        is_strange = self.calibrated().scores.p_values(scores) <= rate
+        if len(rows := (wanted & is_strange & ~broken).nonzero()[:, 0]):
             found = encoded.reasons(rows, self.reference, partial(self._findings, encoded))
             # A table's reasons speak of its cells alone.
             if self.encoder.schema is not None and (output := self.output(encoded, rows)):
                 found = list(map(with_remark, found, remarks_on(output)))
-            reasons[rows.numpy()] = found
+            reasons[rows.numpy()] = list(map(or_else, found, marks[rows.numpy()]))
         if len(rows := (wanted & broken).nonzero()[:, 0]):
             reasons[rows.numpy()] = self.faults(encoded, rows)
         return reasons

@@ -6,7 +6,7 @@ training data, so no promise holds for them, and they are marked.
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -53,6 +53,7 @@ class Symptom(NamedTuple):
 class Finding(NamedTuple):
     column: str
     symptom: str
+    share: float
     rows: Mask
     reason: str
 
@@ -168,7 +169,8 @@ class BatchCheck:
 
     def findings(self, views: Mapping[str, ColumnView], counts: Counts | None) -> list[Finding]:
         """`counts` are those of a whole file, if `views` are of a part of it."""
-        counts = counts or self.count(views)
+        if counts is None:
+            counts = self.count(views)
         found = []
         for column, symptom in self._symptoms(views):
             n_have = counts[column.name, symptom.name, "have"]
@@ -182,8 +184,17 @@ class BatchCheck:
             else:
                 continue
             rows = symptom.has if symptom.name in (BLANK, UNSEEN) else symptom.could
-            found.append(Finding(column.name, symptom.name, rows, reason))
+            found.append(Finding(column.name, symptom.name, n_have / n_could, rows, reason))
         return [finding for finding in found if finding.rows.any()]
+
+    def accepting(self, findings: list[Finding]) -> "BatchCheck":
+        """With these findings as usual from now on."""
+        columns = []
+        for column in self.columns:
+            own = (f for f in findings if f.column == column.name and f.symptom in column.shares)
+            shares = {finding.symptom: round(finding.share, 3) for finding in own}
+            columns.append(replace(column, shares=column.shares | shares))
+        return BatchCheck(columns)
 
     def to_tree(self) -> Tree:
         return {"columns": [column.to_tree() for column in self.columns]}

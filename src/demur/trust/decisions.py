@@ -27,7 +27,7 @@ SHARES = {2: 0.8, 8: 0.1, 32: 0.1}
 """The candidates that get a share of the risk, by the errors that they can afford. Beginning with
 one that affords none would let a single unlucky row end most searches."""
 
-CLASS_BARS = {0.99: 0.1, 0.97: 0.1, 0.95: 0.1, 0.9: 0.2, 0.8: 0.2, 0.7: 0.1, 0.55: 0.2}
+CLASS_BARS = {0.99: 0.1, 0.97: 0.1, 0.95: 0.1, 0.9: 0.2, 0.8: 0.2, 0.7: 0.1, 0.0: 0.2}
 """The candidates for a bound on each class, and their shares. A stricter one need not be safer
 there: it may decide none of a rare class but its mistakes."""
 
@@ -84,6 +84,8 @@ def least_confidence_by_class(
     labels = calibration.column("label", "per_class")
     probability = 1 - rows["class_conformity"]
     bars = torch.tensor(list(CLASS_BARS), dtype=torch.float64)[:, None]
+    # Only above a half is a class sure to be the likeliest.
+    bars = bars.clamp_min(0.5)
     # The user's own model may choose against its probabilities.
     n_overruled = (rows["confidence"] <= 1 - bars).sum(1)
     is_flagged = rows["label_score"] > highest_score
@@ -91,7 +93,7 @@ def least_confidence_by_class(
     for code, threshold in enumerate(thresholds.tolist()):
         own = labels == code
         is_wrong = own & (probability <= 1 - bars)
-        is_right = own & (probability >= bars.clamp_min(1 - threshold))
+        is_right = own & ~is_wrong & (probability >= bars.clamp_min(1 - threshold))
         flagged = is_flagged & (rows["scored_label"] == code)
         effect = _class_design_effect(calibration, own, is_wrong[-1])
         weightings = zip(

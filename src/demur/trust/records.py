@@ -89,7 +89,7 @@ def of_calibration(
     """`columns` are the conformity's `scores`, with the score and the loss. `probabilities` are
     the rows' predictions, and `confidences` those of the `Assessor`."""
     step = float(np.clip(2 ** np.ceil(np.log2(3 / len(p_values))), *SIZE_STEPS))
-    columns = _rounded(columns, step, confidences)
+    columns = rounded(columns, step, confidences)
     if "label" in columns:
         columns = _with_label_scores(columns, p_values, MIN_SCORED_CLASS)
         weights = torch.ones_like(p_values) if dependence.weights is None else dependence.weights
@@ -107,18 +107,18 @@ def of_outcomes(
     columns: Columns, p_values: Tensor, confidences: Tensor | None, seed: int
 ) -> Columns:
     """`of_calibration` for a batch that `update` is given."""
-    columns = _rounded(columns, SIZE_STEPS[0], confidences)
+    columns = rounded(columns, confidences=confidences)
     if "label" in columns:
-        odds_step = _odds_step(columns["confidence"])
-        for name in (CONFORMITY, "class_conformity"):
-            columns[name] = _probability_above(columns[name], odds_step)
+        columns = with_labels_rounded(columns)
         columns = _with_label_scores(columns, p_values, 1)
         # Runs of five would cost a small batch most of what it can prove.
         columns = with_decisions_pooled(columns, p_values, 1)
     return shuffled(columns, Dependence(times=torch.arange(len(p_values))), seed)
 
 
-def _rounded(columns: Columns, step: float, confidences: Tensor | None) -> Columns:
+def rounded(
+    columns: Columns, step: float = SIZE_STEPS[0], confidences: Tensor | None = None
+) -> Columns:
     result = dict(columns)
     if "position" in columns:
         position = result.pop("position")
@@ -142,6 +142,12 @@ def _with_label_scores(columns: Columns, p_values: Tensor, least_count: int) -> 
     scores = columns[SCORE]
     tops = torch.zeros_like(scores).scatter_reduce(0, bands, scores, "amax", include_self=False)
     return columns | {"scored_label": labels, "label_score": tops[bands]}
+
+
+def with_labels_rounded(columns: Columns) -> Columns:
+    step = _odds_step(columns["confidence"])
+    names = (CONFORMITY, "class_conformity")
+    return columns | {name: _probability_above(columns[name], step) for name in names}
 
 
 def with_labels_pooled(columns: Columns, probabilities: Tensor) -> Columns:

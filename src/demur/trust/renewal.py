@@ -22,6 +22,7 @@ from demur.trust.calibration import CONFORMITY, SCORE, Calibration
 from demur.trust.conformal import Alarms, Columns
 from demur.trust.detector import UNREADABLE
 from demur.trust.feedback import Bias
+from demur.trust.marks import views_of
 
 
 class HeldOut(NamedTuple):
@@ -111,6 +112,14 @@ def _with_drift_reference(
     count = tallies.n_wanted(len(rows))
     tallies = tallies.calibrated(model.encoder, first_points(count), dependence.take(slice(count)))
     return replace(model, summaries=replace(model.summaries, tallies=tallies))
+
+
+def accepting(model: Assessor, encoded: Encoded) -> Assessor:
+    """The promises are about to hold for rows like these, so later ones need no marks."""
+    findings = model.batch_check.findings(views_of(encoded, model.output(encoded)), None)
+    for finding in findings:
+        warn(f"In these rows, {finding.reason}. The promises now hold for rows like these alone.")
+    return replace(model, batch_check=model.batch_check.accepting(findings))
 
 
 def calibrated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor:

@@ -19,7 +19,8 @@ from demur.saved import Saved, Tree
 YEAR = 365.2425
 MIN_TURNS = 1.5
 """A cycle that the history has not begun to repeat cannot be told from a trend."""
-MIN_REACH_YEARS = 10
+MIN_REACH_YEARS = (10, 25)
+"""Into the past, and into the future, where new rows lie."""
 ALL_DAYS = (-1e18, 1e18)
 FAR_SURPRISE = surprise_at(0, 10_000)
 
@@ -100,8 +101,8 @@ def _usual_days(days: Floats) -> list[float]:
         return list(ALL_DAYS)
     # A placeholder such as 1900-01-01 must not set the period.
     first, last = np.quantile(days, [0.05, 0.95], method="nearest") / YEAR
-    reach = max(2 * (last - first), MIN_REACH_YEARS)
-    return [math.floor(first - reach) * YEAR, math.ceil(last + reach) * YEAR]
+    before, after = (max(2 * (last - first), years) for years in MIN_REACH_YEARS)
+    return [math.floor(first - before) * YEAR, math.ceil(last + after) * YEAR]
 
 
 class CalendarBlock(Block):

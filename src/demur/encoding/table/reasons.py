@@ -224,7 +224,12 @@ def _combination(names: list[str]) -> str:
     return f"no single value stands out, but the combination of {listed} is unusual"
 
 
+def or_else(reason: str, other: str) -> str:
+    """`reason`, unless it names no cell and there is an `other`."""
+    return other if other and reason.startswith(NO_CELL_NAMED) else reason
+
+
 def with_remark(reason: str, remark: str) -> str:
-    if not remark:
-        return reason
-    return remark if reason.startswith(NO_CELL_NAMED) else f"{reason}; {remark}"
+    if remark and not reason.startswith(NO_CELL_NAMED):
+        return f"{reason}; {remark}"
+    return or_else(reason, remark)

@@ -4,6 +4,7 @@ That model may be replaced, answer in other units, or have its answers joined to
 linear fit to its usual outputs shows that. Ordinary rows score zero, so they rank as without it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, cast
 
@@ -27,6 +28,8 @@ MAX_COORDINATES = 2048
 USUAL_SHARE = 0.98
 MIN_REACH = 0.1
 """Of the outputs' spread."""
+MIN_SPREAD = 0.02
+KNOWN_SPREADS = 4.0
 LIMIT = 2.5
 """Times the usual reach."""
 
@@ -44,7 +47,7 @@ class Output(NamedTuple):
     values: Tensor
     expected: Tensor
     mean: float
-    reach: float
+    reach: Tensor
     is_quantity: bool
 
     @property
@@ -63,9 +66,12 @@ class Output(NamedTuple):
 @dataclass(frozen=True)
 class OutputDeviation(Saved, Signal):
     name = "output"
-    keys = "weights intercept mean reach"
+    keys = "weights intercept centres spreads mean reach"
     weights: Tensor
     intercept: float
+    centres: Tensor
+    spreads: Tensor
+    """Like `centres`, of the inputs that the fit saw."""
     mean: float
     reach: float
     """How far nearly all ordinary outputs are from the fit."""
@@ -81,17 +87,27 @@ class OutputDeviation(Saved, Signal):
         left_out = np.sqrt(ridge.cv_results_[:, PENALTIES.tolist().index(ridge.alpha_)])
         reach = max(np.quantile(blurred(left_out), USUAL_SHARE), MIN_REACH * outputs.std(), 1e-3)
         weights = torch.from_numpy(ridge.coef_)
-        return [cls(weights, float(ridge.intercept_), float(outputs.mean()), float(reach))]
+        centres = torch.from_numpy(points.mean(0).round(1))
+        spreads = torch.from_numpy(points.std(0).round(2).clip(MIN_SPREAD))
+        intercept = float(ridge.intercept_)
+        return [cls(weights, intercept, centres, spreads, float(outputs.mean()), float(reach))]
 
-    def expected(self, points: Tensor) -> Tensor:
-        return points.double() @ self.weights + self.intercept
+    def expected(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The outputs, and their reach: wider for inputs that the fit knows little of."""
+        furthest = ((points - self.centres).abs() / self.spreads).amax(1)
+        reach = self.reach * (furthest / KNOWN_SPREADS).clamp_min(1)
+        return points.double() @ self.weights + self.intercept, reach
 
-    def output(self, expected: Tensor, prediction: Prediction, target: Target | None) -> Output:
+    def output(
+        self, suggested: Sequence[Tensor], prediction: Prediction, target: Target | None
+    ) -> Output:
+        """`suggested` is what `expected` gave."""
+        expected, reach = suggested
         values = cast(Tensor, outputs_of(prediction))
         if not isinstance(target, Quantity):
-            return Output(values, expected, self.mean, self.reach, is_quantity=False)
+            return Output(values, expected, self.mean, reach, is_quantity=False)
         unit = target.scale
-        return Output(values * unit, expected * unit, self.mean * unit, self.reach * unit, True)
+        return Output(values * unit, expected * unit, self.mean * unit, reach * unit, True)
 
     def score(self, seen: Observation) -> Tensor:
         output = self.output(self.expected(seen.chunk.points), seen.prediction, None)
