@@ -15,7 +15,7 @@ TOPICS = {
 FILLERS = ["the", "a", "my", "is", "and"]
 
 
-def write_encoder(folder, seed=0, pooling=None):
+def write_encoder(folder, seed=0, pooling=None, more_words=()):
     import transformers
 
     words = [
@@ -26,8 +26,9 @@ def write_encoder(folder, seed=0, pooling=None):
         "[MASK]",
         *FILLERS,
         *" ".join(TOPICS.values()).split(),
+        *more_words,
     ]
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     (folder / "vocab.txt").write_text("\n".join(words))
     sizes = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 16}
     config = transformers.BertConfig(

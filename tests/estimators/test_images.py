@@ -1,3 +1,4 @@
+import sys
 import threading
 
 import numpy as np
@@ -141,14 +142,21 @@ def test_mixed_files_train_and_a_broken_one_is_skipped_by_name(tmp_path):
     assert any("16×16 pixels in colour" in note for note in fitted.notes_)
 
 
-def test_auto_falls_back_to_the_cnn_and_says_so(monkeypatch):
+def test_without_the_extra_auto_falls_back_to_the_cnn_and_says_so(monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.warns(DemurWarning, match='photographs.*"pretrained" extra'):
+        fitted = quick(network="auto").fit(noise(12, side=100), Y[:12])
+    assert any("read as 64×64 pixels in grey" in note for note in fitted.notes_)
+
+
+def test_a_download_that_fails_does_not_quietly_give_a_worse_model(monkeypatch):
     def offline(*arguments):
         raise EncoderUnavailableError("No connection.")
 
+    pytest.importorskip("transformers")
     monkeypatch.setattr(images, "load_backbone", offline)
-    with pytest.warns(DemurWarning, match="photographs|No connection.*CNN"):
-        fitted = quick(network="auto").fit(noise(12, side=100), Y[:12])
-    assert any("read as 64×64 pixels in grey" in note for note in fitted.notes_)
+    with pytest.raises(InputError, match=r"No connection.*--network cnn"):
+        quick(network="auto").fit(noise(12, side=100), Y[:12])
 
 
 def test_an_image_network_refuses_a_table():

@@ -177,7 +177,7 @@ def test_an_encoders_own_preprocessing_is_followed_or_refused(tmp_path):
         load(do_flip_channel_order=True)
     # A model saved by version 0.1 has the fingerprint of normalised pixels, and keeps them.
     assert torch.equal(load(NORMALISED_ANYWAY, do_normalize=False), usual.embed(2 * x - 1))
-    origin = Origin(str(tmp_path), None, usual.fingerprint, cache=False)
+    origin = Origin(str(tmp_path), None, usual.fingerprints.loaded, cache=False)
     assert ImageEmbedder(origin, cpu, 32, [NORMALISED_ANYWAY]).encoder.mean.equal(usual.mean)
 
 

@@ -3,7 +3,6 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -11,13 +10,13 @@ from sklearn.pipeline import make_pipeline
 import demur
 from demur import DemurWarning, EnsembleClassifier, EnsembleRegressor, InputError, Pretrained
 from demur.cli import main
-from demur.encoding.pretrained.sentences import SentenceEncoder, TextEmbedder, load_encoder
+from demur.encoding.pretrained.sentences import SentenceEncoder, TextEmbedder
 from demur.trust.metrics import auroc
+from demur.trust.signals.whitened import WhitenedDistance
 from tests.samples import mixed_table
 from tests.sentences import texts, write_encoder
 
 transformers = pytest.importorskip("transformers")
-CPU = torch.device("cpu")
 SEA = texts(100, topics=["sea"])[0]
 
 
@@ -42,17 +41,6 @@ def reviews(n_rows, seed=0):
 @pytest.fixture(scope="module")
 def mixed(quick):
     return EnsembleRegressor(columns={"review": "text"}, **quick).fit(*reviews(900))
-
-
-@pytest.mark.parametrize("pooling", [None, {"pooling_mode_cls_token": True}])
-def test_embeddings_are_those_of_transformers_whatever_the_batch(pooling, tmp_path):
-    model, some = write_encoder(tmp_path, pooling=pooling), [*texts(5)[0], "rain", "snow " * 40]
-    tokeniser = transformers.AutoTokenizer.from_pretrained(tmp_path)
-    for text, found in zip(some, load_encoder(str(tmp_path), None, CPU).embed(some), strict=True):
-        tokens = tokeniser(text, truncation=True, max_length=16, return_tensors="pt")
-        states = model(**tokens).last_hidden_state[0]
-        expected = states[0] if pooling else states.mean(0)
-        torch.testing.assert_close(found, expected / expected.norm())
 
 
 def test_a_lone_column_is_text_unasked_and_is_named_in_a_reason(quick):
@@ -89,12 +77,12 @@ def test_text_does_not_swamp_the_other_columns_nor_they_it(mixed):
 
 def test_empty_long_and_foreign_cells(mixed):
     start = "bread soup " * 7
-    cells = [None, "", "  ", start, start + "whale " * 10**6, "雨が降っています", "\udc80", 17]
+    cells = [None, "", "  ", start, start + "whale " * 10**5, "雨が降っています", "\udc80", 17]
     rows = pd.concat([reviews(1, 1)[0]] * len(cells)).assign(review=np.array(cells, object))
     result = mixed.assess(rows)
     assert np.isfinite(result.prediction).all()
     assert set(result.reason[:3]) == {"review is missing, which it never was in training"}
-    assert result.prediction.iloc[3] == pytest.approx(result.prediction.iloc[4], abs=1e-4)
+    assert result.reason.iloc[4].startswith("review is unlike the training texts")
     assert result.reason.iloc[5].startswith("review is unlike the training texts")
 
 
@@ -103,7 +91,7 @@ def test_blanks_that_are_common_in_training_are_ordinary(quick):
     X.loc[::4, "review"], X.loc[1, "review"] = None, "rain " * 50
     model = EnsembleRegressor(columns={"review": "text"}, **quick | {"max_steps": 20}).fit(X, y)
     assert model.assess(reviews(200, 1)[0].assign(review=None)).is_ood.mean() < 0.15
-    assert any("Only the first 16 tokens" in note for note in model.notes_)
+    assert any("have more than 16 tokens" in note for note in model.notes_)
 
 
 def test_a_saved_model_checks_its_encoder_and_follows_it(quick, tmp_path):
@@ -196,3 +184,14 @@ def test_repeated_texts_score_the_same_whatever_the_encoders_rounding(is_alone, 
     monkeypatch.setattr(TextEmbedder, "embed", as_on_another_processor)
     pd.testing.assert_frame_equal(model.assess(X), expected, check_exact=True)
     assert model.assess(X[:5].assign(note=SEA[:5]), false_alarm_rate=0.05).is_ood.all()
+
+
+def test_repeated_texts_tie_although_the_fusion_magnifies_their_rounding(quick, monkeypatch):
+    """Their distances are all but zero, so the last digits of a float64 count for much."""
+    some = texts(6)[0]
+    model = EnsembleClassifier(**quick | {"max_steps": 5}).fit(some * 60, [0, 1] * 180)
+    expected = model.assess(some)
+    score = WhitenedDistance.score
+    monkeypatch.setattr(WhitenedDistance, "score", lambda *args: score(*args) + 1e-14)
+    found = pd.concat([model.assess([text]) for text in some])
+    np.testing.assert_array_equal(found.ood_p_value, expected.ood_p_value)

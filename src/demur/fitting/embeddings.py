@@ -19,6 +19,10 @@ N_DEVIATIONS = 1024
 EPOCHS = 60
 
 
+def noise_strength(n_rows: int) -> float:
+    return min(1.0, (NOISY_UP_TO / n_rows) ** 0.5)
+
+
 def embedding_space(
     x: Tensor, known: Dataset, target: Target | None, unit: float = 1.0
 ) -> EmbeddingSpace:
@@ -30,7 +34,7 @@ def embedding_space(
     if target is None:
         # Blends of good examples of one kind are good examples too, so noise breaks them.
         return EmbeddingSpace.noiseless(x.shape[1], unit, blends=False)
-    strength = min(1.0, (NOISY_UP_TO / len(x)) ** 0.5)
+    strength = noise_strength(len(x))
     if (classes := known.classes(target)) is None:
         jitter = QUANTITY_JITTER if unit == 1 else JITTER
         return EmbeddingSpace(strength * jitter, torch.zeros(1, x.shape[1]), unit=unit)

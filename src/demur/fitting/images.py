@@ -49,7 +49,7 @@ class ImageKind(InputKind):
         if isinstance(options.network, Pretrained):
             embedder = _embedder(options.network, size, options.device)
         elif options.network is None and defaults.is_photographic(size, colour_share):
-            embedder = _default_embedder(size, options.device)
+            embedder = _default_embedder(size, options)
 
         if embedder is None:
             shape = defaults.pixel_shape(size, colour_share, options.network)
@@ -87,23 +87,28 @@ def _embedder(network: Pretrained, size: Size, device: torch.device) -> ImageEmb
     side = network.size or defaults.encoder_side(size, backbone)
     if not backbone.accepts(side):
         raise InputError(f"{source} cannot embed images of {side}×{side} pixels.")
-    origin = Origin(source, backbone.revision, backbone.fingerprint, network.cache)
+    origin = Origin.of(source, backbone.revision, backbone.fingerprints, network.cache)
     return ImageEmbedder(origin, device, side)
 
 
-def _default_embedder(size: Size, device: torch.device) -> ImageEmbedder | None:
-    instead = 'A small CNN is trained from scratch instead; asking for "cnn" silences this.'
+def _default_embedder(size: Size, options: Options) -> ImageEmbedder | None:
+    finding = "These images look like photographs, on which a pretrained encoder is far better"
     if importlib.util.find_spec("transformers") is None:
         warn(
-            "These images look like photographs, on which a pretrained encoder is far more "
-            f'accurate, but it needs the "pretrained" extra. {instead}'
+            f'{finding}, but it needs the "pretrained" extra. A small CNN is trained from scratch '
+            'instead; asking for "cnn" silences this.'
         )
         return None
     try:
-        return _embedder(Pretrained(), size, device)
+        return _embedder(Pretrained(), size, options.device)
     except EncoderUnavailableError as error:
-        warn(f"{error} {instead}")
-        return None
+        if options.is_older_run:
+            return None
+        # Or else the same job would train a far worse model on the day that the hub is down.
+        raise EncoderUnavailableError(
+            f"{finding}. {error} To train a small CNN from scratch instead, use --network cnn "
+            '(in Python: network="cnn").'
+        ) from error
 
 
 def _seen(resized: Resized) -> str:

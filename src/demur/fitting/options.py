@@ -39,6 +39,8 @@ class Options:
     max_stored_rows: int = 0
     min_rows: int = MIN_ROWS
     """The encoder keeps no category or value that fewer training rows share."""
+    is_older_run: bool = False
+    """Whether to make the encoder as the release did that began the run."""
     verbose: bool = False
     reading: Reading = field(default_factory=Reading)
     target: TargetSettings = field(default_factory=TargetSettings)

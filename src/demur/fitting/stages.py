@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -97,8 +98,8 @@ class _FreshStart:
             data, self.options.calibration_fraction, self.shares, self.options.seed
         )
 
-    def with_min_rows(self, min_rows: int) -> "_FreshStart":
-        return replace(self, options=replace(self.options, min_rows=min_rows))
+    def with_options(self, **changes: Any) -> "_FreshStart":
+        return replace(self, options=replace(self.options, **changes))
 
     def encode(self, data: Dataset, split: Split) -> Start:
         known = known_rows(split, self.options.seed)

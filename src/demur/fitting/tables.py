@@ -24,7 +24,6 @@ from demur.ensemble.cnn import ImageNetwork
 from demur.ensemble.pretrained import Pretrained
 from demur.errors import InputError
 from demur.fitting import patterns
-from demur.fitting.embeddings import embedding_space
 from demur.fitting.kind import InputKind
 from demur.fitting.options import Options
 from demur.fitting.table_defaults import plain_network, plain_plan, table_plan
@@ -34,6 +33,7 @@ from demur.fitting.text import (
     network_beside_text,
     text_plan,
     text_setup,
+    text_space,
 )
 from demur.method.plan import Plan
 from demur.microaggregation import MIN_ROWS
@@ -59,7 +59,7 @@ class TableKind(InputKind):
         schema = learn_schema(inputs.table, known.rows, unused, options.min_rows)
         setups: dict[str, Any] = {NumberBlock.kind: options.min_rows}
         if TextBlock.kind in dict(schema.others).values():
-            setups[TextBlock.kind] = text_setup(options)
+            setups[TextBlock.kind] = text_setup(options, schema, inputs.table.frame, known, classes)
         elif isinstance(options.network, Pretrained):
             raise InputError(
                 "The pretrained network takes images, or a table with text. Name a column of text "
@@ -88,7 +88,7 @@ class TableKind(InputKind):
         some = known.head(MAX_FITTED_ROWS)
         x = encoded[some.index]
         noisy = [
-            (start, embedding_space(x[:, start : start + own.shape[0]], some, target, block.unit))
+            (start, text_space(x[:, start : start + own.shape[0]], some, target, block))
             for start, own in encoded.layout.embeddings
         ]
         return TableSpace(space.low, space.high, space.columns, space.numbers, noisy)
@@ -96,7 +96,7 @@ class TableKind(InputKind):
     def plan(self, encoder: TableEncoder, x: Rows, target: Target | None, options: Options) -> Plan:
         space = encoder.space
         if encoder.layout.is_embedded.all():
-            return text_plan(options, len(x))
+            return text_plan(options, cast(TextBlock, encoder.text_block), len(x))
         plain = plain_network(len(x), space.n_numbers)
         if encoder.layout.is_embedded.any():
             network = network_beside_text(options.network) or beside_text(plain, x, space.n_numbers)

@@ -77,11 +77,24 @@ def _encoder(old: Tree) -> Tree:
     if old["name"] == "table":
         schema = old["schema"] | {"numeric": list(map(_parser, old["schema"]["numeric"]))}
         schema["categorical"] = [column | {"has_rare": False} for column in schema["categorical"]]
-        return old | {"schema": schema}
+        return old | {"schema": schema, "blocks": list(map(_block, old["blocks"]))}
     encoder = old | {"traits": old["gallery"]["traits"]}
     if old["name"] == "embeddings":
         encoder |= {"side": old["origin"]["side"], "preparations": [NORMALISED_ANYWAY]}
+        encoder["origin"] = _origin(old["origin"])
     return encoder
+
+
+def _origin(old: Tree) -> Tree:
+    return old | {"stored_fingerprint": None}
+
+
+def _block(old: Tree) -> Tree:
+    """Of a text, only the opening was read, and only by the encoder."""
+    if old["kind"] != "text":
+        return old
+    columns = [column | {"ngrams": None} for column in old["columns"]]
+    return old | {"origin": _origin(old["origin"]), "reading": None, "columns": columns}
 
 
 def _signal(name: str, reference: Tree) -> Tree:

@@ -107,7 +107,7 @@ class SecondRun(SavedRun):
 
     def _encode(self, data: Dataset, split: Split, fresh: FreshStart) -> Start:
         """The network has a weight for each category, however rare."""
-        start = fresh.with_min_rows(1).encode(data, split)
+        start = fresh.with_options(min_rows=1, is_older_run=True).encode(data, split)
         if start.encoded.encoder.schema is not None and start.encoded.encoder.schema.categorical:
             note(
                 "An earlier demur began this run, so the model lists all categories, even those of "

@@ -1,20 +1,18 @@
 """A frozen image encoder from transformers."""
 
-import hashlib
 import inspect
 import math
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from demur.encoding.pretrained import hub
+from demur.encoding.pretrained.weights import Fingerprints, WeightHashes
 from demur.errors import InputError
 
 IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
@@ -29,7 +27,7 @@ class Backbone:
     Args:
         model: The transformers module.
         revision: The hub's commit. A local folder has none.
-        fingerprint: A hash of all that the embeddings depend on.
+        fingerprints: Hashes of all that the embeddings depend on.
         mean, spread: [3, 1, 1] each; what the model's training subtracted and divided by.
         side: The side of the images that it was made for.
         patch: Other sides should be multiples of this.
@@ -37,7 +35,7 @@ class Backbone:
 
     model: nn.Module
     revision: str | None
-    fingerprint: str
+    fingerprints: Fingerprints
     mean: Tensor
     spread: Tensor
     side: int
@@ -113,7 +111,8 @@ def load_backbone(
 
     `overrides` take the place of its own settings for preparing pixels.
     """
-    model, commit, weights, settings = _load(source, revision, device, hub.file_stamps(source))
+    with hub.ONE_AT_A_TIME:
+        model, commit, hashes, settings = _load(source, revision, device, hub.file_stamps(source))
     settings = {"unmasked": hasattr(model.config, "mask_ratio"), **settings, **(overrides or {})}
     if steps := [key for key in UNSUPPORTED_STEPS if settings.get(key)]:
         raise InputError(
@@ -127,7 +126,7 @@ def load_backbone(
     return Backbone(
         model=model,
         revision=commit,
-        fingerprint=hashlib.sha256(numbers + weights + remark).hexdigest(),
+        fingerprints=hashes.fingerprints(numbers, remark),
         mean=mean.view(-1, 1, 1),
         spread=spread.view(-1, 1, 1),
         side=_side(settings, model.config),
@@ -148,30 +147,39 @@ def _normalisation(settings: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
     return mean / white, spread / white
 
 
+class _Loaded(NamedTuple):
+    model: Any
+    commit: str | None
+    hashes: WeightHashes
+    settings: dict[str, Any]
+    """Those of its image processor."""
+
+
 @lru_cache(maxsize=1)
-def _load(
-    source: str, revision: str | None, device: torch.device, stamps: object
-) -> tuple[Any, str | None, bytes, dict[str, Any]]:
-    """The module, its commit, the hashes of its weights, and its processor's settings."""
-    with hub.loading(source) as transformers:
-        commit = hub.commit_of(transformers, source, revision)
-        whole, missing = hub.load_model(transformers, source, commit)
-        settings = _preprocessing(transformers, source, commit)
+def _load(source: str, revision: str | None, device: torch.device, stamps: object) -> _Loaded:
+    loaded = hub.load(source, revision, _read)
+    loaded.model.to(device)
+    return loaded
+
+
+def _read(repository: hub.Repository) -> _Loaded:
+    whole, missing = repository.model()
     model = getattr(whole, "vision_model", whole)
     if "pixel_values" not in inspect.signature(model.forward).parameters:
-        raise InputError(f"{source} is a {type(whole).__name__}, which does not encode images.")
+        kind = type(whole).__name__
+        raise InputError(f"{repository.source} is a {kind}, which does not encode images.")
     if hasattr(model.config, "mask_ratio"):
         model.config.mask_ratio = 0.0  # or it would hide random patches, as in its own training
-    hashes = hub.hash_weights(source, model, missing)
-    return model.to(device), commit, hashes, settings
+    hashes = WeightHashes.of(repository, model, missing)
+    return _Loaded(model, repository.commit, hashes, _preprocessing(repository))
 
 
-def _preprocessing(transformers: ModuleType, source: str, revision: str | None) -> dict[str, Any]:
+def _preprocessing(repository: hub.Repository) -> dict[str, Any]:
     """The image processor's settings. The processor itself may need torchvision."""
-    if Path(source).is_dir() and not any(Path(source).glob("*processor_config.json")):
+    if repository.commit is None and not any(repository.folder.glob("*processor_config.json")):
         return {}
-    read = transformers.ImageProcessingMixin.get_image_processor_dict
-    return read(source, revision=revision or "main")[0]
+    read = repository.transformers.ImageProcessingMixin.get_image_processor_dict
+    return read(repository.place, revision=repository.revision)[0]
 
 
 def _side(settings: dict[str, Any], config: Any) -> int:

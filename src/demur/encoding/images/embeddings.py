@@ -1,7 +1,7 @@
 """Images as the embeddings of a frozen encoder."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -43,15 +43,15 @@ class ImageEmbedder(Embedder):
     """Overrides of the encoder's own settings for pixels, if the model may have had such. The
     fingerprint tells which."""
 
-    def _load(self) -> Backbone:
-        load = partial(load_backbone, self.origin.source, self.origin.revision, self.device)
-        for overrides in self.preparations:
-            if (backbone := load(overrides)).fingerprint == self.origin.fingerprint:
-                return backbone
-        return load()
+    def _candidates(self) -> Iterator[Backbone]:
+        for overrides in (*self.preparations, None):
+            yield load_backbone(self.origin.source, self.origin.revision, self.device, overrides)
 
     def _compute(self, items: list[NDArray[np.uint16]]) -> Tensor:
-        return self.encoder.embed(as_tensor(np.stack(items)).to(self.device)).cpu()
+        x = as_tensor(np.stack(items)).to(self.device)
+        # Rounding depends on the batch's size, which depends on what the cache held.
+        batches = x.split(1) if self.device.type == "cpu" else [x]
+        return torch.cat([self.encoder.embed(batch) for batch in batches]).cpu()
 
 
 class Embeddings(Resized):

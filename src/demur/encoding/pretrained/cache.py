@@ -1,6 +1,7 @@
 """Embeddings on disk, under a hash of the encoder and the input."""
 
 import sqlite3
+import zlib
 from contextlib import closing
 
 import numpy as np
@@ -12,12 +13,18 @@ from demur.notices import warn
 FILE_NAME = "embeddings.sqlite"
 MAX_ENTRIES = 200_000
 """Beyond this, the oldest go."""
+KEY_PREFIX = b"checked "
+"""Other releases share the file, and know nothing of checksums."""
+
+
+def _with_checksum(key: bytes, value: bytes) -> bytes:
+    return value + zlib.crc32(key + value).to_bytes(4, "little")
 
 
 class EmbeddingCache:
     """Only its owner can read it. Several processes may share it.
 
-    If it fails, it turns itself off with a warning.
+    A damaged entry counts as absent. If the file fails, the cache turns itself off with a warning.
     """
 
     def __init__(self, enabled: bool) -> None:
@@ -49,20 +56,25 @@ class EmbeddingCache:
         query = f"SELECT key, value FROM embedding WHERE key IN ({','.join('?' * len(keys))})"
         try:
             with closing(self._connect()) as database:
-                found = database.execute(query, keys).fetchall()
+                found = database.execute(query, [KEY_PREFIX + key for key in keys]).fetchall()
         except (sqlite3.Error, OSError) as error:
             self._give_up(error)
             return {}
-        return {key: np.frombuffer(value, "<f4") for key, value in found}
+        return {
+            key.removeprefix(KEY_PREFIX): np.frombuffer(value[:-4], "<f4")
+            for key, value in found
+            if isinstance(value, bytes) and value == _with_checksum(key, value[:-4])
+        }
 
     def add(self, embeddings: dict[bytes, NDArray[np.float32]]) -> None:
         if not (self.enabled and embeddings):
             return
-        rows = [(key, value.astype("<f4").tobytes()) for key, value in embeddings.items()]
+        values = {KEY_PREFIX + key: own.astype("<f4").tobytes() for key, own in embeddings.items()}
+        rows = [(key, _with_checksum(key, value)) for key, value in values.items()]
         oldest = "DELETE FROM embedding WHERE rowid <= (SELECT max(rowid) FROM embedding) - ?"
         try:
             with closing(self._connect()) as database, database:
-                database.executemany("INSERT OR IGNORE INTO embedding VALUES (?, ?)", rows)
+                database.executemany("INSERT OR REPLACE INTO embedding VALUES (?, ?)", rows)
                 database.execute(oldest, (MAX_ENTRIES,))
         except (sqlite3.Error, OSError) as error:
             self._give_up(error)

@@ -13,12 +13,15 @@ BOX = 10.0
 
 
 class EmbeddingSpace(InputSpace):
-    """Centred vectors whose coordinates have a root mean square of `unit`."""
+    """Centred vectors whose coordinates have a root mean square of `unit`.
+
+    `jitter` is the size of the noise in training, for all coordinates or for each.
+    """
 
     kind = "embedding"
 
     def __init__(
-        self, jitter: float, deviations: Tensor, blends: bool = True, unit: float = 1.0
+        self, jitter: float | Tensor, deviations: Tensor, blends: bool = True, unit: float = 1.0
     ) -> None:
         self.shape = (deviations.shape[1],)
         self.jitter = jitter
@@ -35,7 +38,8 @@ class EmbeddingSpace(InputSpace):
 
     def augment(self, x: Tensor, generator: Generator) -> Tensor:
         within_class = normal(generator, len(x), len(self.deviations)).to(x) @ self.deviations.to(x)
-        return x + within_class + self.jitter * self.unit * normal(generator, *x.shape).to(x)
+        size = self.jitter.to(x) if isinstance(self.jitter, Tensor) else self.jitter
+        return x + within_class + size * self.unit * normal(generator, *x.shape).to(x)
 
     def corrupt(self, x: Tensor, generator: Generator) -> Tensor:
         """Random blends of a few embeddings, as the embedding of a new kind of thing often is."""

@@ -1,4 +1,4 @@
-"""Columns of free text, as a sentence encoder's embeddings and then a mark for a blank."""
+"""Columns of free text. Each is an embedding, its n-grams' scores, and a mark for a blank."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,10 +14,13 @@ from demur.columns.schema import Cells, Schema
 from demur.columns.text import MISSING_TEXT, cell_text, distinct
 from demur.encoding.drift_features import DriftFeature, Features, distribution, main_axes
 from demur.encoding.pretrained.embedder import Origin
+from demur.encoding.pretrained.reading import TextReading
 from demur.encoding.pretrained.sentences import TextEmbedder
 from demur.encoding.pretrained.space import EmbeddingSpace
+from demur.encoding.scaling import Floats
 from demur.encoding.space import InputSpace
 from demur.encoding.table.block import Block, Positions, Similar, surprise_at
+from demur.encoding.table.ngrams import NGramModel
 from demur.errors import InputError
 from demur.microaggregation import MIN_ROWS, cluster_means, cluster_rows
 from demur.neighbours import Index, nearest
@@ -27,6 +30,9 @@ from demur.wording import quoted
 UNIT_BESIDE_OTHERS = 0.05
 """The size of an embedding's coordinates beside other columns. At full size, a network learns the
 texts by heart before it has learnt the numbers."""
+
+NGRAM_GAIN = 4.0
+"""A standard deviation of the target, in the n-grams' scores, is so many of those coordinates."""
 
 MAX_FITTED_ROWS = 20_000
 MAX_CLUSTERED_ROWS = 5000
@@ -52,25 +58,33 @@ def as_text_column(X: Any, name: str, is_expected: bool = False) -> Any:
     )
 
 
+def different_texts(cells: pd.Series) -> tuple[Positions, list[str]]:
+    """Each cell's position among the texts, or -1 for a blank, and those texts."""
+    positions, values = distinct(cells)
+    texts = [None if (t := cell_text(value)) in MISSING_TEXT else t for value in values]
+    codes, kept = pd.factorize(np.array([*texts, None], object)[positions])
+    return codes, list(kept)
+
+
 class Embedded(NamedTuple):
     """A column's different texts, their vectors, and each row's position in both, or -1."""
 
     texts: list[str]
     vectors: Features
     codes: Positions
+    scores: Features | None = None
+    """Of the texts' n-grams, once they are worked out."""
 
     @classmethod
     def of(
         cls, cells: Cells, name: str, embedder: TextEmbedder, verbose: bool = False
     ) -> "Embedded":
         if name not in cells.parsed:
-            positions, values = distinct(cells.others[name])
-            texts = [None if (t := cell_text(value)) in MISSING_TEXT else t for value in values]
-            codes, kept = pd.factorize(np.array([*texts, None], object)[positions])
+            codes, kept = different_texts(cells.others[name])
             vectors = np.empty((0, 0), np.float32)
             if len(kept):
-                vectors = embedder.embed(list(kept), f"Embedding {quoted(name)}", verbose)
-            cells.parsed[name] = cls(list(kept), vectors, codes)
+                vectors = embedder.embed(kept, f"Embedding {quoted(name)}", verbose)
+            cells.parsed[name] = cls(kept, vectors, codes)
         return cells.parsed[name]
 
 
@@ -78,6 +92,8 @@ class TextSetup(NamedTuple):
     embedder: TextEmbedder
     max_stored_rows: int
     verbose: bool
+    targets: Floats | None = None
+    """What the n-grams should predict of each training row, at unit variance: [N, n_outputs]."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +101,7 @@ class TextCoding(Saved):
     """Embeddings less their training mean, over one scale, which keeps the encoder's own notion of
     distance. A new text is about `usual_gap` from its nearest, give or take `gap_spread`."""
 
-    keys = "name centre scale blank_share blank_surprise usual_gap gap_spread repeated"
+    keys = "name centre scale blank_share blank_surprise usual_gap gap_spread repeated ngrams"
     name: str
     centre: Tensor
     scale: float
@@ -97,23 +113,35 @@ class TextCoding(Saved):
     """The embeddings of texts that at least five rows share, which get these very numbers again.
     An embedding's last digits depend on its batch and on the processor. Where texts repeat, the
     usual distance is zero and scores tie, so those digits would raise alarms."""
+    ngrams: NGramModel | None
 
     @classmethod
     def fit(
-        cls, name: str, column: Embedded, rows: Positions, max_stored: int, unit: float
+        cls, name: str, column: Embedded, rows: Positions, setup: TextSetup, unit: float
     ) -> Self:
         codes = column.codes[rows]
         if not (codes >= 0).any():
             raise InputError(f"The text column {quoted(name)} is empty in every training row.")
-        vectors = torch.from_numpy(column.vectors[codes[codes >= 0][:MAX_FITTED_ROWS]])
+        fitted = np.flatnonzero(codes >= 0)[:MAX_FITTED_ROWS]
+        vectors = torch.from_numpy(column.vectors[codes[fitted]])
         centre = vectors.mean(0)
         scale = max(float((vectors - centre).square().mean().sqrt()), 1e-3) / unit
-        gaps = _gaps((vectors - centre) / scale, max_stored)
+        gaps = _gaps((vectors - centre) / scale, setup.max_stored_rows)
         usual, high = np.quantile(gaps.numpy(), [0.5, 0.9]).tolist()
         spread = max((high - usual) / 1.2816, 0.05 * unit * len(centre) ** 0.5)
         blank_share = float((codes < 0).mean())
         surprise = surprise_at(blank_share, len(rows))
-        return cls(name, centre, scale, blank_share, surprise, usual, spread, _repeated(column))
+        ngrams = None
+        if setup.targets is not None:
+            texts = [column.texts[code] for code in codes[fitted]]
+            ngrams = NGramModel.fit(texts, setup.targets[fitted], NGRAM_GAIN * unit)
+        repeated = _repeated(column)
+        return cls(name, centre, scale, blank_share, surprise, usual, spread, repeated, ngrams)
+
+    @property
+    def width(self) -> int:
+        n_scores = 0 if self.ngrams is None else self.ngrams.offsets.shape[1]
+        return len(self.centre) + n_scores + 1
 
     @cached_property
     def _repeated_index(self) -> Index:
@@ -121,7 +149,7 @@ class TextCoding(Saved):
 
     def encode(self, column: Embedded, rows: Positions) -> Features:
         codes = column.codes[rows]
-        x = np.zeros((len(rows), len(self.centre) + 1), np.float32)
+        x = np.zeros((len(rows), self.width), np.float32)
         if (present := codes >= 0).any():
             vectors = torch.from_numpy(column.vectors[codes[present]])
             centred = vectors - self.centre
@@ -129,7 +157,9 @@ class TextCoding(Saved):
                 gaps, closest = self._repeated_index.nearest(centred, 1)
                 is_same = gaps <= ROUNDING * vectors.norm(dim=1, keepdim=True)
                 centred = torch.where(is_same, self._repeated_index.rows[closest[:, 0]], centred)
-            x[present, :-1] = centred.numpy() / self.scale
+            x[present, : len(self.centre)] = centred.numpy() / self.scale
+            if column.scores is not None:
+                x[present, len(self.centre) : -1] = column.scores[codes[present]]
         x[:, -1] = ~present
         return x
 
@@ -160,7 +190,7 @@ class TextBlock(Block):
         self.codings = codings
         self.unit = unit
         self.names = [coding.name for coding in codings]
-        self.width = len(codings[0].centre) + 1
+        self.width = codings[0].width
         self.column_ids = np.arange(len(codings)).repeat(self.width)
         # A whole text counts in distances as much as one number does.
         self.weight = self.width**-0.5 / unit
@@ -172,17 +202,22 @@ class TextBlock(Block):
         """`setup` is a `TextSetup`."""
         columns = {name: Embedded.of(cells, name, setup.embedder, setup.verbose) for name in names}
         unit = 1.0 if len(names) == len(schema.used) else UNIT_BESIDE_OTHERS
-        n_stored = setup.max_stored_rows
-        codings = [TextCoding.fit(name, columns[name], rows, n_stored, unit) for name in names]
+        codings = [TextCoding.fit(name, columns[name], rows, setup, unit) for name in names]
         return cls(setup.embedder, codings, unit)
 
     def to_tree(self) -> Tree:
         columns = [coding.to_tree() for coding in self.codings]
-        return {"origin": self.embedder.origin.to_tree(), "columns": columns, "unit": self.unit}
+        return {
+            "origin": self.embedder.origin.to_tree(),
+            "reading": self.embedder.reading and self.embedder.reading.to_tree(),
+            "columns": columns,
+            "unit": self.unit,
+        }
 
     @classmethod
     def from_tree(cls, tree: Tree, schema: Schema) -> Self:
-        embedder = TextEmbedder(Origin.from_tree(tree["origin"]), torch.device("cpu"))
+        reading = tree["reading"] and TextReading.from_tree(tree["reading"])
+        embedder = TextEmbedder(Origin.from_tree(tree["origin"]), torch.device("cpu"), reading)
         return cls(
             embedder, [TextCoding.from_tree(column) for column in tree["columns"]], tree["unit"]
         )
@@ -203,7 +238,12 @@ class TextBlock(Block):
         return dict.fromkeys(self.names, f"embedded by {self.embedder.origin.source}")
 
     def column(self, cells: Cells, column: int) -> Embedded:
-        return Embedded.of(cells, self.names[column], self.embedder)
+        coding = self.codings[column]
+        found = Embedded.of(cells, coding.name, self.embedder)
+        if coding.ngrams is not None and found.scores is None and found.texts:
+            found = found._replace(scores=coding.ngrams.scores(found.texts))
+            cells.parsed[coding.name] = found
+        return found
 
     def encode(self, cells: Cells, rows: Positions) -> Features:
         parts = [
@@ -223,7 +263,8 @@ class TextBlock(Block):
 
     def deviation(self, column: int, x: Features, similar: Similar, usual: float) -> Features:
         coding = self.codings[column]
-        gaps = np.linalg.norm((x - similar.centres[:, 0])[:, self.column_ids == column], axis=1)
+        differences = (x - similar.centres[:, 0])[:, self.column_ids == column]
+        gaps = np.linalg.norm(differences[:, [*range(len(coding.centre)), -1]], axis=1)
         # An ordinary cell of any kind is about one spread from its like.
         return np.maximum(1 + (gaps - coding.usual_gap) / coding.gap_spread, 0)
 
