@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
-from demur.precision import without_autocast
+from demur.torch_settings import in_standard_torch
 
 _SPARE = 3
 _BLOCKS = (256, 128, 64)
@@ -77,7 +77,7 @@ class Index:
         each = next((n for n in _BLOCKS if n * len(self.rows) <= _CACHED), _BLOCKS[-1])
         return each * min(torch.get_num_threads(), _MAX_THREADS)
 
-    @without_autocast()
+    @in_standard_torch
     def nearest(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """The distances (float64) and positions [B, k] of the rows nearest to each query.
 
@@ -133,7 +133,7 @@ class PartialIndex:
         self._halves = halves.new_zeros(int(groups.max()) + 1, len(index.rows))
         self._halves.index_add_(0, groups, halves)
 
-    @without_autocast()
+    @in_standard_torch
     def nearest(self, queries: Tensor, ignored: Tensor, k: int) -> Tensor:
         """The positions [B, S, k] of the nearest rows, without each of the groups `ignored` [B, S]
         in turn."""

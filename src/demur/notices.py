@@ -5,10 +5,11 @@ go is set for each thread or task, so that calls side by side keep their notices
 """
 
 import logging
+import re
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -130,3 +131,19 @@ def silenced() -> Iterator[list[Notice]]:
     """The block's notices go to this list alone."""
     with collect_notices() as notices, _setting(_recorded, ()):
         yield notices
+
+
+@contextmanager
+def ignoring_warnings(module: str = "", message: str = "") -> Iterator[None]:
+    """Ignore a library's warnings, by patterns for their `module` and their `message`.
+
+    `warnings.catch_warnings` would put back another thread's filters, and hide its warnings.
+    """
+    filters: Any = warnings.filters
+    own = ("ignore", re.compile(message), Warning, re.compile(module), 0)
+    filters.insert(0, own)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):
+            filters.remove(own)

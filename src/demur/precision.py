@@ -1,18 +1,6 @@
-"""Where to round coarsely, and results that do not depend on the caller's choice of that."""
-
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+"""Where to round coarsely."""
 
 import torch
-
-
-@contextmanager
-def without_autocast() -> Iterator[None]:
-    """Under a caller's `torch.autocast`, scores would be rounded more than calibrated ones."""
-    with ExitStack() as stack:
-        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
-            stack.enter_context(torch.autocast(device, enabled=False))
-        yield
 
 
 def has_bfloat16(device: torch.device) -> bool:

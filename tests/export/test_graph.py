@@ -163,3 +163,18 @@ def test_a_novelty_detector_matches_assess(tmp_path):
     assert list(served) == ["ood_score", "ood_p_value", "is_ood"]
     np.testing.assert_allclose(served["ood_score"], expected.ood_score, rtol=1e-5)
     np.testing.assert_array_equal(served["is_ood"], expected.is_ood)
+
+
+def test_no_product_is_left_for_an_older_onnxruntime_to_fuse(tmp_path):
+    """Versions 1.20 and 1.23 fuse a transposition into it, and then lack a kernel for float64."""
+    import onnx
+
+    X, y = mixed_table(100)
+    demur.export_onnx(demur.EnsembleRegressor(max_steps=2).fit(X, y), tmp_path / "m.onnx")
+    nodes = onnx.load(tmp_path / "m.onnx").graph.node
+    makers = {name: node.op_type for node in nodes for name in node.output}
+    factors = {
+        makers.get(name) for node in nodes if node.op_type == "MatMul" for name in node.input
+    }
+    assert "Reshape" in factors
+    assert "Transpose" not in factors

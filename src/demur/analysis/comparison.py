@@ -26,6 +26,7 @@ from demur.notices import silenced
 from demur.randomness import derive_seed
 from demur.settings import check_range
 from demur.tasks.target import CLASSIFICATION, NOVELTY
+from demur.torch_settings import in_standard_torch
 from demur.wording import quoted
 
 SHOWN = (
@@ -55,6 +56,7 @@ class Comparison:
         return "\n".join([self.table.to_string(float_format="{:.4g}".format), *self.notes])
 
 
+@in_standard_torch
 def compare(
     estimator: EnsembleEstimator,
     X: Any,

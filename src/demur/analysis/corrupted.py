@@ -19,6 +19,7 @@ from demur.estimators.base import Estimator, assessor_of
 from demur.randomness import seeded
 from demur.tasks.target import labels_of
 from demur.tasks.target_values import read_targets
+from demur.torch_settings import in_standard_torch
 
 MAX_IMAGES = {"pixels": 1000, "embeddings": 100}
 """Each image is scored 65 times, and embedding is slow."""
@@ -29,6 +30,7 @@ KEPT = (
 )
 
 
+@in_standard_torch
 def evaluate_corrupted(
     model: Estimator,
     X: Any = None,

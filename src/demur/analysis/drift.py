@@ -27,6 +27,7 @@ from demur.settings import check_count, check_range
 from demur.tasks.prediction import Prediction
 from demur.tasks.target import check_applies
 from demur.tasks.target_values import has_targets
+from demur.torch_settings import in_standard_torch
 from demur.trust import metrics
 from demur.trust.assessor import Assessor
 from demur.trust.conformal import Alarms
@@ -90,6 +91,7 @@ class _OldRows(NamedTuple):
     """If `points` are stand-ins from the model's tallies: the rows that must stay together."""
 
 
+@in_standard_torch
 def drift(
     model: Estimator,
     X: Any,

@@ -31,6 +31,7 @@ from demur.notices import warn
 from demur.tasks.conformity import Conformity
 from demur.tasks.prediction import Prediction
 from demur.tasks.target import check_applies, labels_of
+from demur.torch_settings import in_standard_torch
 from demur.trust import metrics
 from demur.trust.assessor import Assessor
 from demur.trust.calibration import SCORE
@@ -100,6 +101,7 @@ class Evaluation(Mapping[str, float]):
         return _detection(self.inliers, self.outliers[name])
 
 
+@in_standard_torch
 def evaluate(
     model: Estimator,
     X: Any,

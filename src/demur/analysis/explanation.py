@@ -9,9 +9,11 @@ from demur.encoding.table.encoder import EncodedTable
 from demur.encoding.table.reasons import shares
 from demur.estimators.base import Estimator, assessor_of
 from demur.notices import warn
+from demur.torch_settings import in_standard_torch
 from demur.trust.assessor import Assessor
 
 
+@in_standard_torch
 def explain(model: Estimator, X: Any) -> Any:
     """Each column's share of each row's strangeness. A row's shares sum to 1.
 

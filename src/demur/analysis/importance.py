@@ -15,6 +15,7 @@ from torch import Tensor
 from demur.encoding.encoder import Encoded
 from demur.randomness import seeded
 from demur.tasks.target import Target
+from demur.torch_settings import in_standard_torch
 from demur.trust.assessor import Assessor
 
 MAX_ROWS = 1000
@@ -54,6 +55,7 @@ class Importance:
         return frame
 
     @cached_property
+    @in_standard_torch
     def table(self) -> pd.DataFrame | None:
         """By how much the loss rises when each column is shuffled, with its standard deviation."""
         model = self.model

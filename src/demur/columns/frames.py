@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from demur.arrays import without_tensors
 from demur.errors import InputError
 from demur.limits import MAX_COLUMNS
 from demur.wording import quoted
@@ -106,14 +107,13 @@ def _default_names(n_columns: int) -> list[str]:
 
 
 def _convert(X: Any) -> pd.DataFrame:
+    X = without_tensors(X)
     if hasattr(X, "toarray"):
         raise InputError("Sparse input is not supported. Use X.toarray().")
     if isinstance(X, dict):
         return _from_columns(X)
     if isinstance(X, list | tuple):
         return _from_rows(X)
-    if hasattr(X, "requires_grad"):
-        X = X.detach().cpu()
     if not isinstance(X, np.ndarray):
         import narwhals.stable.v1 as nw
 

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from demur.arrays import without_tensors
 from demur.columns.frames import as_frame, place
 from demur.columns.learning import with_precision
 from demur.columns.names import find_name, name_key
@@ -56,6 +57,7 @@ def read_fact(frame: pd.DataFrame | None, given: Any, argument: str, n_rows: int
             )
         name = find_name(given, list(frame.columns))
         return Fact(frame[[name]], name)
+    given = without_tensors(given)
     values = given if isinstance(given, pd.Series | pd.Index) else np.asarray(given)
     if values.shape != (n_rows,):
         raise InputError(

@@ -16,8 +16,8 @@ from demur.encoding.gaussian import GaussianFit
 from demur.encoding.space import InputSpace
 from demur.neighbours import Index
 from demur.notices import warn
-from demur.precision import without_autocast
 from demur.saved import Tree
+from demur.torch_settings import standard_torch
 
 
 class Chunk(NamedTuple):
@@ -218,7 +218,7 @@ class Encoded(ABC):
         done = 0
         results: list[Tensor] = []
         for chunk in self.chunks(rows):
-            with without_autocast():
+            with standard_torch():
                 parts = measure(chunk)
             if len(chunk.x) == n_rows:
                 return list(parts)

@@ -11,6 +11,7 @@ from demur.errors import InputError
 from demur.notices import warn
 from demur.precision import has_bfloat16
 from demur.randomness import borrowed_global_state, integers
+from demur.torch_settings import WITHOUT_CUDNN
 
 
 class ModuleBodies(Bodies):
@@ -31,12 +32,16 @@ class ModuleBodies(Bodies):
             raise InputError(f"The factory's modules differ in their widths: {sorted(widths)}.")
         self.width = widths.pop()
         self.members = nn.ModuleList(members).train()
+        self._recurrent = [layer for layer in self.modules() if isinstance(layer, nn.RNNBase)]
 
     def forward(self, x: Tensor, per_member: bool = False) -> Tensor:
-        # The clone protects the other members from one that works in place.
-        return torch.stack(
-            [member((x[i] if per_member else x).clone()) for i, member in enumerate(self.members)]
-        )
+        # cuDNN cannot go backward through a recurrent layer that is in evaluation mode.
+        avoids_cudnn = torch.is_grad_enabled() and not all(rnn.training for rnn in self._recurrent)
+        inputs = list(x) if per_member else [x] * len(self.members)
+        with WITHOUT_CUDNN if avoids_cudnn else nullcontext():
+            # The clone protects the other members from one that works in place.
+            features = [own(rows.clone()) for own, rows in zip(self.members, inputs, strict=True)]
+        return torch.stack(features)
 
     def member_weights(self) -> Tensor:
         trainable = [[p for p in member.parameters() if p.requires_grad] for member in self.members]
@@ -89,7 +94,7 @@ def _feature_width(module: nn.Module, input_shape: tuple[int, ...]) -> int:
     """Run the module once, which also gives lazy layers their weights."""
     try:
         with torch.no_grad():
-            features = module.cpu().eval()(torch.zeros(2, *input_shape))
+            features = module.cpu().float().eval()(torch.zeros(2, *input_shape))
     except RuntimeError as error:
         raise InputError(
             f"The factory's module fails on float32 inputs of shape {[2, *input_shape]}: {error}"

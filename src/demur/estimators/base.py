@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from demur.arrays import without_tensors
 from demur.columns.schema import Schema
 from demur.data.building import Arguments
 from demur.encoding.encoder import Chunk, Encoded
@@ -20,7 +21,6 @@ from demur.fitting.job import Job, Trained
 from demur.fitting.options import Options
 from demur.fitting.stages import fit_assessor
 from demur.notices import warn
-from demur.precision import without_autocast
 from demur.predictors.scores import ENSEMBLE_SCORES
 from demur.settings import check_choice
 from demur.storage.model_file import assessor_to_tree, params_to_json
@@ -29,6 +29,7 @@ from demur.tasks.prediction import Prediction
 from demur.tasks.target import Target, check_applies
 from demur.tasks.target_values import has_targets
 from demur.tensorfile import write_tree
+from demur.torch_settings import in_standard_torch, standard_torch
 from demur.trust.assessor import Assessor
 from demur.trust.overlap import NO_GUARANTEE, warn_of_training_rows
 from demur.trust.renewal import HeldOut, calibrated, updated
@@ -50,7 +51,7 @@ class Estimator(BaseEstimator):
         resumed: SavedRun | None = None,
     ) -> Self:
         options = options or Options.of(self.get_params(deep=False))
-        with torch.inference_mode(False), without_autocast():
+        with torch.inference_mode(False), standard_torch():
             self.model_ = fit_assessor(arguments, task, options, train, resumed)
         self._remember_params()
         name = getattr(arguments.y, "name", None)
@@ -61,6 +62,7 @@ class Estimator(BaseEstimator):
         """A file holds the arguments of the fit, whatever `set_params` has changed since."""
         self._fitted_params = params_to_json(self.get_params(deep=False), self.model_.record.seed)
 
+    @in_standard_torch
     def assess(
         self,
         X: Any,
@@ -88,6 +90,7 @@ class Estimator(BaseEstimator):
         index = X.index if isinstance(X, pd.DataFrame) else None
         return model.assess(model.encode(X), request, index)
 
+    @in_standard_torch
     def ood_score(self, X: Any, kind: str = "auto") -> NDArray[np.float64]:
         """How unlike the training data each input is. Higher is stranger.
 
@@ -117,6 +120,7 @@ class Estimator(BaseEstimator):
 
         return model.encode(X).collect(measure)[0].numpy()
 
+    @in_standard_torch
     def calibrate(self, X: Any, y: Any = None, *, groups: Any = None, time: Any = None) -> Self:
         """Renew the false-alarm and coverage guarantees on rows that took no part in training.
 
@@ -126,6 +130,7 @@ class Estimator(BaseEstimator):
         self.model_ = calibrated(assessor_of(self), *self._held_out(X, y, groups, time))
         return self
 
+    @in_standard_torch
     def update(self, X: Any, y: Any = None, *, time: Any = None) -> Self:
         """Follow the outcomes `y` of rows that were assessed since the last update.
 
@@ -159,6 +164,7 @@ class Estimator(BaseEstimator):
         dependence = model.structure.dependence(X, len(rows), groups, time)
         return encoded, HeldOut(rows, targets, labelled, dependence)
 
+    @in_standard_torch
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `demur.load` opens. A failure leaves any old one."""
         model = assessor_of(self)
@@ -192,19 +198,23 @@ class Estimator(BaseEstimator):
             raise AttributeError("The model was fitted on columns without names.")
         return np.array(self.schema_.names, object)
 
+    @in_standard_torch
     def _predict(self, X: Any) -> Prediction:
         model = assessor_of(self)
         encoded = model.encode(X)
         encoded.warn_of_faults("were predicted from what is left of them; `assess` flags them")
         return model.corrected(model.predictor.predict_rows(encoded))
 
+    @in_standard_torch
     def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
         """Accuracy or R², on the rows that have a target."""
         model = assessor_of(self)
         target = cast(Target, model.target)
         prediction = self._predict(X)
         values, is_present = model.read_targets(y, len(prediction.value))
-        weights = None if sample_weight is None else np.asarray(sample_weight)[is_present]
+        weights = sample_weight
+        if weights is not None:
+            weights = np.asarray(without_tensors(weights))[is_present]
         return target.score(target.decode(prediction)[is_present], values, weights)
 
     def __sklearn_tags__(self) -> Any:

@@ -17,6 +17,7 @@ from demur.fitting.options import Options, as_seed
 from demur.fitting.run import open_or_begin
 from demur.method import Method
 from demur.settings import check_count
+from demur.torch_settings import in_standard_torch
 from demur.training import Checkpoints
 from demur.trust.sampling import sample_inputs
 
@@ -101,6 +102,7 @@ class EnsembleEstimator(Estimator):
             arguments, self.task, partial(train_ensemble, run=run), options, run.resumed
         )
 
+    @in_standard_torch
     def sample(self, n_samples: int = 16, y: Any = None, random_state: int | None = None) -> Any:
         """Inputs on which the members agree: a frame in the user's units, or an array of images.
 

@@ -39,6 +39,7 @@ from demur.tasks.target import (
 )
 from demur.tasks.target_column import MANY_CLASSES, task_of_targets
 from demur.tasks.target_values import read_targets
+from demur.torch_settings import in_standard_torch
 
 
 def _may_classify(guard: "Guard") -> bool:
@@ -176,6 +177,7 @@ class Guard(Estimator):
         """The model's own probabilities, in the order of `classes_`."""
         return self._predict(X).value.numpy()
 
+    @in_standard_torch
     def predict_quantiles(self, X: Any, quantiles: Any) -> NDArray[np.float64]:
         """As for `EnsembleRegressor`."""
         return assessor_of(self).quantiles(self._predict(X), quantiles)

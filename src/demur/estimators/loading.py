@@ -18,6 +18,7 @@ from demur.storage.model_file import (
     relocate_encoder,
 )
 from demur.tensorfile import interpreting
+from demur.torch_settings import in_standard_torch
 from demur.training.ranks import choose_device
 
 ESTIMATORS: dict[tuple[str, str], Any] = {
@@ -27,6 +28,7 @@ ESTIMATORS: dict[tuple[str, str], Any] = {
 """By the names of the predictor and the task."""
 
 
+@in_standard_torch
 def load(
     path: str | os.PathLike[str],
     network: Factory | Pretrained | None = None,
@@ -53,7 +55,7 @@ def load(
         True
     """
     tree = read_model(path)
-    place = choose_device(device)
+    place = choose_device(device, is_for_training=False)
     with interpreting(path, "model"):
         if isinstance(network, Pretrained):
             relocate_encoder(tree, network)

@@ -14,6 +14,7 @@ from demur.estimators.ensemble import EnsembleEstimator
 from demur.notices import warn
 from demur.settings import check_range
 from demur.tasks.target import NOVELTY
+from demur.torch_settings import in_standard_torch
 from demur.trust.detector import UNREADABLE
 
 
@@ -79,6 +80,7 @@ class NoveltyDetector(OutlierMixin, EnsembleEstimator):
         return -self.ood_score(X)
 
     @property
+    @in_standard_torch
     def offset_(self) -> float:
         """An input whose `score_samples` is below this is flagged."""
         highest = float(np.nextafter(UNREADABLE, 0))

@@ -11,6 +11,7 @@ from demur.estimators.base import assessor_of
 from demur.estimators.ensemble import EnsembleEstimator
 from demur.tasks.quantity import Quantity
 from demur.tasks.target import REGRESSION
+from demur.torch_settings import in_standard_torch
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -46,6 +47,7 @@ class EnsembleRegressor(RegressorMixin, EnsembleEstimator):
             return target.decode(prediction), prediction.deviation.numpy() * target.scale
         return target.decode(prediction)
 
+    @in_standard_torch
     def predict_quantiles(self, X: Any, quantiles: Any) -> NDArray[np.float64]:
         """Calibrated quantiles of each input's target: [n_inputs, n_quantiles].
 

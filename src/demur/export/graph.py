@@ -5,7 +5,6 @@ import io
 import json
 import logging
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,13 +19,16 @@ from demur.encoding.table.encoder import TableEncoder
 from demur.errors import InputError, import_extra
 from demur.estimators.base import Estimator, assessor_of
 from demur.export.assessment import Assessment
+from demur.notices import ignoring_warnings
 from demur.tasks.target import labels_of
+from demur.torch_settings import in_standard_torch
 from demur.version import __version__
 
 OPSET = 18
 ML_OPSET = 2
 
 
+@in_standard_torch
 def export_onnx(
     model: Estimator,
     path: str | os.PathLike[str],
@@ -61,6 +63,7 @@ def export_onnx(
     import_extra("onnxscript", "export", "Export to ONNX")
 
     traced = _trace(assessment, len(encoder.layout.names))
+    _keep_products_apart(onnx, traced.graph)
     outputs = [output.name for output in traced.graph.output]
     inputs = _input_names(encoder.schema.used, outputs)
     # No column's name may be mistaken for one of the graph's own values.
@@ -99,8 +102,7 @@ def _trace(assessment: Assessment, n_columns: int) -> Any:
     # The exporter has much to say of its own affairs, and on a failure prints the whole graph.
     logger.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore")
+        with ignoring_warnings(), contextlib.redirect_stderr(io.StringIO()):
             program = torch.export.export(
                 assessment, (cells,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), strict=False
             )
@@ -131,6 +133,24 @@ def _trace(assessment: Assessment, n_columns: int) -> Any:
         del part.metadata_props[:]
     del graph.value_info[:]
     return proto
+
+
+def _keep_products_apart(onnx: Any, graph: Any) -> None:
+    """onnxruntime fuses a transposition into the product after it, and 1.23 then finds no kernel
+    for float64. Between them goes a reshaping that changes nothing, and copies nothing."""
+    node = onnx.helper.make_node
+    transposed = {each.output[0] for each in graph.node if each.op_type == "Transpose"}
+    nodes = []
+    for each in graph.node:
+        for place, name in enumerate(each.input):
+            if each.op_type == "MatMul" and name in transposed:
+                apart = f"{each.output[0]}/factor_{place}"
+                nodes.append(node("Shape", [name], [f"{apart}/shape"]))
+                nodes.append(node("Reshape", [name, f"{apart}/shape"], [apart], allowzero=1))
+                each.input[place] = apart
+        nodes.append(each)
+    del graph.node[:]
+    graph.node.extend(nodes)
 
 
 def _input_names(columns: tuple[str, ...], outputs: list[str]) -> dict[str, str]:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -9,6 +11,27 @@ from torch.nn.functional import cross_entropy
 
 from demur.likelihood.base import Likelihood
 from demur.settings import check_choice
+
+Measure = TypeVar("Measure", bound=Callable[..., Any])
+
+VALUES_AT_ONCE = 2**20
+
+
+def _in_slices(measure: Measure) -> Measure:
+    """A few rows at a time. With thousands of classes, each step would copy all the outputs."""
+
+    @wraps(measure)
+    def sliced(self: Any, outputs: Tensor, *args: Any, **kwargs: Any) -> Any:
+        is_traced = outputs.requires_grad or torch.compiler.is_exporting()
+        if is_traced or outputs.numel() <= VALUES_AT_ONCE:
+            return measure(self, outputs, *args, **kwargs)
+        n_rows = max(VALUES_AT_ONCE // outputs[:, 0].numel(), 1)
+        parts = [measure(self, rows, *args, **kwargs) for rows in outputs.split(n_rows, 1)]
+        if isinstance(parts[0], Tensor):
+            return torch.cat(parts)
+        return tuple(map(torch.cat, zip(*parts, strict=True)))
+
+    return cast(Measure, sliced)
 
 
 def _entropy(log_probs: Tensor) -> Tensor:
@@ -35,6 +58,7 @@ class Categorical(Likelihood):
         index = y.expand(outputs.shape[:2])[..., None]
         return -outputs.log_softmax(-1).gather(-1, index)[..., 0]
 
+    @_in_slices
     def log_probabilities(self, outputs: Tensor, temperature: float = 1.0) -> Tensor:
         """ln softmax(ln p̄ / τ), where p̄ is the members' mean probability: [B, K]."""
         log_mean = outputs.log_softmax(-1).logsumexp(0) - math.log(len(outputs))
@@ -51,6 +75,7 @@ class Categorical(Likelihood):
     def validation_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         return self.mixture_nll(outputs, y, self.fit_temperature(outputs, y)).mean()
 
+    @_in_slices
     def _mean_pairwise_kl(self, outputs: Tensor) -> Tensor:
         # The log-normalisers cancel, leaving the covariance of probabilities and
         # logits across members, which costs O(M) rather than O(M²).
@@ -67,6 +92,7 @@ class Categorical(Likelihood):
         gaps = gaps - (probs * gaps).sum(-1, keepdim=True)
         return torch.addcmul(probs - probs.mean(0), probs, gaps) / max(len(outputs) - 1, 1)
 
+    @_in_slices
     def evs(self, outputs: Tensor) -> Tensor:
         log_probs = outputs.log_softmax(-1)
         return (log_probs.exp() * (log_probs - self.log_probabilities(outputs))).sum((0, 2))
@@ -78,6 +104,7 @@ class Categorical(Likelihood):
         """The members' mean entropy and the mutual information, before temperature scaling."""
         return self.summary(outputs)[1:]
 
+    @_in_slices
     def summary(self, outputs: Tensor, temperature: float = 1.0) -> tuple[Tensor, Tensor, Tensor]:
         """The mixture's probabilities [B, K], and both parts of `uncertainty`, from one softmax."""
         n_members = outputs.shape[0]

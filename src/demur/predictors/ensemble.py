@@ -70,8 +70,10 @@ class EnsemblePredictor(Predictor):
     def predict(self, chunk: Chunk) -> Prediction:
         features = self._features(self.place(chunk.x))
         members = self.ensemble.head.rows_last(features).cpu().double()
-        summary = self.likelihood.summary(members.nan_to_num(0, 0, 0), self.temperature)
         failed = ~members.sum((0, 2)).isfinite()
+        needs_no_copy = not torch.compiler.is_exporting() and not failed.any()
+        finite = members if needs_no_copy else members.nan_to_num(0, 0, 0)
+        summary = self.likelihood.summary(finite, self.temperature)
         return Prediction(*summary, failed, members, features.cpu(), self.temperature)
 
     @torch.no_grad()
@@ -83,7 +85,9 @@ class EnsemblePredictor(Predictor):
 
     @property
     def tolerance(self) -> float:
-        return 1e-9 if self._is_exact else 1e-4
+        """Where rows repeat, distances are all but zero, and the fusion magnifies their rounding
+        by up to 1e8."""
+        return 1e-6 if self._is_exact else 1e-4
 
     @property
     def facts(self) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Made-up inputs to try another model on. They hold nothing that fewer than five rows share."""
 
-import warnings
 from collections import Counter
 from typing import Any
 
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
 from demur.microaggregation import MIN_ROWS, blurred
+from demur.notices import ignoring_warnings
 
 N_PROBES = 32
 N_WORDS = 6
@@ -76,7 +76,7 @@ def _blurred(cells: pd.Series) -> pd.Series:
 
 def _date_spellings(text: str) -> list[str]:
     # pandas warns where the text cannot have the order that it is asked to try.
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring_warnings(message="Parsing dates in"):
         guesses = [guess_datetime_format(text, dayfirst=first) for first in (False, True)]
     return [spelling for spelling in guesses if spelling]
 

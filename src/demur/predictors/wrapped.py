@@ -22,6 +22,7 @@ from demur.predictors.forms import Form, inputs_from_tree
 from demur.saved import Tree
 from demur.tasks.prediction import Prediction
 from demur.tasks.target import Target
+from demur.torch_settings import callers_torch
 from demur.wording import listed
 
 SAME = 1e-4
@@ -87,7 +88,7 @@ class PythonModel(Model):
         for name in self._methods or ["predict"]:
             # Taken anew each time, since the model may write into its inputs.
             inputs = self.form.take(given, rows)
-            with blaming(self.model, name if self._methods else "a call"):
+            with blaming(self.model, name if self._methods else "a call"), callers_torch():
                 result = getattr(self.model, name)(inputs) if self._methods else self.model(inputs)
             found[name] = _as_array(result, len(rows), self.model)
         classes = getattr(self.model, "classes_", None)

@@ -3,7 +3,6 @@
 import base64
 import io
 import os
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from demur.atomic import replacing
+from demur.notices import ignoring_warnings
 
 THUMBNAIL_SIDE = 128
 
@@ -51,8 +51,7 @@ def image_address(pixels: NDArray[Any]) -> str:
 def _render(make: Callable[[], Figure], **options: Any) -> bytes:
     # Text stays text in the SVG, so the browser finds a font for any script.
     style: Any = {"svg.fonttype": "none", "svg.hashsalt": "demur", "text.usetex": False}
-    with matplotlib.rc_context(style), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+    with matplotlib.rc_context(style), ignoring_warnings(message="Glyph .* missing from"):
         make().savefig(file := io.BytesIO(), **options)
     return file.getvalue()
 

@@ -20,6 +20,7 @@ from demur.report import plots
 from demur.report.figures import image_address, plot_address
 from demur.report.tasks import WORDING
 from demur.report.verdict import verdict
+from demur.torch_settings import in_standard_torch
 from demur.version import __version__
 from demur.wording import number, per_cent
 
@@ -77,6 +78,7 @@ CAPTIONS = {
 }
 
 
+@in_standard_torch
 def write_report(
     result: Evaluation | Comparison,
     path: str | os.PathLike[str],

@@ -32,6 +32,7 @@ from demur.storage.migrations import migrate
 from demur.tasks import TASKS
 from demur.tasks.target import NOVELTY, Target
 from demur.tensorfile import interpreting, read_tree
+from demur.training.ranks import unusable_gpu
 from demur.trust.assessor import Assessor, Record, reference_of
 from demur.trust.calibration import Calibration
 from demur.trust.detector import Detector
@@ -88,7 +89,10 @@ def assessor_from_tree(tree: Tree, code: Any, device: torch.device) -> Assessor:
     check_numbers(tree)
     # The user's own code may build whatever it likes.
     with AllocationLimit(count_values(tree)) if code is None else nullcontext():
-        return _assembled(tree, code, device)
+        try:
+            return _assembled(tree, code, device)
+        except (torch.OutOfMemoryError, torch.AcceleratorError) as error:
+            raise unusable_gpu(error) from error
 
 
 def _assembled(tree: Tree, code: Any, device: torch.device) -> Assessor:

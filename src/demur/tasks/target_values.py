@@ -9,10 +9,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
+from demur.arrays import without_tensors
 from demur.columns.notation import blank_out
 from demur.columns.text import MISSING_TEXT, distinct, means_no_value, tidy
 from demur.errors import InputError
 from demur.tasks.target import REGRESSION
+
+SEVERAL = (list, tuple, set, frozenset, dict, np.ndarray)
 
 
 def read_targets(
@@ -35,9 +38,9 @@ def read_targets(
         y = np.array(series.to_list(), object) if series.null_count() else series.to_numpy()
     elif isinstance(y, list | tuple) and any(isinstance(value, str) for value in y):
         y = np.array(y, object)
-    elif hasattr(y, "requires_grad"):
-        y = y.detach().cpu()
-    values = np.asarray(y)
+    elif isinstance(y, list | tuple) and len({np.shape(row) for row in without_tensors(y)}) > 1:
+        y = pd.Series(y).to_numpy()
+    values = np.asarray(without_tensors(y))
     if values.dtype.kind == "T":  # numpy's strings of any length
         values = values.astype(object)
     if np.iscomplexobj(values):
@@ -46,6 +49,11 @@ def read_targets(
         values = column_or_1d(values, warn=True)
     except ValueError as error:
         raise InputError(f"demur predicts one target: {error}") from error
+    if values.dtype == object and any(isinstance(cell, SEVERAL) for cell in values):
+        raise InputError(
+            "demur predicts one target, but y has a list in a cell. Fit a model for each label, "
+            "or join each row's labels into one class."
+        )
     if len(values) != n_rows:
         raise InputError(
             f"X and y have inconsistent numbers of samples: {n_rows} and {len(values)}."
@@ -84,5 +92,5 @@ def has_targets(y: Any) -> bool:
     """False for None, and for outcomes of which none is in yet."""
     if y is None:
         return False
-    values = np.asarray(y, object).ravel()
+    values = np.asarray(without_tensors(y), object).ravel()
     return not len(values) or bool((values[~pd.isna(values)] != "").any())

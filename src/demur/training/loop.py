@@ -276,10 +276,11 @@ class Trainer:
         return outputs_on(ensemble, rows, max(self.recipe.batch_size, PROBE_ROWS))
 
     def _unseen(self, ensemble: Ensemble, judge: Validation) -> Tensor:
-        return judge.unseen(self._outputs(ensemble, judge.rows))
+        return judge.unseen(self._outputs(ensemble, judge.rows)).double()
 
     def _training_nll(self) -> float:
-        nll = self.likelihood.mixture_nll(self._outputs(self.ensemble, self._probe), self._probe.y)
+        outputs = self._outputs(self.ensemble, self._probe).double()
+        nll = self.likelihood.mixture_nll(outputs, self._probe.y)
         # A few hopeless rows are no divergence.
         return float(nll.clamp_max(20).mean())
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from demur.errors import DemurError, InputError
 from demur.method.base import Reduction
+from demur.notices import warn
 
 TIMEOUT_VARIABLE = "DEMUR_RANK_TIMEOUT"
 DEFAULT_TIMEOUT_SECONDS = 600
@@ -23,31 +24,74 @@ class RankError(DemurError, RuntimeError):
     """Another process of the run failed, or did not answer in time."""
 
 
-def choose_device(name: Any) -> torch.device:
+def choose_device(name: Any, is_for_training: bool = True) -> torch.device:
     """The device that the user's `device` argument stands for, in this process."""
-    if name == "auto":
+    is_auto = name == "auto"
+    if is_auto:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(name)
     except (RuntimeError, TypeError) as error:
         raise InputError(f'device must be "auto", "cpu" or like "cuda:0"; got {name!r}.') from error
-    if device.type not in ("cpu", "cuda"):
+    if device.type == "cpu":
+        return device
+    if device.type != "cuda":
         raise InputError(f"demur runs on CPUs and CUDA GPUs, not on {name!r}.")
-    if device.type == "cuda" and not torch.cuda.is_available():
+    if not torch.cuda.is_available():
         raise InputError(f"device is {name!r}, but PyTorch finds no CUDA GPU.")
-    if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-        n_ranks = max(int(os.environ.get("LOCAL_WORLD_SIZE", 1)), device.index + 1)
-        if n_ranks > torch.cuda.device_count():
-            raise InputError(
-                f"{n_ranks} processes run on this machine, which has {torch.cuda.device_count()} "
-                "GPU(s). Start one process for each GPU, or use --device cpu."
-            )
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+    if (device.index or 0) >= torch.cuda.device_count():
         raise InputError(
             f"device is {name!r}, but PyTorch finds {torch.cuda.device_count()} GPU(s)."
         )
+    # One process of several cannot turn to the CPU alone.
+    if (rank := _local_rank()) is not None and (is_for_training or device.index is None):
+        return _device_of_rank(device, rank)
+    try:
+        torch.ones(1, device=device).add(1).item()
+    except RuntimeError as error:
+        if not is_auto:
+            raise unusable_gpu(error) from error
+        warn(f"demur runs on the CPU, because the GPU cannot be used: {_first_line(error)}")
+        return torch.device("cpu")
     return device
+
+
+def unusable_gpu(error: Exception) -> InputError:
+    return InputError(
+        f'The GPU cannot be used: {_first_line(error)} Use --device cpu (in Python: device="cpu").'
+    )
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].removesuffix(".") + "."
+
+
+def _local_rank() -> int | None:
+    """This process's number on its machine, if it is one of a run's several."""
+    if "LOCAL_RANK" in os.environ:
+        return int(os.environ["LOCAL_RANK"])
+    if dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1:
+        # The caller started the group, and may have chosen each process's GPU.
+        return torch.cuda.current_device() or dist.get_rank() % torch.cuda.device_count()
+    return None
+
+
+def _device_of_rank(asked: torch.device, rank: int) -> torch.device:
+    """NCCL needs a GPU of its own for each process."""
+    n_gpus = torch.cuda.device_count()
+    if asked.index == 0 and rank > 0 and n_gpus > 1:
+        raise InputError(
+            'Each process needs a GPU of its own, but several ask for "cuda:0". Ask for "cuda".'
+        )
+    if asked.index is not None:
+        return asked
+    n_ranks = max(int(os.environ.get("LOCAL_WORLD_SIZE", 1)), rank + 1)
+    if n_ranks > n_gpus:
+        raise InputError(
+            f"{n_ranks} processes run on this machine, which has {n_gpus} GPU(s). "
+            "Start one process for each GPU, or use --device cpu."
+        )
+    return torch.device("cuda", rank)
 
 
 class Ranks(Reduction):
@@ -60,12 +104,15 @@ class Ranks(Reduction):
     @classmethod
     def join(cls, device: torch.device) -> "Ranks":
         """The caller's process group, or the one that `torchrun` asks for, or none."""
-        if not (dist.is_available() and dist.is_initialized()):
-            if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "MASTER_ADDR" not in os.environ:
-                return cls()
+        has_group = dist.is_available() and dist.is_initialized()
+        is_asked = int(os.environ.get("WORLD_SIZE", "1")) > 1 and "MASTER_ADDR" in os.environ
+        if not (has_group or is_asked):
+            return cls()
+        if device.type == "cuda" and device.index is not None:
+            # NCCL sends objects through the current device, whichever one trains.
+            torch.cuda.set_device(device)
+        if not has_group:
             seconds = float(os.environ.get(TIMEOUT_VARIABLE, DEFAULT_TIMEOUT_SECONDS))
-            if device.type == "cuda":
-                torch.cuda.set_device(device)
             backend = "nccl" if device.type == "cuda" else "gloo"
             # Imported later, as the optimisers do, it would hold the group in default arguments.
             importlib.import_module("torch.distributed.nn")

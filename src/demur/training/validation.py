@@ -19,11 +19,13 @@ MAX_FOLD_ROWS = 2000
 
 @torch.no_grad()
 def outputs_on(ensemble: Ensemble, rows: Dataset, batch_size: int) -> Tensor:
-    """[M, N, O], as float64 on the CPU."""
-    chunks = index_chunks(len(rows.y), batch_size)
+    """[M, N, O], on the CPU."""
+    shape = (ensemble.n_members, len(rows.y), ensemble.head.weight.shape[2])
+    outputs = torch.empty(shape, dtype=ensemble.head.weight.dtype)
     with ensemble.evaluating():
-        outputs = [ensemble(rows.x[index].to(ensemble.device)) for index in chunks]
-    return torch.cat(outputs, 1).cpu().double()
+        for index in index_chunks(len(rows.y), batch_size):
+            outputs[:, index] = ensemble(rows.x[index].to(ensemble.device)).to(outputs)
+    return outputs
 
 
 class HeldOutOutputs(NamedTuple):

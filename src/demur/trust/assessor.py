@@ -14,7 +14,6 @@ from torch import Tensor
 from demur.data.structure import Structure
 from demur.encoding.encoder import Chunk, Encoded, Encoder, warn_of_empty_columns
 from demur.errors import InputError
-from demur.precision import without_autocast
 from demur.predictors.base import Predictor
 from demur.saved import Saved
 from demur.tasks import TASKS
@@ -23,6 +22,7 @@ from demur.tasks.intervals import Intervals
 from demur.tasks.prediction import Prediction
 from demur.tasks.target import Target, check_applies, labels_of, task_name
 from demur.tasks.target_values import read_targets
+from demur.torch_settings import in_standard_torch
 from demur.trust.calibration import Calibration
 from demur.trust.detector import UNREADABLE, Detector
 from demur.trust.overlap import BloomFilter
@@ -187,7 +187,7 @@ class Assessor:
         frame.columns = _header(names).copy()
         return frame
 
-    @without_autocast()
+    @in_standard_torch
     def reasons(self, encoded: Encoded, scores: Tensor, wanted: Tensor) -> NDArray[np.object_]:
         """What is strange about each row that the mask `wanted` picks. The others get ""."""
         reasons = np.full(len(encoded), "", object)

@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+from demur.arrays import without_tensors
 from demur.encoding.images import pictures
 from demur.encoding.images.pictures import Picture, UnreadableError
 from demur.errors import InputError
@@ -106,11 +107,11 @@ def has_image_suffix(value: object) -> bool:
 def _items(X: Any) -> Sequence[Any] | NDArray[Any] | None:
     """`X` as something to index by position, if it can hold images at all."""
     if isinstance(X, torch.Tensor):
-        return X.detach().cpu().numpy() if X.ndim > 2 else None
+        return without_tensors(X) if X.ndim > 2 else None
     if isinstance(X, np.ndarray):
         return X if X.ndim == 1 or X.ndim > 2 else None
     if isinstance(X, list | tuple):
-        return X
+        return without_tensors(X)
     if isinstance(X, pd.Series | pd.Index):
         return X.tolist()
     if isinstance(X, pd.DataFrame):

@@ -4,7 +4,6 @@ A picture is an array [H, W, C] of uint8 or uint16, where C is 1 or 3. Files and
 form before anything else happens, so the same picture gets the same score from either.
 """
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from demur.limits import MAX_IMAGE_PIXELS
+from demur.notices import ignoring_warnings
 
 Picture = NDArray[Any]
 WHITE = 65535
@@ -47,7 +47,7 @@ def decode_file(path: Path, rough: bool = False) -> tuple[Picture, tuple[int, in
         formats = [name for name in FORMATS if name in Image.OPEN]
         # Given a name instead of an open file, Pillow garbles an uncompressed, rotated TIFF.
         with (
-            warnings.catch_warnings(action="ignore"),
+            ignoring_warnings("PIL"),
             path.open("rb") as file,
             Image.open(file, formats=formats) as image,
         ):
