@@ -12,6 +12,8 @@ JOBS = {
     "clinc": (text.clinc, lambda data: {"validation": False, "test": True}, 3),
     "banking": (text.banking, lambda data: {"banking77": True}, 5),
     "clothing": (text.clothing, lambda data: {"validation": False, "test": True}, 3),
+    "food": (text.food, lambda data: {"validation": False, "test": True}, 3),
+    "emoji": (text.emoji, lambda data: {"validation": False, "test": True}, 3),
     "guard": (guard.around_catboost, lambda data: guard.HELD_OUT, 3),
 }
 """name -> (function, its sets and whether each is held out, seeds). A function gives the figures of
