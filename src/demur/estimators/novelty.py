@@ -14,6 +14,7 @@ from demur.estimators.ensemble import EnsembleEstimator
 from demur.notices import warn
 from demur.settings import check_range
 from demur.tasks.target import NOVELTY
+from demur.torch_settings import in_standard_torch
 from demur.trust.detector import UNREADABLE
 
 
@@ -78,12 +79,14 @@ class NoveltyDetector(OutlierMixin, EnsembleEstimator):
         return -self.ood_score(X)
 
     @property
+    @in_standard_torch
     def offset_(self) -> float:
         """An input whose `score_samples` is below this is flagged."""
         highest = float(np.nextafter(UNREADABLE, 0))
         scores = assessor_of(self).calibrated().scores
         return -min(scores.bound(1 - scores.checked_rate(self.false_alarm_rate)), highest)
 
+    @in_standard_torch
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """Negative for the inputs that are flagged."""
         model = assessor_of(self)

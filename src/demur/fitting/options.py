@@ -41,6 +41,8 @@ class Options:
     min_rows: int = MIN_ROWS
     """The encoder keeps no category or value that fewer training rows share."""
     trust_model: bool = False
+    is_older_run: bool = False
+    """Whether to make the encoder as the release did that began the run."""
     verbose: bool = False
     reading: Reading = field(default_factory=Reading)
     target: TargetSettings = field(default_factory=TargetSettings)

@@ -22,6 +22,7 @@ from demur.predictors.forms import Form, inputs_from_tree
 from demur.saved import Tree
 from demur.tasks.prediction import Prediction
 from demur.tasks.target import Target
+from demur.torch_settings import callers_torch
 from demur.wording import listed, shortened
 
 SAME = 1e-4
@@ -86,7 +87,10 @@ class PythonModel(Model):
         return Outputs(found.get("predict"), found.get("predict_proba"), classes, [], given, rows)
 
     def _result(self, method: str, given: Any, rows: NDArray[np.int64]) -> Any:
-        call = getattr(self.model, method) if self._methods else self.model
+        def call(inputs: Any) -> Any:
+            with callers_torch():
+                return getattr(self.model, method)(inputs) if self._methods else self.model(inputs)
+
         # Taken anew each time, since the model may write into its inputs.
         inputs = self.form.take(given, rows)
         try:

@@ -80,13 +80,11 @@ def _encoder(old: Tree) -> Tree:
     if old["name"] == "table":
         schema = old["schema"] | {"numeric": list(map(_parser, old["schema"]["numeric"]))}
         schema["categorical"] = [column | {"has_rare": False} for column in schema["categorical"]]
-        for block in old["blocks"]:
-            if block["kind"] == "calendar":
-                block["columns"] = [c | {"usual_days": list(ALL_DAYS)} for c in block["columns"]]
-        return old | {"schema": schema}
+        return old | {"schema": schema, "blocks": list(map(_block, old["blocks"]))}
     encoder = old | {"traits": old["gallery"]["traits"]}
     if old["name"] == "embeddings":
         encoder |= {"side": old["origin"]["side"], "preparations": [NORMALISED_ANYWAY]}
+        encoder["origin"] = _origin(old["origin"])
     return encoder
 
 
@@ -101,6 +99,20 @@ def _batch_check(encoder: Tree) -> Tree:
             usual = {"shares": {"blank": coding["blank_share"]}, "effects": {"blank": 1.0}}
             columns.append({"name": column["name"], "size": None, "is_whole": False, **usual})
     return {"columns": columns}
+
+
+def _origin(old: Tree) -> Tree:
+    return old | {"stored_fingerprint": None}
+
+
+def _block(old: Tree) -> Tree:
+    """No date was too far off. Of a text, only the opening was read, and only by the encoder."""
+    if old["kind"] == "calendar":
+        return old | {"columns": [c | {"usual_days": list(ALL_DAYS)} for c in old["columns"]]}
+    if old["kind"] != "text":
+        return old
+    columns = [column | {"ngrams": None} for column in old["columns"]]
+    return old | {"origin": _origin(old["origin"]), "reading": None, "columns": columns}
 
 
 def _signal(name: str, reference: Tree) -> Tree:

@@ -15,7 +15,6 @@ from demur.data.structure import Structure
 from demur.encoding.encoder import Chunk, Encoded, Encoder
 from demur.encoding.table.reasons import or_else, with_remark
 from demur.errors import InputError
-from demur.precision import without_autocast
 from demur.predictors.base import Predictor
 from demur.saved import Saved
 from demur.tasks import TASKS
@@ -24,6 +23,7 @@ from demur.tasks.intervals import Intervals
 from demur.tasks.prediction import Prediction
 from demur.tasks.target import Target, check_applies, labels_of, task_name
 from demur.tasks.target_values import read_targets
+from demur.torch_settings import in_standard_torch
 from demur.trust.batch_check import BatchCheck, Counts, may_show_faults
 from demur.trust.calibration import Calibration
 from demur.trust.detector import UNREADABLE, Detector
@@ -229,7 +229,7 @@ class Assessor:
         frame.columns = _header(names).copy()
         return frame
 
-    @without_autocast()
+    @in_standard_torch
     def reasons(
         self,
         encoded: Encoded,

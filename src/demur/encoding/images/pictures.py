@@ -6,7 +6,6 @@ form before anything else happens, so the same picture gets the same score from 
 
 import io
 import sys
-import warnings
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from demur.limits import MAX_IMAGE_PIXELS
+from demur.notices import ignoring_warnings
 
 Picture = NDArray[Any]
 WHITE = 65535
@@ -41,7 +41,7 @@ class UnreadableError(Exception):
 def is_picture(content: bytes) -> bool:
     """Whether `content` starts as a picture does. It may yet be damaged."""
     try:
-        with warnings.catch_warnings(action="ignore"), _open(io.BytesIO(content)):
+        with ignoring_warnings("PIL"), _open(io.BytesIO(content)):
             return True
     except Exception:
         return False
@@ -59,7 +59,7 @@ def decode_file(source: Path | bytes, rough: bool = False) -> tuple[Picture, tup
             raise UnreadableError("is not a file" if source.exists() else "does not exist")
         # Given a name instead of an open file, Pillow garbles an uncompressed, rotated TIFF.
         with (
-            warnings.catch_warnings(action="ignore"),
+            ignoring_warnings("PIL"),
             source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file,
             _open(file) as image,
         ):

@@ -8,7 +8,6 @@ are read as they are stored: as fractions.
 import datetime as dt
 import io
 import re
-import warnings
 import zipfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -23,6 +22,7 @@ from demur.io.tables.formulas import Formula, unsaved_formulas
 from demur.io.tables.options import ReadOptions
 from demur.io.tables.sources import GridSource, is_blank
 from demur.limits import MAX_EXCEL_BYTES, MAX_EXCEL_CELLS
+from demur.notices import ignoring_warnings
 from demur.wording import listed, quoted
 
 _ESCAPE = re.compile(r"_x(00[01][0-9A-F])_")
@@ -38,7 +38,7 @@ class ExcelSource(GridSource):
         calamine = import_extra("python_calamine", "excel", "Reading Excel files")
         try:
             # openpyxl warns of every feature that it would lose in writing the file again.
-            with warnings.catch_warnings(action="ignore"):
+            with ignoring_warnings("openpyxl"):
                 content = path.read_bytes()
                 xlsx = _open_xlsx(io.BytesIO(content))
                 book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
