@@ -104,7 +104,7 @@ def test_predictions_of_a_heavy_tail_sum_to_its_total():
 def test_labels_that_look_the_same_are_one_class():
     names = np.where(X.length > 50, "café", "tisane").tolist()
     y = [unicodedata.normalize("NFD" if i % 2 else "NFC", name) for i, name in enumerate(names)]
-    model = demur.EnsembleClassifier(max_steps=60, **SMALL).fit(X, y)
+    model = demur.EnsembleClassifier(max_steps=200, **SMALL).fit(X, y)
     assert len(model.classes_) == 2
     assert model.score(X, y) > 0.9
 
@@ -114,7 +114,9 @@ def test_without_a_target_text_beside_numbers_counts():
     words = ["bread", "soup", "rice", "the", "my", "is"]
     texts = [" ".join(rng.choice(words, 7)) for _ in range(200)]
     table = pd.DataFrame({"message": texts, "amount": rng.normal(size=200)})
-    detector = demur.NoveltyDetector(network=str(SENTENCES), max_steps=10, random_state=0).fit(table)
+    detector = demur.NoveltyDetector(network=str(SENTENCES), max_steps=10, random_state=0).fit(
+        table
+    )
     spam = table[:20].assign(message="card loan bank card loan bank")
     assert detector.assess(spam).reason.str.contains("message is unlike").all()
 

@@ -6,8 +6,9 @@ from demur.encoding.scaling import Floats, plausible
 from demur.errors import InputError
 from demur.tasks.target import TargetSettings
 
-HEAVY = 8.0
-"""In a heavy tail, the furthest value is so many times as far out as nine in ten are."""
+HEAVY = {0.99: 2.0, 1.0: 8.0}
+"""In a heavy tail, one of these quantiles is so many times as far out as nine in ten values are. In
+a normal one, they are about 1.6 and 2.5 times."""
 IMPOSSIBLE = 1e4
 """No tail has a value so many times beyond its furthest plausible one."""
 NOTABLE = 0.05
@@ -22,7 +23,10 @@ def _gaps(y: Floats) -> Floats:
 def has_heavy_tail(y: Floats) -> bool:
     gaps = _gaps(y[plausible(y)])
     gaps = gaps[gaps > 0]
-    return len(gaps) > 0 and bool(gaps.max() > HEAVY * np.quantile(gaps, 0.9))
+    if not len(gaps):
+        return False
+    usual = np.quantile(gaps, 0.9)
+    return any(np.quantile(gaps, level) > factor * usual for level, factor in HEAVY.items())
 
 
 def doubtful(y: Floats) -> np.ndarray:

@@ -19,8 +19,8 @@ from demur.trust.signals.output import Output
 OUTPUT = "the model's output"
 N_PROBED = 64
 N_SIMILAR = 4
-LEFT_OVER = 0.6
-"""A symptom is explained if less than this is left of its distance from the training rows' mean."""
+LEFT_OVER = 0.5
+"""A symptom is explained if similar rows are less than this as far off as any training rows are."""
 
 
 def views_of(encoded: Encoded, output: Output | None) -> dict[str, ColumnView]:
@@ -35,8 +35,9 @@ def marks_for(
     """For each row, the reason of the first fault that concerns it, or an empty text."""
     faults = _unexplained([f for f in findings if f.column != OUTPUT], encoded, reference)
     if output is not None:
-        usual = torch.tensor(output.mean)
-        if not _is_near(output.values.nanmean(), output.expected.mean(), usual):
+        to_expected = (output.values - output.expected).abs().nanmean()
+        to_usual = (output.values - output.mean).abs().nanmean()
+        if not to_expected < LEFT_OVER * to_usual:
             faults += [finding for finding in findings if finding.column == OUTPUT]
     marks = np.full(len(encoded), "", object)
     for fault in reversed(faults):
@@ -64,15 +65,10 @@ def _unexplained(
         some = torch.from_numpy(rows[:: -(-len(rows) // N_PROBED)])
         [points] = encoded.collect(lambda chunk: (chunk.points.float(),), some)
         known = reference.points.float()
-        similar = nearest(points[:, others], known[:, others], N_SIMILAR)[1].flatten()
+        similar = nearest(points[:, others], known[:, others], N_SIMILAR)[1]
         own = columns == column
-        return _is_near(
-            points[:, own].mean(0), known[similar][:, own].mean(0), known[:, own].mean(0)
-        )
+        distances = torch.cdist(points[:, own], known[:, own], p=1)
+        return bool(distances.gather(1, similar).mean() < LEFT_OVER * distances.mean())
 
     pairs = zip(findings, suspects, strict=True)
     return [f for f, column in pairs if f.symptom == FRACTION or not is_explained(f, column)]
-
-
-def _is_near(found: Tensor, expected: Tensor, usual: Tensor) -> bool:
-    return bool((found - expected).norm() < LEFT_OVER * (found - usual).norm())
