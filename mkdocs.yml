@@ -59,6 +59,7 @@ nav:
   - Manual:
       - Tutorial: tutorial.md
       - Guarantees: guarantees.md
+      - Safeguards: safeguards.md
       - Your data:
           - Tables in and out: input.md
           - Time: time.md

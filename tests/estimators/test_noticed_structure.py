@@ -80,7 +80,7 @@ def test_bursts_of_photographs_stay_together(n_shots):
 def visits(name, first, n_groups):
     rng = np.random.default_rng(first)
     who = np.repeat(np.arange(n_groups), 12)
-    X = pd.DataFrame({name: 2 * who + (first >= 1000), "dose": rng.uniform(0, 10, len(who))})
+    X = pd.DataFrame({name: 2 * who + (first >= 1000), "dose": rng.uniform(0, 1, len(who))})
     X[["age", "height"]] = rng.uniform(20, 80, (n_groups, 2))[who]
     return X, X.dose + rng.normal(0, 5, n_groups)[who] + rng.normal(0, 1, len(who))
 
