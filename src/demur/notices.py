@@ -106,9 +106,9 @@ def collect_notices() -> AbstractContextManager[list[Notice]]:
         >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
         >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
         >>> with demur.collect_notices() as notices:
-        ...     result = model.assess(X[300:], false_alarm_rate=0.001)
+        ...     result = model.assess(X[300:].assign(bmi=None))
         >>> print(notices[0])
-        60 calibration rows are too few for a false-alarm rate of 0.001, ...
+        Column 'bmi' is empty in every row. ...
     """
     return _setting(_collected, [])
 

@@ -96,7 +96,7 @@ def test_with_few_stored_rows_the_score_is_compared():
 def test_refusals(model):
     with pytest.raises(demur.InputError, match="level"):
         demur.drift(model, BATCH, level=5)
-    with pytest.warns(demur.DemurWarning, match="no p-value can be as small"):
+    with pytest.raises(demur.InputError, match="no p-value can be as small"):
         demur.drift(model, BATCH[:1], level=0.001)
     with pytest.raises(demur.InputError, match="calibrate"):
         demur.drift(fit(calibration_fraction=0), BATCH)

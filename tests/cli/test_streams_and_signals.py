@@ -33,7 +33,7 @@ def test_a_closed_standard_output(monkeypatch, capsys):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="It needs signals.")
 def test_a_terminated_command_leaves_nothing_behind(tmp_path, monkeypatch):
-    def terminate(*_):
+    def terminate(*_, **__):
         assert len(list(tmp_path.iterdir())) == 2  # the partial output, and the unpacked input
         assert signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
         os.kill(os.getpid(), signal.SIGTERM)
@@ -57,7 +57,7 @@ def test_a_full_disk_names_the_file(tmp_path, name):
 
 @pytest.mark.parametrize("empty", [np.empty, torch.empty])
 def test_running_out_of_memory_is_said_in_one_line(empty, monkeypatch):
-    monkeypatch.setattr(Assessor, "assess", lambda *_: empty(2**57))
+    monkeypatch.setattr(Assessor, "assess", lambda *_, **__: empty(2**57))
     [said] = run("predict", "m", "t.csv", "-q", status=2)[1].splitlines()
     assert said.startswith("Error: Memory ran out. Fewer rows")
 

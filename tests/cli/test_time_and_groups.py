@@ -84,13 +84,13 @@ def test_groups_weights_and_decisions(capsys):
     same.fit(table.drop(columns="y"), table.y, groups="patient", sample_weight="cost")
 
     X, _ = patients(30, seed=1)
-    write("new.csv", X.assign(id=np.arange(len(X))), np.where(X.dose > 0.8, "high", "low"))
+    write("new.csv", X.assign(id=np.arange(len(X)), cost=2), np.where(X.dose > 0.8, "high", "low"))
     asked = ["--per-class", "--max-error", "0.2"]
     assert main(["predict", "m", "new.csv", *asked, "--probabilities", "-o", "out.csv"]) == 0
     found = pd.read_csv("out.csv")
     assert list(found)[-4:] == ["reason", "decided", "probability_high", "probability_low"]
     np.testing.assert_allclose(found.iloc[:, -2:], same.predict_proba(X), atol=1e-9)
-    assert found.decided.tolist() == same.assess(X, max_error=0.2).decided.tolist()
+    assert found.decided.tolist() == same.assess(X, per_class=True, max_error=0.2).decided.tolist()
     capsys.readouterr()
     assert main(["evaluate", "m", "new.csv", *asked, "--json"]) == 0
     figures = json.loads(capsys.readouterr().out)

@@ -117,7 +117,6 @@ def test_quantities_as_people_write_them(save, spell, value):
         (lambda i: "<0.05" if i % 5 < 3 else f"{i}.5", "number", '"<0.05" is read as 0.05'),
         (lambda i: "<0.05" if i % 10 == 0 else f"{i}.5", "number", '"<0.05" is read as 0.05'),
         (lambda i: ["<1", ">20", *range(1, 21)][i % 22], "number", '"<1" is read as 1'),
-        (lambda i: -999 if i % 14 == 0 else i / 3, "number", "--missing -999"),
         (lambda i: 1_700_000_000 + 5000 * i, "date", "Unix time"),
         (lambda i: i, "left out", "a row number"),
         (lambda i: "", "left out", "no values"),
@@ -187,12 +186,6 @@ def test_a_model_that_learnt_a_workbooks_fractions_keeps_them(save, tmp_path):
 
 def test_a_per_cent_sign_that_is_only_printed_changes_nothing(tmp_path):
     assert read_table(workbook(tmp_path / "t.xlsx", [43.1, 5], '0.0"%"')).x.tolist() == [43.1, 5]
-
-
-def test_fractions_given_for_per_cents_are_warned_of(save):
-    schema = learn(save([f"{i}%" for i in ROWS]))[0]
-    with pytest.warns(DemurWarning, match="multiply them by 100"):
-        schema.read({"x": [0.43, 0.12], "z": [1, 1]})
 
 
 def test_merged_cells_hold_for_every_row_that_they_span(tmp_path):

@@ -9,7 +9,9 @@ import pytest
 import demur
 from demur.cli import main
 from demur.encoding.table.encoder import TableEncoder
-from tests.samples import SMALL
+from tests.samples import SMALL, regressor
+
+pytestmark = pytest.mark.filterwarnings("ignore::demur.DemurWarning")
 
 
 def patients(n_rows, seed):
@@ -131,3 +133,19 @@ def test_a_novelty_detectors_predict_and_evaluate_agree_with_assess():
     emptied = NEW.assign(marker=np.nan)
     assert (detector.predict(emptied) == -1).all()
     assert demur.evaluate(detector, NEW, outliers=emptied)["detected"] == 1
+
+
+def test_a_faulty_batch_is_neither_followed_nor_calibrated_on_without_targets(model):
+    for batch in (NEW.assign(marker=np.nan), NEW.assign(dose=1000 * NEW.dose)):
+        with pytest.raises(demur.InputError, match="with their targets"):
+            copy.copy(model).update(batch, NEW_Y)
+        with pytest.raises(demur.InputError, match="with their targets"):
+            copy.copy(model).calibrate(batch)
+
+
+def test_the_largest_of_a_heavy_tail_are_in_no_other_unit():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"sales": rng.lognormal(0, 2.5, 2000), "x": rng.normal(size=2000)})
+    model = regressor(5).fit(table[:1000], table.x[:1000] + rng.normal(size=1000))
+    assert np.isfinite(model.predict(table[1000:].nlargest(100, "sales"))).all()
+    assert np.isnan(model.predict(table[1000:].assign(sales=1000 * table.sales))).all()

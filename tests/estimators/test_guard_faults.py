@@ -154,3 +154,43 @@ def test_a_column_for_a_class_that_no_row_has_names_that_class():
     y = pd.Series([rng.choice(classes, p=row) for row in shares])
     guard = Guard(predictions=list(table)[:3]).fit(table[y != "legal"], y[y != "legal"])
     np.testing.assert_allclose(guard.predict_proba(table), shares)
+
+
+@pytest.mark.parametrize("columns", [["p_a", "p_b", "p_c"], ["said"], ["p_True"]])
+def test_outputs_for_the_wrong_rows_are_never_decided_whatever_their_kind(columns):
+    def scored(table):
+        shares = np.exp(-np.square((table[["guess"]].to_numpy() - [1.5e5, 2.5e5, 4e5]) / 4e4))
+        shares /= shares.sum(1, keepdims=True)
+        outputs = pd.DataFrame(shares, columns=["p_a", "p_b", "p_c"])
+        outputs = outputs.assign(said=np.array(list("abc"))[shares.argmax(1)], p_True=shares[:, 2])
+        return table[INPUTS].join(outputs[columns])
+
+    y = (
+        Y > 3.25e5
+        if columns == ["p_True"]
+        else np.array(list("abc"))[np.digitize(Y, [2e5, 3.25e5])]
+    )
+    guard = Guard(predictions=columns, random_state=0).fit(scored(X), y)
+    new = scored(NEW)
+    assert guard.assess(new, max_error=0.2).decided.mean() > 0.5
+    for rows in (np.arange(400)[::-1], np.zeros(400, int)):
+        wrong = new.assign(**{name: new[name].to_numpy()[rows] for name in columns})
+        assert not guard.assess(wrong, max_error=0.2).decided.any()
+        assert demur.drift(guard, wrong).drifted
+    for segment in (new[NEW.guess < 2e5], new[NEW.guess > 3.25e5], new.sort_values("area")):
+        result = guard.assess(segment)
+        assert result.is_ood.equals(result.ood_p_value <= 0.05)
+
+
+def test_a_spelling_that_the_model_never_got_is_a_new_category():
+    table = X[INPUTS].assign(garden=np.where(X.index % 2, "yes", "no"))
+    encode = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["garden"]))
+    guard = Guard(make_pipeline(encode, Ridge()), random_state=0).fit(table, Y)
+    assert guard.assess(table[:1].assign(garden="Yes")).reason[0].startswith('garden = "Yes" was')
+
+
+def test_rows_of_the_groups_that_trained_the_model_are_refused():
+    table = X[INPUTS].assign(owner=X.index % 100)
+    trained = Ridge().fit(X[INPUTS][:300], Y[:300])
+    with pytest.raises(InputError, match="groups that the model was trained on"):
+        Guard(trained, prefit=True).fit(table[300:], Y[300:], groups="owner", reference=table[:300])

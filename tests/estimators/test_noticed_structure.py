@@ -92,6 +92,14 @@ def test_noticed_groups_are_kept_apart(name):
     assert covered(by_heart(split="random").fit(X, y).assess(new), truth).mean() < 0.6
 
 
+def test_groups_are_noticed_in_an_index_and_beside_a_blank():
+    X, y = visits("patient_id", 0, 60)
+    for table in (X.set_index("patient_id"), X.assign(patient_id=X.patient_id.mask(X.index == 5))):
+        assert "Whole groups were kept apart" in " ".join(
+            demur.Guard(DummyRegressor()).fit(table, y).notes_
+        )
+
+
 def test_among_too_few_groups_to_split_a_new_one_is_flagged():
     X, y = visits("store", 0, 20)
     guard = by_heart().fit(X, y)
@@ -103,6 +111,7 @@ def test_a_target_that_moves_with_a_date_is_calibrated_on_the_latest_rows():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"day": pd.date_range("2020", periods=1000), "x": rng.normal(size=1000)})
     y = X.x + np.arange(1000) / 100 + rng.normal(size=1000)
+    X.loc[7, "day"] = pd.NaT
     model = demur.EnsembleRegressor(max_steps=60, **SMALL)
     assert covered(model.fit(X[:950], y[:950]).assess(X[950:]), y[950:]).mean() > 0.7
     assert model.fit(X, y - np.arange(1000) / 100).model_.structure.kind == ""

@@ -183,3 +183,15 @@ def test_a_wrong_cell_in_the_training_file_is_named_when_that_file_is_scored():
     result = regressor(30).fit(table, y).assess(table)[wrong]
     assert result.is_ood.mean() > 0.9
     assert result.reason[result.is_ood].str.startswith("pH = ").all()
+
+
+def test_a_fill_value_that_training_never_had_is_no_outcome():
+    model = regressor().fit(X, Y)
+    more, y = mixed_table(200, 2)
+    assert rmse(model.update(more, np.where(more.index < 190, y, 9999))) < 0.7
+
+
+def test_where_nearly_all_claims_are_zero_the_predictions_reach_the_total():
+    table, y = claims(2000)
+    y = np.where(table.index % 90, 0, y)
+    assert regressor(20).fit(table, y).predict(table).sum() > 0.94 * y.sum()

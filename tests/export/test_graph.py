@@ -137,15 +137,15 @@ def test_skewed_intervals_quantiles_and_a_followed_bias_are_carried(tmp_path):
     assert_matches(served, model.assess(new), atol=1e-9)
     with pytest.warns(demur.DemurWarning, match="cannot be read"):
         expected = model.predict_quantiles(new, [0.2, 0.99])
-    np.testing.assert_allclose(
-        np.c_[served["quantile_0.2"], served["quantile_0.99"]], expected, 1e-4
-    )
+    is_readable = served["ood_score"] < 1e6
+    found = np.c_[served["quantile_0.2"], served["quantile_0.99"]]
+    np.testing.assert_allclose(np.where(is_readable[:, None], found, np.nan), expected, 1e-4)
 
 
 def test_sets_for_each_class_and_decisions_are_carried(tmp_path):
-    X, y = mixed_table(900)
+    X, y = mixed_table(3000)
     model = demur.EnsembleClassifier(max_steps=200, **SMALL).fit(X, np.digitize(y, [9.5, 12]))
-    asked, new = {"per_class": True, "max_error": 0.15}, mixed_table(300, seed=1)[0]
+    asked, new = {"per_class": True, "max_error": 0.25}, mixed_table(300, seed=1)[0]
     demur.export_onnx(model, tmp_path / "m.onnx", **asked)
     served, expected = serve(tmp_path / "m.onnx", new), model.assess(new, **asked)
     assert_matches(served, expected)

@@ -14,8 +14,10 @@ from demur.tasks.conformity import Conformity
 from demur.tasks.prediction import Prediction
 from demur.tasks.target import Target
 from demur.trust.assessor import Assessor
+from demur.trust.batch_check import SIGNIFICANCE
 from demur.trust.calibration import Calibration
 from demur.trust.dependence import design_effect
+from demur.trust.marks import OUTPUT
 from demur.trust.metrics import chance_of_failures
 from demur.trust.signals.output import Output
 from demur.wording import number
@@ -61,9 +63,11 @@ def output_checks(model: Assessor, output: Output | None, groups: Tensor | None)
     calibration = model.calibrated()
     if output is None or "deviation" not in calibration.rows:
         return []
+    if findings := model.batch_check.findings({OUTPUT: output.view}, None):
+        return [Check("(model output)", SIGNIFICANCE, findings[0].share, findings[0].reason)]
     old = calibration.rows["deviation"]
     # A row with no output is as far off as can be.
-    new = output.deviations.masked_fill(output.values.isnan(), math.inf)
+    new = output.deviations.masked_fill(output.values.isnan().any(1), math.inf)
     # An output that follows its inputs closely may move a little without harm.
     old, new = (part.clamp_min(HARMLESS) for part in (old, new))
     far = [float((part > 1).double().mean()) for part in (new, old)]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from demur.data.files import Batches, DataSource
 from demur.io.tables.writing import keeps_types, table_writer
-from demur.notices import silenced, warn
+from demur.notices import Notice, issue, silenced, warn
 from demur.progress import progress_bar
 from demur.trust.assessor import Assessor
 from demur.trust.batch_check import Counts
@@ -33,6 +33,7 @@ def score_file(
     """Write the input's columns, then the results. Warnings speak of the file as a whole."""
     done = n_flagged = n_decided = n_unreadable = 0
     first_fault = ""
+    notices: dict[Notice, None] = {}
     many = min(MANY_ROWS, model.encoder.batch_size)
     with (
         data.batches(model.encoder, keeps_types(output)) as (n_rows, batches),
@@ -41,7 +42,9 @@ def score_file(
     ):
         counts = _symptoms(model, batches, n_rows)
         for passed, inputs in batches():
-            results = model.assess(model.encoder.encode(inputs), request, counts=counts)
+            with silenced() as said:
+                results = model.assess(model.encoder.encode(inputs), request, counts=counts)
+            notices |= dict.fromkeys(said)
             renamed = _making_room(passed.columns, results.columns)
             write(pd.concat([passed.rename(columns=renamed), results], axis=1))
             faults = results["reason"][results["ood_score"] >= UNREADABLE]
@@ -50,6 +53,8 @@ def score_file(
             n_flagged += int(results["is_ood"].sum())
             n_decided += int(np.sum(results.get("decided", 0)))
             report(done := done + len(results))
+    for notice in notices:
+        issue(notice)
     if renamed:
         changes = ", ".join(f"{old} as {new}" for old, new in renamed.items())
         warn(f"To make room for the results, input columns were renamed: {changes}.")

@@ -27,6 +27,8 @@ class CategoryColumn:
     values: str = "text"  # or "boolean" or "number": what the user's cells were
     has_rare: bool = False
     """Whether training had more, which too few rows shared for them to be listed."""
+    is_exact: bool = False
+    """Whether another spelling is another category, as it is to the user's own model."""
 
     @classmethod
     def learn(
@@ -78,7 +80,9 @@ class CategoryColumn:
         exact, loose = self._lookups
         if text in exact:
             return exact[text]
-        return MISSING if text in MISSING_TEXT else loose.get(category_key(text), UNSEEN)
+        if text in MISSING_TEXT:
+            return MISSING
+        return UNSEEN if self.is_exact else loose.get(category_key(text), UNSEEN)
 
     @cached_property
     def _lookups(self) -> tuple[dict[str, int], dict[str, int]]:

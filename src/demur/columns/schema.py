@@ -125,7 +125,7 @@ class Schema:
             tuple(state["names"]),
             tuple(map(parser_from_json, state["numeric"])),
             tuple(
-                CategoryColumn(c["name"], tuple(c["categories"]), c["values"], c["has_rare"])
+                CategoryColumn(**c | {"categories": tuple(c["categories"])})
                 for c in state["categorical"]
             ),
             tuple((name, why) for name, why in state["left_out"]),

@@ -100,7 +100,7 @@ def _all_rows(arguments: Arguments, reading: Reading) -> Dataset:
     if fact := facts.get("sample_weight"):
         data = _with_weights(data, fact)
     if fact := facts.get("groups"):
-        data = with_groups(data, fact).without_column(fact.column, HOLDS_THE_GROUPS)
+        data = _with_groups(data, fact).without_column(fact.column, HOLDS_THE_GROUPS)
     if fact := facts.get("time"):
         data = with_times(data, fact, reading.notation)
     return data
@@ -113,14 +113,14 @@ def _with_weights(data: Dataset, fact: Fact) -> Dataset:
     return data.without_column(fact.column, "it holds the weights")
 
 
-def with_groups(data: Dataset, fact: Fact) -> Dataset:
-    """`fact` has a value for each row of `data`, here and in `with_times`."""
+def _with_groups(data: Dataset, fact: Fact) -> Dataset:
     grouping = Grouping(fact.column)
     structure = replace(data.structure, groups=grouping)
     return replace(data, groups=grouping.read(fact).codes, structure=structure)
 
 
 def with_times(data: Dataset, fact: Fact, notation: Notation) -> Dataset:
+    """`fact` has a value for each row of `data`."""
     typed = None
     if isinstance(data.inputs, TableInputs):
         typed = data.inputs.table.columns.get(fact.column or "")

@@ -6,15 +6,17 @@ New rows may come from other groups, or later. A split that assumes so is right 
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from demur.columns.guess import Guess
+from demur.columns.text import distinct
 from demur.columns.typed import TypedColumn
 from demur.data import patterns
-from demur.data.building import HOLDS_THE_GROUPS, with_groups, with_times
+from demur.data.building import HOLDS_THE_GROUPS, with_times
 from demur.data.copies import find_copies
 from demur.data.dataset import Dataset
 from demur.data.inputs import TableInputs
-from demur.data.structure import Fact
+from demur.data.structure import Fact, Grouping
 from demur.notices import note, warn
 from demur.wording import override, quoted
 
@@ -44,17 +46,28 @@ def _with_groups_or_times(data: Dataset, inputs: TableInputs) -> Dataset:
     group = patterns.group_column(inputs.table, data.rows, y, settled)
     dates = patterns.cyclic_dates(inputs.table.used_kinds(), settled)
     if group is not None and _needs_a_split(group, inputs, bool(dates)):
-        return _split_by_group(data, inputs, group)
+        data = _split_by(data, inputs.rows[group.name], group.name, group.name)
+        return data.without_column(group.name, HOLDS_THE_GROUPS) if group.is_named else data
+    if group is None and not dates and isinstance(inputs.given, pd.DataFrame):
+        index = inputs.given.index
+        if level := patterns.group_level(index):
+            return _split_by(data, index.get_level_values(level).to_series(), level, None)
     if group is not None:
         data = _with_new_groups_flagged(data, inputs, group)
     for name in dates:
         days = inputs.table.columns[name].read()[0][data.rows]
-        if not np.isnan(days).any() and patterns.moves_with_time(y, days):
+        is_dated = ~np.isnan(days)
+        has_dates = is_dated.mean() >= 1 - patterns.MAX_BLANK_SHARE
+        if has_dates and patterns.moves_with_time(y[is_dated], days[is_dated]):
             warn(
                 f"The target moves with {quoted(name)}, so new rows are taken to come later, as "
                 f"with --time {quoted(name)}. If they will be from the same period, {AT_RANDOM}."
             )
-            return with_times(data, _fact(data, inputs, name), inputs.table.notation)
+            # Rows without a date train.
+            dated = np.where(is_dated, data.rows, data.rows[np.nanargmin(days)])
+            return with_times(
+                data, Fact(inputs.rows[[name]].iloc[dated], name), inputs.table.notation
+            )
     if group is None and not dates and patterns.neighbours_are_alike(y):
         note(
             "Neighbouring rows have similar targets, as in data in time order or in groups. If "
@@ -77,18 +90,15 @@ def _needs_a_split(group: patterns.GroupColumn, inputs: TableInputs, has_dates: 
     return group.is_of_people or not has_dates
 
 
-def _fact(data: Dataset, inputs: TableInputs, name: str) -> Fact:
-    return Fact(inputs.rows[[name]].iloc[data.rows], name)
-
-
-def _split_by_group(data: Dataset, inputs: TableInputs, group: patterns.GroupColumn) -> Dataset:
-    name = quoted(group.name)
+def _split_by(data: Dataset, cells: pd.Series, name: str, column: str | None) -> Dataset:
+    """`column` is None if the groups are in the index."""
     warn(
-        f"The rows look grouped by {name}, so new rows are taken to come from other groups, as "
-        f"with --group {name}. If they will come from the same ones, {AT_RANDOM}."
+        f"The rows look grouped by {quoted(name)}, so new rows are taken to come from other "
+        f"groups, as with --group {quoted(name)}. If they will come from the same ones, "
+        f"{AT_RANDOM}."
     )
-    data = with_groups(data, _fact(data, inputs, group.name))
-    return data.without_column(group.name, HOLDS_THE_GROUPS) if group.is_named else data
+    groups = patterns.with_blanks_apart(distinct(cells.iloc[data.rows])[0])
+    return replace(data, groups=groups, structure=replace(data.structure, groups=Grouping(column)))
 
 
 def _with_new_groups_flagged(

@@ -18,6 +18,7 @@ BIRTH_WORDS = frozenset({"birth", "birthdate", "birthday", "born", "dob"})
 PERSON_WORDS = frozenset(
     {"subject", "patient", "participant", "person", "user", "customer", "client", "household"}
     | {"respondent", "student", "employee", "member", "speaker", "donor", "animal", "mouse"}
+    | {"mrn", "pid"}
 )
 THING_WORDS = frozenset({"account", "device", "machine", "unit", "store", "site", "session"})
 THING_WORDS |= {"batch", "lot"}
@@ -26,6 +27,7 @@ MIN_GROUPS = 8
 MIN_GROUP_ROWS = 3
 MIN_NAMED_GROUP_ROWS = 1.25
 MAX_COMMONEST = 0.9
+MAX_BLANK_SHARE = 0.2
 N_PERIODS = 10
 MIN_TIME_SHARE = 0.05
 """Of the targets' variance, between periods."""
@@ -88,8 +90,13 @@ def group_column(
     found = []
     for name in names:
         own = codes[name]
-        if name in settled or own.min() < 0 or not _may_be_labels(table.columns[name]):
+        if (
+            name in settled
+            or np.mean(own < 0) > MAX_BLANK_SHARE
+            or not _may_be_labels(table.columns[name])
+        ):
             continue
+        own = with_blanks_apart(own)
         sizes = np.bincount(own)
         is_named, is_of_people = _naming(name)
         least_size = MIN_NAMED_GROUP_ROWS if is_named else MIN_GROUP_ROWS
@@ -102,9 +109,25 @@ def group_column(
     return max(found, key=lambda c: (c.is_of_people, c.is_named, c.n_groups), default=None)
 
 
+def with_blanks_apart(codes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Each row without a group is one of its own."""
+    is_blank = codes < 0
+    return np.where(is_blank, codes.max() + is_blank.cumsum(), codes)
+
+
+def group_level(index: pd.Index) -> str | None:
+    """A level of a frame's index that is named like a group, and whose values repeat."""
+    for name in index.names:
+        if isinstance(name, str) and _naming(name)[0]:
+            count = index.get_level_values(name).nunique()
+            if MIN_GROUPS <= count <= len(index) / MIN_NAMED_GROUP_ROWS:
+                return name
+    return None
+
+
 def _may_be_labels(column: TypedColumn) -> bool:
     if column.guess.kind == "number":
-        return not (column.read()[0] % 1).any()
+        return not (np.nan_to_num(column.read()[0]) % 1).any()
     return column.guess.kind in ("category", "ignore")
 
 

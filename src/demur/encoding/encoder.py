@@ -44,6 +44,8 @@ class ColumnView(NamedTuple):
     """Among per cents, the numbers that came without the sign."""
     is_far: NDArray[np.bool_] | None = None
     """For a model's output: whether it is unusually far from what its inputs suggest."""
+    agreement: NDArray[np.float64] | None = None
+    """Positive if it differs from another row's as their inputs suggest. NaN if those are alike."""
 
     def take(self, rows: Any) -> "ColumnView":
         return ColumnView(*(part if part is None else part[rows] for part in self))  # type: ignore[arg-type]

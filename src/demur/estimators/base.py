@@ -33,7 +33,7 @@ from demur.tensorfile import write_tree
 from demur.torch_settings import in_standard_torch, standard_torch
 from demur.trust.assessor import Assessor
 from demur.trust.overlap import refuse_training_rows
-from demur.trust.renewal import HeldOut, accepting, calibrated, updated
+from demur.trust.renewal import HeldOut, accepting, calibrated, refuse_marked, updated
 from demur.trust.request import USUAL_RATE
 from demur.trust.signals.distance import Distance
 from demur.version import __version__
@@ -144,7 +144,11 @@ class Estimator(BaseEstimator):
             weighting = Weighting(None)
         if weighting is not None:
             held_out = held_out.weighted(weighting.find(X, len(encoded), sample_weight))
-        self.model_ = calibrated(accepting(model, encoded), encoded, held_out)
+        if len(held_out.y):
+            model = accepting(model, encoded)
+        else:
+            refuse_marked(model, encoded)
+        self.model_ = calibrated(model, encoded, held_out)
         return self
 
     @in_standard_torch
@@ -159,7 +163,9 @@ class Estimator(BaseEstimator):
         model = assessor_of(self)
         # Long-run rates count rows, whichever groups they are in.
         groups = model.structure.groups and np.zeros(len(model.encoder.as_rows(X)))
-        self.model_ = updated(model, *self._held_out(X, y, groups, time, skips_unknown=True))
+        encoded, held_out = self._held_out(X, y, groups, time, skips_unknown=True)
+        refuse_marked(model, encoded)
+        self.model_ = updated(model, encoded, held_out)
         return self
 
     def _held_out(

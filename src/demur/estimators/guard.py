@@ -18,9 +18,11 @@ from demur.columns.frames import as_frame
 from demur.columns.names import resolve_kinds
 from demur.columns.text import category_key, cell_text
 from demur.data.building import Arguments
+from demur.data.structure import has_column
 from demur.ensemble import Pretrained
 from demur.errors import InputError
 from demur.estimators.base import Estimator, assessor_of
+from demur.fitting.model_checks import refuse_shared_groups
 from demur.fitting.options import Options
 from demur.fitting.wrapped import (
     PREFIT_SHARES,
@@ -125,6 +127,8 @@ class Guard(Estimator):
         is_trained = prefit or bool(names)
         withheld = [name for name in (groups, time, sample_weight) if isinstance(name, str)]
         self._check(names, is_trained, reference)
+        if isinstance(groups, str) and has_column(reference, groups) and not self.trust_model:
+            refuse_shared_groups(X, reference, groups)
         options = Options.of(self.get_params(deep=False))
         if not isinstance(options.network, Pretrained | None):
             raise InputError("A Guard trains no network, so network can only name an encoder.")

@@ -1,5 +1,7 @@
 """Refusing a trained model that no Guard could vouch for."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -8,17 +10,20 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.model_selection import KFold, cross_val_predict
 from torch import Tensor
 
+from demur.columns.text import cell_text
+from demur.data.structure import named_frame, read_fact
 from demur.errors import InputError
 from demur.notices import warn
 from demur.tasks.prediction import Prediction
 from demur.tasks.quantity import Quantity
 from demur.tasks.target import Target
-from demur.wording import number
+from demur.wording import number, quoted
 
 MIN_ROWS = 30
 MAX_TRIED_ROWS = 2000
 HARD = 0.25
 """Of the error of chance."""
+MAX_SHARED = 0.1
 FAR_WORSE = 4.0
 OTHER_UNITS = 3.0
 OVERRIDE = "use --trust-model (in Python: trust_model=True)"
@@ -71,7 +76,7 @@ def _refuse_if_mismatched(predicted: Tensor, y: Tensor) -> None:
     # A few wild rows are no mismatch.
     low, high = y.quantile(torch.tensor([0.01, 0.99]).double())
     y = y.clamp(low, high)
-    predicted = predicted.clamp(*predicted.quantile(torch.tensor([0.01, 0.99]).double()))
+    predicted = predicted.clamp(*predicted.quantile(torch.tensor([0.05, 0.95]).double()))
     errors = predicted - y
     of_a_constant = y.var()
     is_biased = errors.mean().abs() > 6 * errors.std() / len(y) ** 0.5
@@ -85,4 +90,17 @@ def _refuse_if_mismatched(predicted: Tensor, y: Tensor) -> None:
             f"{number(float(predicted.mean()))}, and the targets {number(float(y.mean()))}. It may "
             "predict another target, or its logarithm, or in other units. Convert its predictions, "
             f"or to guard it as it is, {OVERRIDE}."
+        )
+
+
+def refuse_shared_groups(X: Any, reference: Any, name: str) -> None:
+    """A model knows a group that it was trained on better than it will know a new one."""
+    own, trained = (
+        read_fact(named_frame(rows), name, "groups", 0).values for rows in (X, reference)
+    )
+    if (share := own.map(cell_text).isin(trained.map(cell_text)).mean()) > MAX_SHARED:
+        raise InputError(
+            f"{share:.0%} of these rows are of groups that the model was trained on, so the "
+            f"promises would not hold for new groups. Give rows of other groups. If {quoted(name)} "
+            f"only numbers the groups of each table afresh, {OVERRIDE}."
         )

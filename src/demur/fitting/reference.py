@@ -77,13 +77,15 @@ def _features(job: Job, predictor: Predictor, measured: Dataset, known: Dataset)
     return replace(features, rows=rows)
 
 
-def _outputs(job: Job, predictor: Predictor) -> tuple[Tensor, Tensor] | None:
+def _outputs(job: Job, predictor: Predictor) -> tuple[Tensor, Tensor]:
     rows = job.training.head(MIN_MEASURED_ROWS)
-    if (outputs := outputs_of(predictor.predict_rows(job.encoded, rows.index))) is None:
-        return None
-    is_sound = outputs.isfinite()
-    is_sound[is_sound.clone()] = torch.from_numpy(plausible(outputs[is_sound].numpy()))
-    return job.points(rows)[is_sound], outputs[is_sound]
+    prediction = predictor.predict_rows(job.encoded, rows.index)
+    outputs = outputs_of(prediction)[prediction.is_answered]
+    points = job.points(rows)[prediction.is_answered]
+    if isinstance(job.target, Classes):
+        return points, outputs
+    is_plausible = torch.from_numpy(plausible(outputs[:, 0].numpy()))
+    return points[is_plausible], outputs[is_plausible]
 
 
 def _with_centres(

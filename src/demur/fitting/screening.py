@@ -28,7 +28,7 @@ NAME_WORDS = frozenset({"name", "id", "address", "email"})
 
 def screened(data: Dataset, task: str, target_name: object, options: Options) -> Dataset:
     if isinstance(data.inputs, TableInputs):
-        data = replace(data, inputs=_with_fills_missing(data.inputs))
+        data = replace(data, inputs=_with_fills_missing(data.inputs, options.target.is_guarded))
     if task == REGRESSION:
         data = _without_filled_targets(data, options)
         refuse_doubtful(data.targets, options.target)
@@ -39,20 +39,24 @@ def screened(data: Dataset, task: str, target_name: object, options: Options) ->
     return data if options.split == "random" else with_noticed_structure(data)
 
 
-def _with_fills_missing(inputs: TableInputs) -> TableInputs:
+def _with_fills_missing(inputs: TableInputs, is_guarded: bool) -> TableInputs:
     """Even a true value loses nothing by this, since the model is told which cells are missing."""
     table = inputs.table
     changed = {}
     for name, kind in table.used_kinds().items():
         column = table.columns[name]
-        if kind == "number" and (fill := find_fill(column.read()[0], table.notation.not_missing)):
-            parser = replace(cast(NumberColumn, column.parser), fill=fill.value)
-            changed[name] = replace(column, parser=parser)
-            warn(
-                f"The column {quoted(name)} holds {fill.text}, far from its other values, which "
-                f"is read as missing. If it is a true value, use "
-                f"{option_hint('not-missing', fill.text)}."
-            )
+        fill = find_fill(column.read()[0], table.notation.not_missing) if kind == "number" else None
+        if fill is None:
+            continue
+        found = f"The column {quoted(name)} holds {fill.text}, far from its other values"
+        if is_guarded:
+            # The alarm must see the number that the model sees.
+            warn(f"{found}. Your model gets it as it is, so make it blank if it is no true value.")
+            continue
+        parser = replace(cast(NumberColumn, column.parser), fill=fill.value)
+        changed[name] = replace(column, parser=parser)
+        if_true = f"If it is a true value, use {option_hint('not-missing', fill.text)}."
+        warn(f"{found}, which is read as missing. {if_true}")
     return inputs.with_columns(changed)
 
 

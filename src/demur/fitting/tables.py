@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -55,6 +56,9 @@ class TableKind(InputKind):
         unused = _not_inputs(data, inputs)
         unused |= _nearly_empty(inputs.table, known, unused, options.min_rows)
         schema = learn_schema(inputs.table, known.rows, unused, options.min_rows)
+        if options.target.is_guarded:
+            exact = (replace(c, is_exact=c.values == "text") for c in schema.categorical)
+            schema = replace(schema, categorical=tuple(exact))
         setups: dict[str, Any] = {NumberBlock.kind: options.min_rows}
         if TextBlock.kind in dict(schema.others).values():
             setups[TextBlock.kind] = text_setup(options, schema, inputs.table.frame, known, classes)

@@ -76,10 +76,15 @@ def _parser(old: Tree) -> Tree:
     return {"kind": "number", "marks": marks, "fill": None, **{key: old[key] for key in kept}}
 
 
+def _category(old: Tree) -> Tree:
+    kept = {key: old[key] for key in ("name", "categories", "values")}
+    return kept | {"has_rare": False, "is_exact": False}
+
+
 def _encoder(old: Tree) -> Tree:
     if old["name"] == "table":
         schema = old["schema"] | {"numeric": list(map(_parser, old["schema"]["numeric"]))}
-        schema["categorical"] = [column | {"has_rare": False} for column in schema["categorical"]]
+        schema["categorical"] = list(map(_category, schema["categorical"]))
         return old | {"schema": schema, "blocks": list(map(_block, old["blocks"]))}
     encoder = old | {"traits": old["gallery"]["traits"]}
     if old["name"] == "embeddings":
@@ -97,7 +102,7 @@ def _batch_check(encoder: Tree) -> Tree:
         )
         for column, coding in zip(named, block["columns"], strict=True):
             usual = {"shares": {"blank": coding["blank_share"]}, "effects": {"blank": 1.0}}
-            columns.append({"name": column["name"], "size": None, "is_whole": False, **usual})
+            columns.append({"name": column["name"], "sizes": None, **usual})
     return {"columns": columns}
 
 

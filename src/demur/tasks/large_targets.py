@@ -20,7 +20,7 @@ def _gaps(y: Floats) -> Floats:
         return np.abs(y - np.quantile(y, 0.5, method="lower"))
 
 
-def has_heavy_tail(y: Floats) -> bool:
+def _has_heavy_tail(y: Floats) -> bool:
     gaps = _gaps(y[plausible(y)])
     gaps = gaps[gaps > 0]
     if not len(gaps):
@@ -32,7 +32,7 @@ def has_heavy_tail(y: Floats) -> bool:
 def doubtful(y: Floats) -> np.ndarray:
     """Which of the targets that are not `plausible` may be true all the same."""
     is_plausible = plausible(y)
-    if is_plausible.all() or not has_heavy_tail(y):
+    if is_plausible.all() or not _has_heavy_tail(y):
         return np.zeros(len(y), bool)
     gaps = _gaps(y)
     return ~is_plausible & (gaps < IMPOSSIBLE * gaps[is_plausible].max())

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from sklearn.metrics import r2_score
 from torch import Tensor
 
+from demur.columns.fill_values import find_fill, is_fill
 from demur.columns.marks import COMMA, POINT
 from demur.columns.notation import Notation
 from demur.encoding.scaling import Floats, centre_and_scale, plausible
 from demur.errors import InputError
-from demur.notices import note, warn
+from demur.notices import note, silenced, warn
 from demur.settings import check_range
 from demur.tasks.large_targets import doubtful
 from demur.tasks.prediction import Prediction
@@ -23,6 +24,7 @@ from demur.tasks.shape import TIE
 from demur.tasks.target import REGRESSION, Target, TargetSettings
 from demur.tasks.target_column import as_quantity, parse_quantities
 
+FAR = 10
 LARGEST_SCALE = 1e150
 
 
@@ -128,6 +130,16 @@ class Quantity(Target):
         """New targets as numbers."""
         numbers, unit = _as_floats(y, self.notation_of(y))
         return self._of_percents(numbers) if unit == "%" else numbers
+
+    def fills_among(self, y: NDArray[Any], not_missing: tuple[str, ...]) -> NDArray[np.bool_]:
+        """Which new targets are a fill value that training did not have."""
+        with silenced():
+            numbers = self.read(y)
+        fill = find_fill(numbers, not_missing)
+        if fill is None or not fill.is_evident or abs(fill.value - self.centre) < FAR * self.scale:
+            return np.zeros(len(y), bool)
+        warn(f"The target {fill.text} is far from all others, and is read as missing.")
+        return is_fill(numbers, fill.value)
 
     def _misfit(self, y: NDArray[Any], decimal: str) -> tuple[int, float]:
         """How many of `y` are no numbers under this mark, and how far the others are off."""

@@ -21,6 +21,7 @@ from demur.tasks import TASKS
 from demur.tasks.conformity import Conformity
 from demur.tasks.intervals import Intervals
 from demur.tasks.prediction import Prediction
+from demur.tasks.quantity import Quantity
 from demur.tasks.target import Target, check_applies, labels_of, task_name
 from demur.tasks.target_values import read_targets
 from demur.torch_settings import in_standard_torch
@@ -32,7 +33,7 @@ from demur.trust.overlap import BloomFilter
 from demur.trust.reference import Reference
 from demur.trust.request import Request, make_request, quantile_positions
 from demur.trust.signals.base import Observation
-from demur.trust.signals.output import Output, OutputDeviation, remarks_on
+from demur.trust.signals.output import Output, OutputDeviation
 from demur.trust.signals.priors import PriorEnergy
 from demur.trust.stored import StoredRows
 from demur.trust.summaries import Summaries
@@ -105,10 +106,20 @@ class Assessor:
 
     def read_targets(self, y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The targets that are present, by the same words as in training, and their rows."""
-        missing = () if self.encoder.schema is None else self.encoder.schema.missing
+        schema = self.encoder.schema
+        missing = () if schema is None else schema.missing
         missing += () if self.target is None else self.target.missing
         labels = labels_of(self.target)
-        return read_targets(y, n_rows, self.task, missing, () if labels is None else set(labels))
+        values, is_present = read_targets(
+            y, n_rows, self.task, missing, () if labels is None else set(labels)
+        )
+        if isinstance(self.target, Quantity):
+            is_filled = self.target.fills_among(
+                values, () if schema is None else schema.not_missing
+            )
+            is_present[is_present] = ~is_filled
+            values = values[~is_filled]
+        return values, is_present
 
     def calibrated(self) -> Calibration:
         if self.calibration is None:
@@ -251,7 +262,7 @@ class Assessor:
             found = encoded.reasons(rows, self.reference, partial(self._findings, encoded))
             # A table's reasons speak of its cells alone.
             if self.encoder.schema is not None and (output := self.output(encoded, rows)):
-                found = list(map(with_remark, found, remarks_on(output)))
+                found = list(map(with_remark, found, output.remarks()))
             reasons[rows.numpy()] = list(map(or_else, found, marks[rows.numpy()]))
         if len(rows := (wanted & broken).nonzero()[:, 0]):
             reasons[rows.numpy()] = self.faults(encoded, rows)

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from demur.encoding.encoder import ColumnView, Encoded
 from demur.neighbours import nearest
-from demur.trust.batch_check import FRACTION, Finding
+from demur.notices import warn
+from demur.trust.batch_check import BLANK, FRACTION, Finding
 from demur.trust.reference import Reference
 from demur.trust.signals.output import Output
 
@@ -34,15 +35,20 @@ def marks_for(
 ) -> NDArray[np.object_]:
     """For each row, the reason of the first fault that concerns it, or an empty text."""
     faults = _unexplained([f for f in findings if f.column != OUTPUT], encoded, reference)
-    if output is not None:
-        to_expected = (output.values - output.expected).abs().nanmean()
-        to_usual = (output.values - output.mean).abs().nanmean()
-        if not to_expected < LEFT_OVER * to_usual:
-            faults += [finding for finding in findings if finding.column == OUTPUT]
+    if output is not None and not output.left_over < LEFT_OVER:
+        faults += [finding for finding in findings if finding.column == OUTPUT]
     marks = np.full(len(encoded), "", object)
     for fault in reversed(faults):
         marks[fault.rows] = fault.reason
+    for fault in faults:
+        warn(_notice(fault))
     return marks
+
+
+def _notice(fault: Finding) -> str:
+    if fault.symptom == BLANK and fault.share == 1:
+        return f"Column {fault.column!r} is empty in every row. Those rows are flagged."
+    return f"Rows are flagged because {fault.reason}."
 
 
 def _unexplained(

@@ -12,7 +12,7 @@ from torch import Tensor
 from demur.data.structure import Dependence
 from demur.encoding.encoder import Encoded
 from demur.errors import InputError
-from demur.notices import warn
+from demur.notices import silenced, warn
 from demur.randomness import derive_seed, seeded
 from demur.tasks import TASKS
 from demur.tasks.prediction import Prediction
@@ -120,6 +120,18 @@ def accepting(model: Assessor, encoded: Encoded) -> Assessor:
     for finding in findings:
         warn(f"In these rows, {finding.reason}. The promises now hold for rows like these alone.")
     return replace(model, batch_check=model.batch_check.accepting(findings))
+
+
+def refuse_marked(model: Assessor, encoded: Encoded) -> None:
+    """Where only a part of the model would follow these rows, and the rest would be wrong."""
+    with silenced():
+        marks = model.marks(encoded)
+    if mark := next(filter(None, marks), ""):
+        advice = "calibrate on these rows" + ("" if model.target is None else " with their targets")
+        raise InputError(
+            f"These rows would teach the model that a fault is ordinary: {mark}. Mend the column. "
+            f"If it has changed for good, {advice}, or fit again."
+        )
 
 
 def calibrated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor:

@@ -41,7 +41,7 @@ class OrdinaryRows:
     priors: tuple[Any, Any, float] | None = None
     """What `train_priors` gave, if members with random priors were trained."""
     outputs: tuple[Tensor, Tensor] | None = None
-    """Of a predictor that is someone else's: some points, and its one number for each."""
+    """Of a predictor that is someone else's: some points, and its outputs for them."""
 
     @cached_property
     def typical(self) -> tuple[Tensor, Tensor]:

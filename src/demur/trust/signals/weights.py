@@ -3,7 +3,6 @@
 from demur.tasks.target import CLASSIFICATION, NOVELTY, REGRESSION
 from demur.trust.signals import SIGNALS
 from demur.trust.signals.base import OrdinaryRows, Signal
-from demur.trust.signals.mahalanobis import Mahalanobis
 
 _CLASS_EMBEDDINGS = {"epds": 1.0, "entropy": 1.0, "whitened": 1.5, "distance": 0.5}
 _NUMBER_EMBEDDINGS = {"epds": 1.0, "whitened": 1.5, "distance": 0.5}
@@ -60,7 +59,4 @@ def fit_signals(rows: OrdinaryRows, wanted: dict[str, float]) -> dict[Signal, fl
     for name, weight in wanted.items():
         parts = SIGNALS[name].fit(rows)
         weights |= {part: weight / len(parts) ** 0.5 for part in parts}
-    if rows.reference is None:
-        # In place of the neighbours, it counts as much as all the others.
-        weights[Mahalanobis.fit(rows)[0]] = sum(weights.values()) or 1.0
     return weights
