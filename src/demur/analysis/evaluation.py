@@ -35,6 +35,7 @@ from demur.torch_settings import in_standard_torch
 from demur.trust import metrics
 from demur.trust.assessor import Assessor
 from demur.trust.calibration import SCORE
+from demur.trust.marks import with_doubts
 from demur.trust.overlap import training_rows_among
 from demur.trust.request import Request
 
@@ -248,7 +249,7 @@ def _score(
         members = summary.pop().transpose(0, 1)
         epds = summary.pop().numpy()
     prediction = Prediction.of_summary(summary, members=members, temperature=temperature)
-    marks = model.marks(encoded, prediction)
+    marks = with_doubts(model.marks(encoded, prediction), encoded)
     marked = torch.from_numpy(marks != "")
     if request is None:
         return Scored(scores.numpy(), epds, None, []), prediction, marked

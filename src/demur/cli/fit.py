@@ -25,6 +25,9 @@ def fit(
     task: arguments.AskedTask = None,
     group: Annotated[str | None, option("New rows will come from other groups.", "COL")] = None,
     time: Annotated[str | None, option("New rows will come later.", "COL")] = None,
+    series: Annotated[
+        list[str] | None, option("With --time: forecast each series from its own past.", "COL...")
+    ] = None,
     split: Annotated[
         str, option("auto keeps any groups, times and copies apart; random does not.", "HOW")
     ] = "auto",
@@ -89,6 +92,11 @@ def fit(
     Whatever is not given is chosen from the data, and printed.
     """
     protect(output, data, *filter(None, [reference]))
+    if more and series and predictions:
+        raise InputError("With both --series and --predictions, repeat each for every column.")
+    if more and series:
+        series = [*series, *more]
+        more = None
     if more and not predictions:
         raise InputError(f"Got an unexpected argument, {more[0]!r}. Only one DATA is read.")
     # The parser takes one value for an option, and hands on those that follow.
@@ -107,6 +115,7 @@ def fit(
 
     from demur.data.files import open_data
     from demur.estimators.loading import ESTIMATORS
+    from demur.tasks.target import check_applies
 
     say = console.say if not quiet else lambda message: None
     if len(predictions) > 1:
@@ -128,6 +137,9 @@ def fit(
         "verbose": not quiet,
     }
     run: dict[str, Any] = {"groups": group, "time": time, "sample_weight": weight}
+    if series:
+        check_applies(chosen, series=True)
+        run["series"] = series
     if predictions:
         model = ESTIMATORS["wrapped", chosen](predictions=predictions, task=chosen, **settings)
         run["reference"] = reference and open_data(reference, reading).inputs()

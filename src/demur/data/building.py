@@ -48,6 +48,7 @@ class Arguments(NamedTuple):
     time: Any = None
     sample_weight: Any = None
     reference: Any = None
+    series: Any = None
 
 
 class Reading(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -11,11 +11,21 @@ from torch import Tensor
 
 from demur.data.inputs import Inputs
 from demur.data.structure import Dependence, Structure
+from demur.encoding.table.history import History, Places
 from demur.randomness import draw_by_weight
 from demur.tasks.target import Target, labels_of
 
 _PER_ROW = ("rows", "targets", "groups", "times", "weights", "copies")
 IS_THE_TARGET = "it holds the target"
+
+
+class Series(NamedTuple):
+    """All outcomes of a data set, and where each of its inputs stands among them."""
+
+    history: History
+    places: Places
+    unit: float
+    """What the targets were divided by."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,7 @@ class Dataset:
     structure: Structure = field(default_factory=Structure)
     left_out: Mapping[str, str] = field(default_factory=dict)
     """Columns that must not be inputs, and why."""
+    series: Series | None = None
     target_fill: str | None = None
     """A number that stood for a missing target."""
     reference: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))

@@ -102,7 +102,7 @@ class TableSource(DataSource):
     def _open(
         self, encoder: Encoder, kinds: Mapping[str, str] | None = None, target: str | None = None
     ) -> Iterator[TableFile]:
-        extra = {**dict.fromkeys(self.extra_columns), **(kinds or {})}
+        extra = {**dict.fromkeys([*self.extra_columns, *encoder.extra_columns]), **(kinds or {})}
         with open_table(self.path, encoder.schema, self.reading, extra, target) as table:
             self._check_rows(table.n_rows)
             yield table

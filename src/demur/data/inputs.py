@@ -18,6 +18,7 @@ from demur.encoding.images.filing import are_filed_as_good
 from demur.encoding.images.listing import image_column, images_of
 from demur.encoding.table.calendar import CalendarBlock
 from demur.encoding.table.encoder import BLOCKS
+from demur.encoding.table.series import SeriesBlock
 from demur.encoding.table.text import as_text_column
 from demur.errors import InputError
 from demur.notices import log
@@ -128,7 +129,9 @@ def named_kinds(X: Any, frame: pd.DataFrame, columns: Mapping[str, str] | None) 
     if not columns and as_text_column(X, "") is not X:
         # Flat texts are text, however often they repeat.
         return {frame.columns[0]: "text"}
-    return resolve_kinds(columns, list(frame.columns), BLOCKS.keys() - {CalendarBlock.kind})
+    return resolve_kinds(
+        columns, list(frame.columns), BLOCKS.keys() - {CalendarBlock.kind, SeriesBlock.kind}
+    )
 
 
 def with_more_rows(

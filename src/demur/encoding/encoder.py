@@ -32,6 +32,8 @@ class Chunk(NamedTuple):
     rows: Tensor = torch.empty(0)
     """Their positions in `given`, the inputs as the user gave them. Made-up inputs have none."""
     given: Any = None
+    baseline: Tensor | None = None
+    """For series, in the target's coding: each row's level, unit and widening [B, 3]."""
 
 
 class ColumnView(NamedTuple):
@@ -98,6 +100,11 @@ class Encoder(ABC):
     text_ids: Tensor | None = None
     """Where text stands beside other columns: which text each coordinate of `points` belongs to,
     counting from 1, or else 0."""
+
+    @property
+    def extra_columns(self) -> list[str]:
+        """Those that it needs beside the schema's."""
+        return []
 
     @property
     def profile(self) -> str:
@@ -198,6 +205,14 @@ class Encoded(ABC):
     def identify(self, row: int) -> tuple[str, str, NDArray[np.uint8] | None]:
         """Where an input is, what the user calls it, and its picture if it has one."""
 
+    def baseline(self, index: Tensor) -> Tensor | None:
+        """As in a `Chunk`."""
+        return None
+
+    def doubts(self) -> dict[int, str]:
+        """Why a row that can be read is flagged whatever its score, by position."""
+        return {}
+
     def thumbnails(self, rows: Tensor, clusters: Tensor) -> Tensor | None:
         """For images: the mean of each cluster of `rows`, as uint8 [n, H, W, C]."""
         return None
@@ -223,7 +238,13 @@ class Encoded(ABC):
             x = self[index]
             unreadable = torch.from_numpy(faulty[index.numpy()])
             yield Chunk(
-                x, self.encoder.points(x), self.surprise(index), unreadable, index, self.given
+                x,
+                self.encoder.points(x),
+                self.surprise(index),
+                unreadable,
+                index,
+                self.given,
+                self.baseline(index),
             )
 
     def collect(

@@ -32,6 +32,7 @@ from demur.tasks.target_values import has_targets
 from demur.tensorfile import write_tree
 from demur.torch_settings import in_standard_torch, standard_torch
 from demur.trust.assessor import Assessor
+from demur.trust.horizons import moved_on
 from demur.trust.overlap import refuse_training_rows
 from demur.trust.renewal import HeldOut, accepting, calibrated, refuse_marked, updated
 from demur.trust.request import USUAL_RATE
@@ -165,7 +166,13 @@ class Estimator(BaseEstimator):
         groups = model.structure.groups and np.zeros(len(model.encoder.as_rows(X)))
         encoded, held_out = self._held_out(X, y, groups, time, skips_unknown=True)
         refuse_marked(model, encoded)
-        self.model_ = updated(model, encoded, held_out)
+        self.model_ = moved_on(
+            updated(model, encoded, held_out),
+            model,
+            encoded,
+            held_out.rows[held_out.labelled],
+            held_out.y,
+        )
         return self
 
     def _held_out(
@@ -229,7 +236,7 @@ class Estimator(BaseEstimator):
         prediction = model.corrected(model.predictor.predict_rows(encoded))
         faults: dict[int, str] = {}
         # Another model reads the inputs in its own way, and its predictions stay its own.
-        if model.predictor.is_correctable:
+        if not model.predictor.reads_given:
             marks = model.marks(encoded)
             faults = {int(row): marks[row] for row in np.flatnonzero(marks != "")} | encoded.faults
         failed = (~prediction.is_answered).nonzero()[:, 0]

@@ -77,6 +77,7 @@ class EnsembleEstimator(Estimator):
         *,
         groups: Any = None,
         time: Any = None,
+        series: Any = None,
         sample_weight: Any = None,
         checkpoint: str | os.PathLike[str] | None = None,
         checkpoint_every: int | None = None,
@@ -90,6 +91,8 @@ class EnsembleEstimator(Estimator):
             groups: Each row's group, if new rows will come from other groups. Like the next two,
                 it is an array or the name of a column of X.
             time: Each row's date, or a number that orders the rows, if new rows will come later.
+            series: With `time`, for regression: the column, or a list of them, that names each
+                row's series. Each is then forecast from its own past.
             sample_weight: How much each row counts, in training and in the promises.
             checkpoint: A folder that keeps the state of the run.
             checkpoint_every: Steps between checkpoints. By default, one is written every minute.
@@ -100,7 +103,7 @@ class EnsembleEstimator(Estimator):
             raise InputError("resume and checkpoint_every need a checkpoint folder.")
         store = None if checkpoint is None else Checkpoints(checkpoint, checkpoint_every, resume)
         run, options = open_or_begin(options, store, has_own_seed=self.random_state is not None)
-        arguments = Arguments(X, y, groups, time, sample_weight)
+        arguments = Arguments(X, y, groups, time, sample_weight, series=series)
         return self._fit(
             arguments, self.task, partial(train_ensemble, run=run), options, run.resumed
         )

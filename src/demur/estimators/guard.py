@@ -112,6 +112,7 @@ class Guard(Estimator):
         *,
         groups: Any = None,
         time: Any = None,
+        series: Any = None,
         sample_weight: Any = None,
         reference: Any = None,
     ) -> Self:
@@ -120,6 +121,7 @@ class Guard(Estimator):
         Args:
             X, y, groups, time, sample_weight: As for `EnsembleClassifier.fit`. A column that is
                 named here is kept from the model, unless that lists it among its own.
+            series: Likewise. Each series gets intervals of its own size. The model gets its column.
             reference: The inputs that a trained model learnt from, for the alarms to compare with.
         """
         names = _column_names(self.predictions, X)
@@ -127,6 +129,8 @@ class Guard(Estimator):
         is_trained = prefit or bool(names)
         withheld = [name for name in (groups, time, sample_weight) if isinstance(name, str)]
         self._check(names, is_trained, reference)
+        if series is not None and reference is not None:
+            raise InputError("series takes no reference, whose rows would have no outcomes.")
         if isinstance(groups, str) and has_column(reference, groups) and not self.trust_model:
             refuse_shared_groups(X, reference, groups)
         options = Options.of(self.get_params(deep=False))
@@ -149,7 +153,7 @@ class Guard(Estimator):
         else:
             train = partial(wrap_model, model=self.estimator, prefit=prefit, withheld=withheld)
         return self._fit(
-            Arguments(X, y, groups, time, sample_weight, reference), task, train, options
+            Arguments(X, y, groups, time, sample_weight, reference, series), task, train, options
         )
 
     def _check(self, names: list[str], is_trained: bool, reference: Any) -> None:

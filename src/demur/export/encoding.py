@@ -15,6 +15,7 @@ from demur.encoding.table.calendar import FAR_SURPRISE, CalendarBlock
 from demur.encoding.table.categories import CategoryBlock
 from demur.encoding.table.layout import Layout
 from demur.encoding.table.numbers import CONSTANT_TOLERANCE, NumberBlock
+from demur.encoding.table.series import SeriesBlock
 from demur.errors import InputError
 from demur.wording import quoted
 
@@ -97,6 +98,11 @@ class Encoding(nn.Module):
     def __init__(self, layout: Layout) -> None:
         super().__init__()
         for block in layout.blocks:
+            if isinstance(block, SeriesBlock):
+                raise InputError(
+                    "A model of series cannot be exported: each forecast needs the latest "
+                    "outcomes, and a graph has no way to take them in."
+                )
             if block.kind not in GRAPHS:
                 raise InputError(
                     f"The {block.kind} column {quoted(block.names[0])} cannot be exported."

@@ -131,12 +131,14 @@ def _plan(job: Job) -> Plan:
     network = asked or plan.network
     if isinstance(network, Network):
         first = job.training.head(max(2, min(20_000, 2**24 // math.prod(encoder.space.shape))))
-        network = network.adapted(job.encoded[first.index], first.encode_targets(job.target))
+        network = network.adapted(job.encoded[first.index], job.learnt_targets(first))
     n_members = int(options.n_members or plan.n_members)
     if not options.method.takes_masks:
         recipe = replace(recipe, folds=0, masking=0.0)
     # Rows in time or in groups must be validated on later rows, or on other groups.
-    if n_members < MIN_FOLDED_MEMBERS or job.data.structure.kind or not job.validation:
+    # Those of series need not: what they share with their neighbours is in their inputs.
+    needs_a_split = job.data.structure.kind and job.data.series is None
+    if n_members < MIN_FOLDED_MEMBERS or needs_a_split or not job.validation:
         recipe = replace(recipe, folds=0)
     return Plan(network, n_members, recipe)
 
@@ -160,7 +162,7 @@ def _for_target(plan: Plan, job: Job) -> Plan:
 
 
 def _tensors(job: Job, rows: Dataset) -> training.Dataset:
-    y = rows.encode_targets(job.target)
+    y = job.learnt_targets(rows)
     if y.dtype == torch.float64:
         y = y.float()
     if 4 * len(rows) * math.prod(job.encoded.encoder.space.shape) > IN_MEMORY_BYTES:

@@ -14,6 +14,8 @@ from demur.storage.runs import Start
 from demur.tasks.conformity import Trial
 from demur.tasks.target import Target
 
+FURTHEST_STEP = 8.0
+
 
 @dataclass(frozen=True)
 class Job:
@@ -34,6 +36,13 @@ class Job:
     @property
     def encoded(self) -> Encoded:
         return self.start.encoded
+
+    def learnt_targets(self, rows: Dataset) -> Tensor:
+        """What a network should give. For series, that is in units about each row's level."""
+        y = rows.encode_targets(self.target)
+        if (baseline := self.encoded.baseline(rows.index)) is None:
+            return y
+        return ((y - baseline[:, 0]) / baseline[:, 1]).clamp(-FURTHEST_STEP, FURTHEST_STEP)
 
     def points(self, rows: Dataset) -> Tensor:
         return self.encoded.collect(lambda chunk: (chunk.points.float(),), rows.index)[0]

@@ -21,7 +21,7 @@ def with_loading(job: Job, predictor: Predictor) -> Target | None:
     """A network takes a few large targets for noise, and some are not among its rows at all. So
     what its predictions lack is spread over all rows, as insurers do with large losses."""
     target = job.target
-    if not isinstance(target, Quantity) or target.is_guarded:
+    if not isinstance(target, Quantity) or target.is_guarded or job.data.series:
         return target
     y = job.data.targets
     rows = job.data.take(plausible(y) | are_confirmed(y, job.options.target))

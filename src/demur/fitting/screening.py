@@ -13,9 +13,11 @@ from demur.columns.names import name_key, name_words
 from demur.columns.numbers import NumberColumn
 from demur.columns.text import cell_text, distinct
 from demur.columns.typed import TypedColumn
+from demur.data.building import Arguments
 from demur.data.dataset import IS_THE_TARGET, Dataset
 from demur.data.inputs import TableInputs
 from demur.data.noticing import with_noticed_structure
+from demur.data.series import noticed_series, with_series
 from demur.errors import InputError
 from demur.fitting.options import Options
 from demur.notices import note, warn
@@ -26,17 +28,28 @@ from demur.wording import listed, option_hint, override, quoted
 NAME_WORDS = frozenset({"name", "id", "address", "email"})
 
 
-def screened(data: Dataset, task: str, target_name: object, options: Options) -> Dataset:
+def screened(data: Dataset, task: str, arguments: Arguments, options: Options) -> Dataset:
     if isinstance(data.inputs, TableInputs):
         data = replace(data, inputs=_with_fills_missing(data.inputs, options.target.is_guarded))
     if task == REGRESSION:
         data = _without_filled_targets(data, options)
+        data = _with_any_series(data, arguments, options)
+    if task == REGRESSION and data.series is None:
         refuse_doubtful(data.targets, options.target)
     if isinstance(data.inputs, TableInputs) and task == NOVELTY:
         data = replace(data, inputs=_with_text_used(data.inputs))
     elif isinstance(data.inputs, TableInputs):
-        data = _without_the_target(data, data.inputs, target_name)
-    return data if options.split == "random" else with_noticed_structure(data)
+        data = _without_the_target(data, data.inputs, getattr(arguments.y, "name", None))
+    return data if options.split == "random" or data.series else with_noticed_structure(data)
+
+
+def _with_any_series(data: Dataset, arguments: Arguments, options: Options) -> Dataset:
+    columns = arguments.series
+    is_in_time = data.times is not None and isinstance(data.inputs, TableInputs)
+    if columns is None and is_in_time and options.split == "auto" and not len(data.reference):
+        # A trend is for the user's own model to follow.
+        columns = noticed_series(data, may_be_one=not options.target.is_guarded)
+    return data if columns is None else with_series(data, columns)
 
 
 def _with_fills_missing(inputs: TableInputs, is_guarded: bool) -> TableInputs:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import torch
 
 from demur.data.building import Arguments, build_dataset
 from demur.data.dataset import Dataset
+from demur.data.series import leads_for, with_series_as_columns
 from demur.data.split import (
     VALIDATION_ROWS,
     Shares,
@@ -19,6 +20,7 @@ from demur.data.split import (
     shares_for,
     split_dataset,
 )
+from demur.encoding.table.encoder import EncodedTable
 from demur.errors import InputError
 from demur.fitting.detector import fit_detector
 from demur.fitting.images import ImageKind
@@ -31,13 +33,17 @@ from demur.fitting.tables import TableKind
 from demur.microaggregation import coarse_levels
 from demur.notices import note, recording, showing, warn
 from demur.predictors.base import Predictor
+from demur.randomness import derive_seed
 from demur.storage.runs import SavedRun, Start
 from demur.tasks import TASKS
 from demur.tasks.classes import Classes
 from demur.tasks.conformity import Conformity, Trial
-from demur.tasks.target import CLASSIFICATION, NOVELTY, Target
+from demur.tasks.intervals import Intervals
+from demur.tasks.quantity import Quantity
+from demur.tasks.target import CLASSIFICATION, NOVELTY, Target, check_applies
 from demur.trust.assessor import Assessor, Record
 from demur.trust.batch_check import BatchCheck
+from demur.trust.horizons import with_widenings
 from demur.trust.marks import OUTPUT
 from demur.trust.overlap import BloomFilter, refuse_training_rows
 from demur.trust.renewal import HeldOut, calibrated
@@ -63,10 +69,13 @@ def fit_assessor(
         reading = (
             options.reading if resumed is None else resumed.reading(arguments.X, options.reading)
         )
+        check_applies(task, series=arguments.series is not None)
+        arguments = with_series_as_columns(arguments)
         data = build_dataset(arguments, task, reading)
         if resumed is None or resumed.is_screened:
-            data = screened(data, task, getattr(arguments.y, "name", None), options)
+            data = screened(data, task, arguments, options)
         start = _start(data, _FreshStart(KINDS[data.inputs.kind], task, options), resumed)
+        start = _with_lags(start, data, options.seed)
         target = _fit_target(task, data, start.split, options)
         job = _job(options, data, start, target)
         trained = train(job)
@@ -137,10 +146,21 @@ def _start(data: Dataset, fresh: _FreshStart, resumed: SavedRun | None) -> Start
     return fresh.encode(data, fresh.split(data))
 
 
+def _with_lags(start: Start, data: Dataset, seed: int) -> Start:
+    """The encoder keeps each series' last outcomes, but these rows need all earlier ones."""
+    if (series := data.series) is None:
+        return start
+    lags = series.history.lags(
+        series.places, leads_for(series, derive_seed(seed, 6)), is_whole=True
+    )
+    return start._replace(encoded=cast(EncodedTable, start.encoded).with_lags(lags))
+
+
 def _fit_target(task: str, data: Dataset, split: Split, options: Options) -> Target | None:
     if task == NOVELTY:
         return None
-    settings = replace(options.target, fill=data.target_fill)
+    unit = None if data.series is None else data.series.unit
+    settings = replace(options.target, fill=data.target_fill, unit=unit)
     return TASKS[task].target.fit(data.targets, split.training.targets, settings)
 
 
@@ -151,7 +171,9 @@ def _job(options: Options, data: Dataset, start: Start, target: Target | None) -
     if isinstance(target, Classes) and options.class_weight is not None:
         weights = target.weights(rows.targets, options.class_weight)
         rows = replace(rows, weights=weights if rows.weights is None else weights * rows.weights)
-    is_kept = np.ones(len(rows), bool) if target is None else target.is_learnable(rows.targets)
+    is_kept = np.ones(len(rows), bool)
+    if target is not None and data.series is None:
+        is_kept = target.is_learnable(rows.targets)
     if not is_kept.all():
         warn(
             f"Left out {(~is_kept).sum()} row(s) whose target is absurd.",
@@ -174,6 +196,9 @@ def _job(options: Options, data: Dataset, start: Start, target: Target | None) -
 def _fit_conformity(job: Job, trained: Trained) -> Conformity | None:
     if job.target is None:
         return None
+    if job.data.series is not None:
+        # A floor or a shape in the target's own units would suit only series of one size.
+        return Intervals.fit(cast(Quantity, job.target), None)
     trial = trained.out_of_fold
     if trial is None and len(job.validation):
         validation = job.validation.head(VALIDATION_ROWS[1])
@@ -251,10 +276,15 @@ def _calibrate(model: Assessor, job: Job) -> Assessor:
         return model
     if len(rows.reference) and not job.options.trust_model:
         refuse_training_rows(model.seen, job.encoded, rows.index)
+    encoded = job.encoded
+    if job.data.series is not None:
+        model, encoded = with_widenings(
+            model, encoded, job.data.series.history, rows.index, rows.encode_targets(model.target)
+        )
     all_labelled = torch.ones(len(rows), dtype=torch.bool)
     y = rows.encode_targets(model.target)
     held_out = HeldOut(rows.index, y, all_labelled, rows.dependence, _unlisted_classes(job))
-    return calibrated(model, job.encoded, held_out)
+    return calibrated(model, encoded, held_out)
 
 
 def _unlisted_classes(job: Job) -> torch.Tensor | None:

@@ -18,6 +18,7 @@ from demur.encoding.space import Rows
 from demur.encoding.table.categories import CategoryBlock
 from demur.encoding.table.encoder import EncodedTable, TableEncoder
 from demur.encoding.table.numbers import NumberBlock
+from demur.encoding.table.series import SeriesBlock
 from demur.encoding.table.space import TableSpace
 from demur.encoding.table.text import MAX_FITTED_ROWS, TextBlock
 from demur.ensemble.cnn import ImageNetwork
@@ -60,6 +61,8 @@ class TableKind(InputKind):
             exact = (replace(c, is_exact=c.values == "text") for c in schema.categorical)
             schema = replace(schema, categorical=tuple(exact))
         setups: dict[str, Any] = {NumberBlock.kind: options.min_rows}
+        if data.series is not None:
+            setups[SeriesBlock.kind] = data.series.history.trimmed()
         if TextBlock.kind in dict(schema.others).values():
             setups[TextBlock.kind] = text_setup(options, schema, inputs.table.frame, known, classes)
         elif isinstance(options.network, Pretrained):

@@ -146,7 +146,8 @@ def _wrapped(job: Job, model: Model, prefit: bool) -> WrappedPredictor:
     def examples(part: Dataset, kept: NDArray[np.int64]) -> Examples:
         part = part.take(np.isin(part.rows, kept))
         outputs = model.outputs(job.encoded.given, part.rows)
-        return Examples(outputs, job.points(part), part.encode_targets(target))
+        y = part.encode_targets(target)
+        return Examples(outputs, job.points(part), y, job.encoded.baseline(part.index))
 
     def fit_on(kept: NDArray[np.int64]) -> tuple[Adapter, list[Notice]] | None:
         if np.isin(unseen.rows, kept).mean() < 1 - MAX_FAULTY_SHARE:

@@ -74,6 +74,13 @@ class Examples(NamedTuple):
     outputs: Outputs
     points: Tensor
     y: Tensor
+    baseline: Tensor | None = None
+
+
+def error_units(means: Tensor, baseline: Tensor) -> Tensor:
+    """For series. The further a prediction is from its series' level, the further off it may be."""
+    level, unit, _ = baseline.T
+    return torch.hypot(unit, means - level)
 
 
 class Adapter(Saved, ABC):
@@ -138,7 +145,10 @@ class NumberAdapter(Adapter):
     def fit(cls, target: Any, unseen: Examples, seen: Examples | None) -> Self:
         def residuals(examples: Examples) -> Residuals:
             means = cls._means(target, examples.outputs)
-            return Residuals(examples.points, means, examples.y - means)
+            errors = examples.y - means
+            if examples.baseline is not None:
+                errors = errors / error_units(means, examples.baseline)
+            return Residuals(examples.points, means, errors)
 
         return cls(Spread.fit(residuals(unseen), None if seen is None else residuals(seen)))
 

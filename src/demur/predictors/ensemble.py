@@ -74,7 +74,8 @@ class EnsemblePredictor(Predictor):
         needs_no_copy = not torch.compiler.is_exporting() and not failed.any()
         finite = members if needs_no_copy else members.nan_to_num(0, 0, 0)
         summary = self.likelihood.summary(finite, self.temperature)
-        return Prediction(*summary, failed, members, features.cpu(), self.temperature)
+        prediction = Prediction(*summary, failed, members, features.cpu(), self.temperature)
+        return prediction.on(chunk.baseline)
 
     @torch.no_grad()
     def features(self, chunk: Chunk) -> Tensor:

@@ -15,7 +15,7 @@ from demur.columns.names import match_names, name_key
 from demur.encoding.encoder import Chunk, Encoder
 from demur.errors import InputError
 from demur.notices import warn
-from demur.predictors.adapters import ADAPTERS, Adapter, Outputs, place_of
+from demur.predictors.adapters import ADAPTERS, Adapter, Outputs, error_units, place_of
 from demur.predictors.base import Predictor
 from demur.predictors.faults import FaultyRowsError, faults_of, raising_rows, set_aside
 from demur.predictors.forms import Form, inputs_from_tree
@@ -141,6 +141,15 @@ class WrappedPredictor(Predictor):
         return self.predict(chunk).features if self.adapter.has_features else None
 
     def predict(self, chunk: Chunk) -> Prediction:
+        prediction = self._with_gaps(chunk)
+        if chunk.baseline is None:
+            return prediction
+        return prediction.widened(
+            error_units(prediction.value, chunk.baseline) * chunk.baseline[:, 2]
+        )
+
+    def _with_gaps(self, chunk: Chunk) -> Prediction:
+        """NaN for the rows that the model cannot answer."""
         if chunk.given is None:
             return self.adapter.stand_in(self.target, chunk.points)
         answered, faults = self._ask(chunk)

@@ -1,7 +1,7 @@
 """What any predictor gives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from torch import Tensor
@@ -54,6 +54,17 @@ class Prediction:
     def of_summary(cls, parts: Sequence[Tensor], **more: Any) -> Self:
         value, aleatoric, epistemic, *chosen = parts
         return cls(value, aleatoric, epistemic, chosen=next(iter(chosen), None), **more)
+
+    def on(self, baseline: Tensor | None) -> "Prediction":
+        """From a prediction in units about a row's level. `baseline` is that of its `Chunk`."""
+        if baseline is None:
+            return self
+        level, unit, widening = baseline.T
+        return replace(self.widened(unit * widening), value=level + unit * self.value)
+
+    def widened(self, factors: Tensor) -> "Prediction":
+        squares = factors.square()
+        return replace(self, aleatoric=self.aleatoric * squares, epistemic=self.epistemic * squares)
 
     def take(self, rows: Tensor) -> "Prediction":
         """Some of the rows, without their features."""

@@ -102,6 +102,8 @@ class Quantity(Target):
                 "Give them in a larger unit."
             )
         bounds = _bounds(settings, y)
+        if settings.unit is not None:
+            return cls(0.0, settings.unit, bounds, settings.is_guarded, settings.fill)
         scale = scale or 1e-6 * (abs(centre) or 1.0)
         if settings.is_guarded:
             # Another model's predictions survive scaling by a power of two to the last digit.

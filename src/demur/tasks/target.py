@@ -19,7 +19,7 @@ REGRESSION = "regression"
 NOVELTY = "novelty"
 OPTIONS = {
     CLASSIFICATION: {"y", "coverage", "per_class", "max_error", "probabilities"},
-    REGRESSION: {"y", "coverage", "bounds", "quantiles"},
+    REGRESSION: {"y", "coverage", "bounds", "quantiles", "series"},
     NOVELTY: set(),
 }
 """The arguments that apply to each task, of those that do not apply to all."""
@@ -34,6 +34,8 @@ class TargetSettings:
     """The classes of a model that is trained already."""
     is_guarded: bool = False
     """Whether the predictions are another model's, and so must stay as they are."""
+    unit: float | None = None
+    """For series: what the targets are divided by. They have no common centre."""
     fill: str | None = None
     """A number that stands for a missing target."""
 

@@ -28,7 +28,7 @@ from demur.torch_settings import in_standard_torch
 from demur.trust.batch_check import BatchCheck, Counts, may_show_faults
 from demur.trust.calibration import Calibration
 from demur.trust.detector import UNREADABLE, Detector
-from demur.trust.marks import marks_for, views_of
+from demur.trust.marks import marks_for, views_of, with_doubts
 from demur.trust.overlap import BloomFilter
 from demur.trust.reference import Reference
 from demur.trust.request import Request, make_request, quantile_positions
@@ -227,7 +227,7 @@ class Assessor:
         self, encoded: Encoded, request: Request, index: Any = None, counts: Counts | None = None
     ) -> pd.DataFrame:
         prediction, scores = self.score_rows(encoded)
-        marks = self.marks(encoded, prediction, counts)
+        marks = with_doubts(self.marks(encoded, prediction, counts), encoded)
         results = self.results(prediction, scores, request, torch.from_numpy(marks != ""))
         if self.conformity is None:
             columns = [(name, values.numpy()) for name, values in results.items()]

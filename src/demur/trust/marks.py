@@ -45,6 +45,13 @@ def marks_for(
     return marks
 
 
+def with_doubts(marks: NDArray[np.object_], encoded: Encoded) -> NDArray[np.object_]:
+    """Those are no faults of the data, so only `assess` and `evaluate` heed them."""
+    for row, doubt in encoded.doubts().items():
+        marks[row] = marks[row] or doubt
+    return marks
+
+
 def _notice(fault: Finding) -> str:
     if fault.symptom == BLANK and fault.share == 1:
         return f"Column {fault.column!r} is empty in every row. Those rows are flagged."

@@ -184,7 +184,11 @@ def updated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor:
     columns = records.of_outcomes(
         columns, old.scores.p_values(columns[SCORE]), model.confidences, seed
     )
-    if model.record.reweighted or not model.predictor.is_correctable:
+    if (
+        encoded.baseline(scored.rows) is not None
+        or model.record.reweighted
+        or not model.predictor.is_correctable
+    ):
         return replace(model, calibration=old.after(scored.scores, columns, None))
     bias = Bias.after(old.bias, model.target, scored.raw, scored.y)
     calibration = old.after(scored.scores, columns, bias)

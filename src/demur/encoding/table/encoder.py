@@ -1,6 +1,8 @@
 """A table as its blocks side by side."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -17,9 +19,11 @@ from demur.encoding.gaussian import GaussianFit
 from demur.encoding.table.block import Block, Positions
 from demur.encoding.table.calendar import CalendarBlock
 from demur.encoding.table.categories import CategoryBlock
+from demur.encoding.table.history import History, Lags
 from demur.encoding.table.layout import Layout
 from demur.encoding.table.numbers import NumberBlock
 from demur.encoding.table.reasons import Reasons, ReasonsByRange
+from demur.encoding.table.series import PAST, SeriesBlock
 from demur.encoding.table.space import TableSpace
 from demur.encoding.table.text import TextBlock, as_text_column
 from demur.microaggregation import MIN_ROWS
@@ -28,7 +32,8 @@ from demur.saved import Tree
 from demur.wording import quoted
 
 BLOCKS: dict[str, type[Block]] = {
-    block.kind: block for block in (NumberBlock, CategoryBlock, CalendarBlock, TextBlock)
+    block.kind: block
+    for block in (NumberBlock, CategoryBlock, CalendarBlock, SeriesBlock, TextBlock)
 }
 TEXT_ROWS_AT_ONCE = 2048
 
@@ -70,6 +75,8 @@ class TableEncoder(Encoder):
         kinds = {column.name: NumberBlock.kind for column in schema.numeric}
         kinds |= {column.name: CategoryBlock.kind for column in schema.categorical}
         kinds |= dict(schema.others) | dict.fromkeys(cyclic, CalendarBlock.kind)
+        if setups and SeriesBlock.kind in setups:
+            kinds[PAST] = SeriesBlock.kind
         blocks = []
         for kind, block_type in BLOCKS.items():
             names = [name for name in kinds if kinds[name] == kind]
@@ -83,6 +90,19 @@ class TableEncoder(Encoder):
         return next((block for block in self.layout.blocks if isinstance(block, TextBlock)), None)
 
     @property
+    def history(self) -> History | None:
+        return next((b.history for b in self.layout.blocks if isinstance(b, SeriesBlock)), None)
+
+    def with_history(self, history: History) -> "TableEncoder":
+        blocks = self.layout.blocks
+        moved = [SeriesBlock(history) if isinstance(b, SeriesBlock) else b for b in blocks]
+        return TableEncoder(self.schema, moved)
+
+    @property
+    def extra_columns(self) -> list[str]:
+        return [] if self.history is None else [*self.history.columns, self.history.time_column]
+
+    @property
     def profile(self) -> str:
         return "text" if self.layout.is_embedded.all() else self.name
 
@@ -94,7 +114,9 @@ class TableEncoder(Encoder):
         return as_text_column(inputs, self.schema.used[0], True) if is_one_text else inputs
 
     def encode(self, inputs: Any) -> "EncodedTable":
-        return EncodedTable(self, inputs, self.schema.read(self._as_table(inputs)))
+        cells = self.schema.read(self._as_table(inputs))
+        lags = self.history and self.history.lags(self.history.places(inputs))
+        return EncodedTable(self, inputs, cells, lags)
 
     def describe(self) -> list[tuple[str, str, str]]:
         used = {
@@ -181,14 +203,45 @@ class TableEncoder(Encoder):
 class EncodedTable(Encoded):
     encoder: TableEncoder
 
-    def __init__(self, encoder: TableEncoder, given: Any, cells: Cells) -> None:
+    def __init__(
+        self, encoder: TableEncoder, given: Any, cells: Cells, lags: Lags | None = None
+    ) -> None:
         self.encoder = encoder
         self.layout = encoder.layout
         self.given = given
-        self.cells = cells
+        self.cells = cells if lags is None else replace(cells, parsed=cells.parsed | {PAST: lags})
+        self.lags = lags
         self.faults = {
             row: "; ".join(f"{name} = {quoted(text)} cannot be read" for name, text in found)
             for row, found in cells.unreadable.items()
+        }
+        if lags is not None:
+            self.faults = lags.faults | self.faults
+
+    def with_lags(self, lags: Lags, encoder: TableEncoder | None = None) -> "EncodedTable":
+        """The same rows, as seen from other outcomes."""
+        return EncodedTable(encoder or self.encoder, self.given, self.cells, lags)
+
+    def take(self, rows: Tensor) -> "EncodedTable":
+        return self.encoder.encode(self.encoder.as_rows(self.given).iloc[rows.numpy()])
+
+    @cached_property
+    def _baseline(self) -> Tensor | None:
+        if self.lags is None or self.encoder.history is None:
+            return None
+        return torch.from_numpy(self.encoder.history.baseline(self.lags))
+
+    def baseline(self, index: Tensor) -> Tensor | None:
+        return None if self._baseline is None else self._baseline[index]
+
+    def doubts(self) -> dict[int, str]:
+        if self.lags is None or self.encoder.history is None:
+            return {}
+        horizons = self.lags.horizons
+        reach = self.encoder.history.reach
+        return {
+            row: f"it is {horizons[row]:,} periods ahead, and the model is calibrated for {reach}"
+            for row in np.flatnonzero(horizons > reach).tolist()
         }
 
     def __len__(self) -> int:

@@ -1,0 +1,204 @@
+"""Each series' last outcomes: all that a model of many series needs to go on from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from demur.columns.frames import as_frame
+from demur.columns.names import match_names
+from demur.columns.schema import parser_from_json, parser_to_json
+from demur.columns.survey import Parser
+from demur.columns.text import cell_text, distinct
+from demur.encoding.scaling import Floats
+from demur.encoding.table.lags import Past, Smoothing
+from demur.encoding.table.periods import Periods
+from demur.errors import InputError
+from demur.saved import Tree
+from demur.wording import listed, quoted
+
+Whole = NDArray[np.int64]
+SPAN = 2**32
+"""An outcome's key is its series times this, plus its period, plus half of this."""
+ROWS_AT_ONCE = 20_000
+SEPARATOR = " / "
+
+
+class Places(NamedTuple):
+    """Each row's series, which is empty if it has none, and its time, which may be NaN."""
+
+    names: NDArray[np.object_]
+    times: Floats
+
+
+class Lags(NamedTuple):
+    places: Places
+    past: Past
+    horizons: Whole
+    """The periods since each row's latest outcome, or 0 if it has none."""
+    faults: dict[int, str]
+
+
+def series_names(frame: pd.DataFrame, columns: Sequence[str]) -> NDArray[np.object_]:
+    """A single series has no column, and the name of the target."""
+    names = np.full(len(frame), "" if columns else "the target", object)
+    is_blank = np.zeros(len(frame), bool)
+    for place in match_names(columns, list(frame.columns)):
+        codes, values = distinct(frame.iloc[:, place])
+        texts = np.array([*map(cell_text, values), ""], object)[codes]
+        is_blank |= texts == ""
+        names = np.where(names == "", texts, names + SEPARATOR + texts)
+    return np.where(is_blank, "", names)
+
+
+@dataclass(frozen=True)
+class History:
+    columns: list[str]
+    """Those that name a row's series."""
+    time_column: str
+    parser: Parser
+    periods: Periods
+    smoothing: Smoothing
+    reach: int
+    """The furthest horizon that the model has learnt."""
+    gain: float = 1.0
+    """What gives the rows' distances from their level a spread of about 1."""
+    widenings: list[float] = field(default_factory=list)
+    """Of the intervals, for each of the `bands`."""
+    names: list[str] = field(default_factory=list)
+    keys: Whole = field(default_factory=lambda: np.zeros(0, np.int64))
+    """Rising."""
+    values: Floats = field(default_factory=lambda: np.zeros(0))
+    doubts: dict[int, float] = field(default_factory=dict)
+    """By key: outcomes so far out that they count only if the next one is too."""
+
+    @property
+    def bands(self) -> list[int]:
+        """The horizons at which intervals are calibrated."""
+        return sorted({min(2**power, self.reach) for power in range(self.reach.bit_length() + 1)})
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.names, dtype=object)
+
+    def places(self, X: Any) -> Places:
+        frame = as_frame(X)
+        needed = [*self.columns, self.time_column]
+        try:
+            *_, place = match_names(needed, list(frame.columns))
+        except InputError as error:
+            raise InputError(
+                f"A model of series needs the columns {listed(needed)}. {error}"
+            ) from error
+        return Places(series_names(frame, self.columns), self.parser.read(frame.iloc[:, place])[0])
+
+    def keys_of(self, places: Places) -> Whole:
+        """Negative for a row with no time, or of no known series."""
+        series = np.where(np.isnan(places.times), -1, self._index.get_indexer(places.names))
+        periods = self.periods.of(np.nan_to_num(places.times)).clip(-SPAN // 4, SPAN // 4)
+        return series * SPAN + periods + SPAN // 2
+
+    def with_outcomes(self, places: Places, outcomes: Floats) -> Self:
+        """Several in one period count as their mean, and replace any that it had."""
+        is_known = ~np.isnan(outcomes) & ~np.isnan(places.times) & (places.names != "")
+        new_names = sorted(set(places.names[is_known]) - set(self.names))
+        longer = replace(self, names=[*self.names, *new_names])
+        keys, codes = np.unique(longer.keys_of(places)[is_known], return_inverse=True)
+        # Summed in order of size, so that the order of the rows changes no digit.
+        order = outcomes[is_known].argsort()
+        means = np.bincount(codes[order], outcomes[is_known][order]) / np.bincount(codes)
+        return longer.with_values(keys, means)
+
+    def with_values(self, keys: Whole, values: Floats) -> Self:
+        keys, first = np.unique(np.concatenate([keys, self.keys]), return_index=True)
+        return replace(self, keys=keys, values=np.concatenate([values, self.values])[first])
+
+    def trimmed(self) -> Self:
+        """With no more than a row looks back, from any origin within `reach` of a series' end."""
+        is_needed = self._ends(self.keys) - self.keys < self.smoothing.length + self.reach
+        return replace(self, keys=self.keys[is_needed], values=self.values[is_needed])
+
+    def _ends(self, keys: Whole) -> Whole:
+        """The key of the last outcome of each one's series."""
+        return self.keys[np.searchsorted(self.keys, (keys // SPAN + 1) * SPAN) - 1]
+
+    def lags(self, places: Places, leads: Whole | int = 1, is_whole: bool = False) -> Lags:
+        """Each row sees only outcomes that are its lead or more periods older, or else the first.
+
+        Unless the history `is_whole`, it has been trimmed, and is too short for older rows.
+        """
+        keys = self.keys_of(places)
+        starts = np.searchsorted(self.keys, keys // SPAN * SPAN).clip(max=len(self.keys) - 1)
+        latest = np.maximum(np.searchsorted(self.keys, keys - leads, side="right") - 1, starts)
+        origins = self.keys[latest]
+        has_past = (keys >= 0) & (origins // SPAN == keys // SPAN) & (origins < keys)
+        if not is_whole:
+            has_past &= keys > self._ends(keys) - self.reach
+        horizons = np.where(has_past, keys - origins, 0)
+        parts = []
+        for rows in np.array_split(np.arange(len(keys)), len(keys) // ROWS_AT_ONCE + 1):
+            window = self._window(origins[rows])
+            window[~has_past[rows]] = 0
+            parts.append(self.smoothing.past(window, horizons[rows].clip(1), self.reach))
+        past = Past(*map(np.concatenate, zip(*parts, strict=True)))
+        faults = {row: self._fault(places, keys, row) for row in np.flatnonzero(~has_past).tolist()}
+        return Lags(places, past, horizons, faults)
+
+    def _window(self, origins: Whole) -> Floats:
+        wanted = origins[:, None] + np.arange(1 - self.smoothing.length, 1)
+        found = np.searchsorted(self.keys, wanted)
+        return np.where(self.keys[found] == wanted, self.values[found], np.nan)
+
+    def _fault(self, places: Places, keys: Whole, row: int) -> str:
+        if np.isnan(places.times[row]):
+            return f"{self.time_column} is missing or cannot be read"
+        if not places.names[row]:
+            return f"{' or '.join(self.columns)} is missing"
+        if keys[row] < 0:
+            return f"the series {quoted(places.names[row])} has no outcome yet: give one to update"
+        time = self.parser.show(places.times[row])
+        return (
+            f"{self.time_column} = {time} is in the past, and the model keeps no outcomes before it"
+        )
+
+    def baseline(self, lags: Lags) -> Floats:
+        """[N, 3]: each row's level, its unit, and the widening for its horizon."""
+        logs = np.log(lags.horizons.clip(1))
+        widenings = np.log(self.widenings or [1.0] * len(self.bands))
+        # Beyond all that is calibrated, errors are taken to grow as in a random walk.
+        beyond = (logs - np.log(self.reach)).clip(0) / 2
+        widening = np.exp(np.interp(logs, np.log(self.bands), widenings) + beyond)
+        return np.stack([lags.past.level, self.gain * lags.past.spread, widening], 1)
+
+    def to_tree(self) -> Tree:
+        return {
+            "columns": self.columns,
+            "time_column": self.time_column,
+            "parser": parser_to_json(self.parser),
+            "periods": self.periods.to_tree(),
+            "smoothing": self.smoothing.to_tree(),
+            "reach": self.reach,
+            "gain": self.gain,
+            "widenings": self.widenings,
+            "names": self.names,
+            "keys": torch.from_numpy(self.keys),
+            "values": torch.from_numpy(self.values),
+            "doubts": [list(pair) for pair in self.doubts.items()],
+        }
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> Self:
+        restored = {
+            "parser": parser_from_json(tree["parser"]),
+            "periods": Periods.from_tree(tree["periods"]),
+            "smoothing": Smoothing.from_tree(tree["smoothing"]),
+            "keys": tree["keys"].numpy(),
+            "values": tree["values"].numpy(),
+            "doubts": dict(tree["doubts"]),
+        }
+        return cls(**tree | restored)

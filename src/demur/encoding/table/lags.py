@@ -1,0 +1,107 @@
+"""What a series' past says of one of its rows: its level, its spread, and its scaled lags."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur.encoding.scaling import Floats
+from demur.saved import Saved
+
+N_RECENT = 4
+LARGEST = 6.0
+
+
+class Past(NamedTuple):
+    """For B rows, in the target's coding."""
+
+    x: Floats
+    level: Floats
+    spread: Floats
+    last: Floats
+    a_season_ago: Floats
+    """Or else the last value."""
+
+
+@dataclass(frozen=True)
+class Smoothing(Saved):
+    """A level is an exponential mean of a series, and a spread one of its errors' sizes."""
+
+    keys = "season n_seasons length level_span spread_span relative least"
+    season: int
+    n_seasons: int
+    length: int
+    """The periods that a row looks back from its latest outcome."""
+    level_span: int = 8
+    spread_span: int = 26
+    relative: float = 0.0
+    least: float = 0.0
+    """With `relative`, times the level: the spread to expect of a series that has shown none."""
+
+    @classmethod
+    def of(cls, season: int) -> "Smoothing":
+        n_seasons = 0 if season == 1 else int(np.clip(110 // season, 1, 5))
+        return cls(season, n_seasons, max(n_seasons * season, cls.spread_span) + cls.level_span)
+
+    @property
+    def width(self) -> int:
+        return N_RECENT + 4 + 6 * bool(self.n_seasons)
+
+    def past(self, window: Floats, horizons: NDArray[np.int64], reach: int) -> Past:
+        """`window` [B, length] ends with each row's latest outcome, `horizons` periods before it.
+        A gap is NaN. No horizon counts for more than `reach`."""
+        levels, spread = self._smoothed(window)
+        level = levels[:, -1]
+        present = np.isfinite(window)
+        mean = np.where(present, window, 0).sum(1) / present.sum(1)
+        slope = level - levels[:, -1 - self.level_span]
+        gaps = [*(window[:, -N_RECENT:].T - level), mean - level, slope]
+        a_season_ago = window[:, -1]
+        marks = [np.log(horizons.clip(1, reach)) / np.log(reach + 1), (np.abs(level) < spread)]
+        if self.n_seasons:
+            before, rises = self._seasons(window, levels, horizons)
+            gaps += [*(before - level), *rises]
+            marks.append(np.isnan(before[1]))
+            a_season_ago = np.where(np.isnan(before[1]), a_season_ago, before[1])
+        scaled = np.nan_to_num(np.array(gaps) / spread).clip(-LARGEST, LARGEST)
+        return Past(np.vstack([scaled, *marks]).T, level, spread, window[:, -1], a_season_ago)
+
+    def _smoothed(self, window: Floats) -> tuple[Floats, Floats]:
+        """The level after each period, and the last spread."""
+        levels = np.empty_like(window.T)
+        total, weight, errors, n_errors = np.zeros((4, len(window)))
+        level = np.full(len(window), np.nan)
+        level_decay, spread_decay = (1 - 2 / (s + 1) for s in (self.level_span, self.spread_span))
+        for period, values in enumerate(np.ascontiguousarray(window.T)):
+            error = np.abs(values - level)
+            has_error = error >= 0
+            errors = np.where(has_error, spread_decay * errors + error, errors)
+            n_errors = np.where(has_error, spread_decay * n_errors + 1, n_errors)
+            is_present = ~np.isnan(values)
+            total = np.where(is_present, level_decay * total + values, total)
+            weight = np.where(is_present, level_decay * weight + 1, weight)
+            level = np.divide(total, weight, out=level, where=is_present)
+            levels[period] = level
+        # It counts as one more error, so that a short or a flat series has a spread too.
+        expected = np.maximum(self.relative * np.abs(level), self.least)
+        return levels.T, (errors + expected) / (n_errors + 1)
+
+    def _seasons(
+        self, window: Floats, levels: Floats, horizons: NDArray[np.int64]
+    ) -> tuple[Floats, Floats]:
+        """The values around the row's place in the latest season that is known: [3, B]. And how
+        far that place was above the level of its time, then and on average: [2, B]."""
+        rows = np.arange(len(window))
+
+        def at(values: Floats, back: NDArray[np.int64]) -> Floats:
+            found = values[rows, (self.length - 1 - back).clip(0, self.length - 1)]
+            return np.where((back >= 0) & (back < self.length), found, np.nan)
+
+        first = -(-horizons // self.season)
+        back = first * self.season - horizons
+        before = np.array([at(window, back + shift) for shift in (1, 0, -1)])
+        shifts = self.season * np.arange(self.n_seasons)
+        rises = np.array([at(window, back + s) - at(levels, back + horizons + s) for s in shifts])
+        mean = np.nansum(rises, 0) / np.isfinite(rises).sum(0).clip(1)
+        return before, np.array([rises[0], mean])

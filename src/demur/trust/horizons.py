@@ -1,0 +1,149 @@
+"""A model of series: calibrating each horizon, and moving each series on."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from demur.encoding.encoder import Encoded
+from demur.encoding.scaling import Floats
+from demur.encoding.table.encoder import EncodedTable, TableEncoder
+from demur.encoding.table.history import SPAN, History, Lags, Places
+from demur.trust.assessor import Assessor
+from demur.trust.request import USUAL_COVERAGE
+
+MAX_MEASURED_ROWS = 5000
+STEP = 0.5
+"""A period in which a tenth too many are missed widens a horizon by a tenth of this."""
+FULL_STEP_ROWS = 20
+WIDENINGS = (0.5, 8.0)
+FAR_OUT = 10.0
+"""Predicted standard deviations."""
+
+
+def history_of(model: Assessor) -> History | None:
+    return model.encoder.history if isinstance(model.encoder, TableEncoder) else None
+
+
+def _lags(encoded: Encoded) -> Lags:
+    return cast(Lags, cast(EncodedTable, encoded).lags)
+
+
+def _with_history(model: Assessor, history: History) -> Assessor:
+    return replace(model, encoder=cast(TableEncoder, model.encoder).with_history(history))
+
+
+def _errors(model: Assessor, encoded: Encoded, rows: Tensor, y: Tensor) -> Tensor:
+    """Signed, in predicted standard deviations. NaN for a row that has no forecast."""
+    prediction = model.predictor.predict_rows(encoded, rows)
+    errors = (y - prediction.value) / prediction.deviation
+    return errors.masked_fill(torch.isin(rows, torch.tensor(list(encoded.faults))), torch.nan)
+
+
+def _sizes_by_band(
+    model: Assessor, encoded: Encoded, whole: History, rows: Tensor, y: Tensor
+) -> list[Tensor]:
+    """The errors' sizes, had these rows been forecast from each band's horizon."""
+    rows = rows[:MAX_MEASURED_ROWS]
+    table = cast(EncodedTable, encoded).take(rows)
+    sizes = []
+    for band in whole.bands:
+        seen = table.with_lags(whole.lags(_lags(table).places, band, is_whole=True))
+        errors = _errors(model, seen, torch.arange(len(rows)), y[: len(rows)])
+        sizes.append(errors[~errors.isnan()].abs())
+    return sizes
+
+
+def with_widenings(
+    model: Assessor, encoded: Encoded, whole: History, rows: Tensor, y: Tensor
+) -> tuple[Assessor, Encoded]:
+    """So that one threshold covers each horizon. `whole` has the outcomes `y` and all before."""
+    history = cast(History, history_of(model))
+    sizes = _sizes_by_band(model, encoded, whole, rows, y)
+    if not all(map(len, sizes)):
+        return model, encoded
+    reaches = np.array([float(part.quantile(USUAL_COVERAGE)) for part in sizes]).clip(1e-6)
+    widenings = np.array(history.widenings or 1.0) * reaches / reaches[0]
+    model = _with_history(model, replace(history, widenings=widenings.clip(*WIDENINGS).tolist()))
+    return model, cast(EncodedTable, encoded).with_lags(
+        _lags(encoded), cast(TableEncoder, model.encoder)
+    )
+
+
+def rolled(model: Assessor, encoded: Encoded, rows: Tensor, y: Tensor) -> tuple[History, Encoded]:
+    """The history with the outcomes `y` of `rows`, and all rows as they would have been forecast.
+
+    Their periods are cut into runs as long as the model's reach, and each run sees all before it.
+    """
+    history = cast(History, history_of(model))
+    places = _lags(encoded).places
+    outcomes = np.full(len(encoded), np.nan)
+    outcomes[rows.numpy()] = y.numpy()
+    whole = history.with_outcomes(places, outcomes)
+    periods = history.keys_of(places) % SPAN
+    first = periods[~np.isnan(places.times)].min(initial=SPAN)
+    lags = whole.lags(places, (periods - first) % history.reach + 1, is_whole=True)
+    return whole, cast(EncodedTable, encoded).with_lags(lags)
+
+
+def with_outcomes_kept(model: Assessor, whole: History) -> Assessor:
+    widenings = cast(History, history_of(model)).widenings
+    return _with_history(model, replace(whole.trimmed(), widenings=widenings))
+
+
+def moved_on(
+    model: Assessor, before: Assessor, encoded: Encoded, rows: Tensor, y: Tensor
+) -> Assessor:
+    """With the outcomes `y` of `rows`, which were encoded for the model as it was `before`."""
+    if (history := history_of(before)) is None or not len(rows):
+        return model
+    places = Places(*(part[rows.numpy()] for part in _lags(encoded).places))
+    errors = _errors(before, encoded, rows, y).numpy()
+    is_new = ~np.isin(history.keys_of(places), history.keys)
+    whole = _with_doubts(history, places, y.numpy(), errors)
+    # A batch that is sent again must not widen anything twice.
+    fresh = torch.from_numpy(is_new)
+    if fresh.any():
+        whole = replace(whole, widenings=_followed(before, encoded, whole, rows[fresh], y[fresh]))
+    return _with_history(model, whole.trimmed())
+
+
+def _with_doubts(history: History, places: Places, y: Floats, errors: Floats) -> History:
+    """One far-out outcome may be a slip, and is held back. A second in a row confirms it."""
+    keys = history.keys_of(places)
+    is_far = np.abs(errors) > FAR_OUT
+    far = dict(zip(keys[is_far].tolist(), y[is_far].tolist(), strict=True))
+    answered = set((keys[~is_far] // SPAN).tolist())
+    # An ordinary outcome since has shown an older doubt to be a slip.
+    far |= {
+        key: value
+        for key, value in history.doubts.items()
+        if key // SPAN not in answered and key not in far
+    }
+    n_far = Counter(key // SPAN for key in far)
+    doubts = {key: value for key, value in far.items() if n_far[key // SPAN] == 1}
+    confirmed = {key: value for key, value in far.items() if key not in doubts}
+    whole = history.with_outcomes(places, np.where(is_far, np.nan, y))
+    return replace(
+        whole.with_values(np.array(list(confirmed), np.int64), np.array(list(confirmed.values()))),
+        doubts=doubts,
+    )
+
+
+def _followed(
+    model: Assessor, encoded: Encoded, whole: History, rows: Tensor, y: Tensor
+) -> list[float]:
+    """The widenings, each moved by how many of these outcomes its horizon would have missed.
+
+    The first stays, since the calibration itself follows the outcomes one period ahead.
+    """
+    threshold = model.calibrated().conformity.bound(USUAL_COVERAGE)
+    widenings = np.array(whole.widenings or [1.0] * len(whole.bands))
+    for band, sizes in enumerate(_sizes_by_band(model, encoded, whole, rows, y)):
+        if band and len(sizes):
+            excess = float((sizes > threshold).double().mean()) - (1 - USUAL_COVERAGE)
+            widenings[band] *= np.exp(STEP * excess * min(len(sizes) / FULL_STEP_ROWS, 1))
+    return widenings.clip(*WIDENINGS).tolist()
