@@ -1,0 +1,1 @@
+"""Forecasts of many series, one and four steps ahead, with outcomes fed back."""
