@@ -1,5 +1,6 @@
 """The parser of labels."""
 
+import datetime as dt
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from demur.columns.date_spellings import parse_date
+from demur.columns.periods import is_period
 from demur.columns.text import MISSING_TEXT, are_codes_beside_na, category_key, cell_text, distinct
 from demur.errors import InputError
 from demur.limits import MAX_CATEGORIES, MAX_CATEGORY_CHARS
@@ -57,7 +60,7 @@ class CategoryColumn:
     def read(self, column: pd.Series) -> tuple[np.ndarray, dict[int, str]]:
         """Each cell's code, and the text of the unseen cells by row."""
         positions, values = distinct(column)
-        texts = [cell_text(value) for value in values]
+        texts = [self._text(value) for value in values]
         found = [*map(self._code, texts), MISSING]
         codes = np.array(found, dtype=np.int64)[positions]
         unseen = np.flatnonzero(codes == UNSEEN).tolist() if UNSEEN in found else []
@@ -75,6 +78,16 @@ class CategoryColumn:
         return pd.Series(
             np.array([*labels, None], dtype=object)[np.maximum(codes, -1)]
         ).infer_objects()
+
+    def _text(self, value: object) -> str:
+        if isinstance(value, dt.datetime) and self._periods and not self.is_exact:
+            # `read_table` gives a label such as 2004Q1 as its first day.
+            value = self._periods.get(parse_date(value), value)
+        return cell_text(value)
+
+    @cached_property
+    def _periods(self) -> dict[float | None, str]:
+        return {parse_date(text): text for text in self.categories if is_period(text)}
 
     def _code(self, text: str) -> int:
         exact, loose = self._lookups

@@ -9,6 +9,7 @@ import pandas as pd
 
 from demur.columns.amounts import parse_number
 from demur.columns.marks import normalise
+from demur.columns.periods import first_day, period_parts
 from demur.columns.text import means_no_value
 from demur.errors import InputError
 from demur.wording import quoted
@@ -22,14 +23,6 @@ LAST_YEAR = 2068
 
 _EPOCH = dt.datetime(1970, 1, 1)
 _DAY = dt.timedelta(days=1)
-_MONTH_NAMES = (
-    "january february march april may june july august september october november december"
-)
-_MONTHS = {
-    spelling: number
-    for number, name in enumerate(_MONTH_NAMES.split(), 1)
-    for spelling in (name, name[:3], name[:4])
-}
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?")
 _TIME = (
     r"(?:(?:,? |t| at )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
@@ -79,6 +72,8 @@ def parse_date(
     try:
         if isinstance(value, np.datetime64):
             value = pd.Timestamp(value)
+        if isinstance(value, pd.Period):
+            value = value.start_time
         if isinstance(value, dt.datetime):
             return _days(value)
         if isinstance(value, dt.date):
@@ -97,10 +92,13 @@ def parse_date(
 
 
 def is_date(value: object, order: str | None = None) -> bool:
-    """Whether a cell is, by its look alone, a date in one order or the other."""
+    """Whether a cell is, by its look alone, a date in one order or the other.
+
+    The label of a period, such as 2004Q1, is none: it may as well be a column's name.
+    """
     if not isinstance(value, str):
-        return isinstance(value, dt.date | np.datetime64)
-    if parse_number(value) is not None:
+        return isinstance(value, dt.date | np.datetime64 | pd.Period)
+    if parse_number(value) is not None or _is_only_a_period(value):
         return False
     if (season := _SEASON.fullmatch(value.strip())) and int(season[1]) % 100 + 1 == int(season[2]):
         return False  # 2008/09
@@ -113,6 +111,14 @@ def is_date(value: object, order: str | None = None) -> bool:
 
 def date_parts(text: str) -> dict[str, str]:
     """The pieces of a date. "first" and "next" are those of 03/04/2024, in either order."""
+    return _day_parts(text) or period_parts(text)
+
+
+def _is_only_a_period(text: str) -> bool:
+    return bool(period_parts(text)) and not _day_parts(text)
+
+
+def _day_parts(text: str) -> dict[str, str]:
     text = " ".join(normalise(text[:80]).lower().split())
     for spelling in (_EITHER_ORDER, *_SPELLINGS, _COMPACT):
         if found := spelling.fullmatch(text):
@@ -149,13 +155,11 @@ def _assemble(parts: dict, last_year: int) -> float:
     year = int(parts["year"])
     if len(parts["year"]) == 2:
         year = last_year - (last_year - year) % 100
-    month = _MONTHS.get(parts["month"]) or int(parts["month"])
     hour = int(parts.get("hour") or 0)
     if parts.get("half"):
         hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
-    moment = dt.datetime(
-        year, month, int(parts.get("day") or 1), hour, int(parts.get("minute") or 0)
-    )
+    clock = dt.time(hour, int(parts.get("minute") or 0))
+    moment = dt.datetime.combine(first_day(year, parts), clock)
     moment += dt.timedelta(seconds=float((parts.get("second") or "0").replace(",", ".")))
     if zone := parts.get("zone"):
         digits = zone[1:].replace(":", "")

@@ -26,6 +26,7 @@ from demur.columns.date_spellings import is_date, parse_date
 from demur.columns.dates import TICKS_PER_SECOND, unix_unit
 from demur.columns.marks import COMMA, POINT
 from demur.columns.names import name_words
+from demur.columns.periods import is_period, lack_years
 from demur.columns.text import MISSING_TEXT, cell_text, distinct, even_sample, means_no_value
 from demur.limits import MAX_CATEGORY_CHARS
 
@@ -77,14 +78,21 @@ def guess_kind(
     if not sample:
         is_blank = all(cell_text(value) in MISSING_TEXT for value in values)
         return Guess("empty" if is_blank else "category")
-    n_dates = sum(count for value, count in sample.items() if is_date(value, date_order))
-    if 2 * n_dates > sample.total():
+    if _holds_dates(sample, date_order):
         return Guess("date")
     n_blank = sum(counts[value] for value in counts.keys() & MISSING_TEXT)
     variety = len(counts.keys() - MISSING_TEXT) / (sum(counts.values()) - n_blank)
     if _holds_numbers(name, sample, variety, commas_are_lists):
         return Guess("number")
     return _guess_labels(name, [cell_text(value) for value in sample], len(values), variety)
+
+
+def _holds_dates(sample: Counter[Any], date_order: str | None) -> bool:
+    periods = [value for value in sample if is_period(value)]
+    dates = {value for value in sample if is_date(value, date_order)}
+    if periods and not lack_years(sample):
+        dates.update(periods)
+    return 2 * sum(sample[value] for value in dates) > sample.total()
 
 
 def _are_bare_numbers(cells: list, commas_are_lists: bool) -> bool:
