@@ -87,6 +87,7 @@ nav:
       - Tables and speed: evidence/benchmarks.md
       - Business tables: evidence/benchmarks-business.md
       - Time, groups, rare classes and skew: evidence/benchmarks-promises.md
+      - Many series: evidence/benchmarks-series.md
       - No target, text and Guard: evidence/benchmarks-alarms.md
       - Images: evidence/results-images.md
       - The papers reproduced: evidence/results.md

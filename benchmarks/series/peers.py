@@ -13,6 +13,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from benchmarks.series.suite import COVERAGE, HORIZONS, SEED, Case, Forecasts
 
 LEVEL_SPAN, SPREAD_SPAN = 8, 26
+N_TREES = 200
 MIN_SPREAD = 0.1
 """In mean steps. A run of equal outcomes would otherwise take the spread to zero."""
 MIN_WINDOW = 12
@@ -24,14 +25,17 @@ def lagged(case: Case, lag: int) -> np.ndarray:
     return pd.DataFrame(case.grid()).ffill().shift(lag).to_numpy()
 
 
+def spread_around(case: Case, horizon: int, centre: np.ndarray) -> np.ndarray:
+    """The exponential mean of the distances from `centre`, as known `horizon` periods ago."""
+    distances = pd.DataFrame(np.abs(case.grid() - centre))
+    spread = distances.ewm(span=max(SPREAD_SPAN, case.table.season)).mean()
+    return np.maximum(spread.shift(horizon).to_numpy(), MIN_SPREAD * case.mean_steps())
+
+
 def level_and_spread(case: Case, horizon: int) -> tuple[np.ndarray, np.ndarray]:
-    """Exponential means of the outcomes and of their deviations, as known `horizon` periods ago."""
-    outcomes = pd.DataFrame(case.grid())
-    level = outcomes.ewm(span=LEVEL_SPAN).mean()
-    deviations = (outcomes - level.shift()).abs()
-    spread = deviations.ewm(span=max(SPREAD_SPAN, case.table.season)).mean()
-    spread = np.maximum(spread.shift(horizon).to_numpy(), MIN_SPREAD * case.mean_steps())
-    return level.shift(horizon).to_numpy(), spread
+    """The outcomes' exponential mean and the spread around it, as known `horizon` periods ago."""
+    level = pd.DataFrame(case.grid()).ewm(span=LEVEL_SPAN).mean()
+    return level.shift(horizon).to_numpy(), spread_around(case, horizon, level.shift().to_numpy())
 
 
 def as_rows(case: Case, horizon: int, prediction, lower, upper) -> pd.DataFrame:
@@ -43,9 +47,8 @@ def as_rows(case: Case, horizon: int, prediction, lower, upper) -> pd.DataFrame:
     return rows[case.is_scored(horizon)]
 
 
-def with_intervals(case: Case, horizon: int, prediction: np.ndarray) -> pd.DataFrame:
+def with_intervals(case: Case, horizon: int, prediction, spread) -> pd.DataFrame:
     """Rolling conformal intervals, from all series' latest known errors over their spreads."""
-    _, spread = level_and_spread(case, horizon)
     errors = np.abs(case.grid() - prediction) / spread
     window = max(MIN_WINDOW, case.table.season)
     radius = np.full_like(prediction, np.nan)
@@ -59,20 +62,27 @@ def with_intervals(case: Case, horizon: int, prediction: np.ndarray) -> pd.DataF
     return as_rows(case, horizon, prediction, prediction - radius, prediction + radius)
 
 
+def naive(case: Case, horizon: int, lag: int) -> pd.DataFrame:
+    prediction = lagged(case, lag)
+    return with_intervals(case, horizon, prediction, spread_around(case, horizon, prediction))
+
+
 def last_value(case: Case) -> Forecasts:
-    return {horizon: with_intervals(case, horizon, lagged(case, horizon)) for horizon in HORIZONS}
+    return {horizon: naive(case, horizon, horizon) for horizon in HORIZONS}
 
 
 def seasonal_naive(case: Case) -> Forecasts:
-    season, forecasts = case.table.season, {}
-    for horizon in HORIZONS:
-        lag = season * math.ceil(horizon / season)
-        forecasts[horizon] = with_intervals(case, horizon, lagged(case, lag))
-    return forecasts
+    season = case.table.season
+    lags = {horizon: season * math.ceil(horizon / season) for horizon in HORIZONS}
+    return {horizon: naive(case, horizon, lag) for horizon, lag in lags.items()}
 
 
 def boosting(case: Case) -> Forecasts:
-    return {horizon: with_intervals(case, horizon, boosted(case, horizon)) for horizon in HORIZONS}
+    forecasts = {}
+    for horizon in HORIZONS:
+        _, spread = level_and_spread(case, horizon)
+        forecasts[horizon] = with_intervals(case, horizon, boosted(case, horizon), spread)
+    return forecasts
 
 
 def boosted(case: Case, horizon: int) -> np.ndarray:
@@ -82,7 +92,7 @@ def boosted(case: Case, horizon: int) -> np.ndarray:
     X = case.X.drop(columns=table.time)
     categories = {*table.series, *X.select_dtypes(exclude="number")}
     X = X.astype(dict.fromkeys(categories, "category"))
-    X["day of the year"] = case.X[table.time].dt.dayofyear
+    X["day of the year"] = case.X[table.time].dt.day_of_year
     lags = {*range(horizon, horizon + 4), table.season, table.season + 1, table.season + horizon}
     for lag in sorted(lag for lag in lags if lag >= horizon):
         X[f"lag {lag}"] = (lagged(case, lag)[cells] - level) / spread
@@ -98,7 +108,7 @@ def boosted(case: Case, horizon: int) -> np.ndarray:
         model = HistGradientBoostingRegressor(
             loss="absolute_error",
             learning_rate=0.05,
-            max_iter=200,
+            max_iter=N_TREES,
             early_stopping=False,
             random_state=SEED,
         )
