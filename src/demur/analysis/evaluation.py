@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from demur.analysis.forecasts import forecasts_of, scaled_errors
 from demur.analysis.importance import Importance
 from demur.analysis.outcomes import condensed, mean_size, outcomes
 from demur.analysis.slices import COLUMNS, coverage_by, periods
@@ -30,11 +31,12 @@ from demur.likelihood.base import Likelihood
 from demur.notices import warn
 from demur.tasks.conformity import Conformity
 from demur.tasks.prediction import Prediction
-from demur.tasks.target import check_applies, labels_of
+from demur.tasks.target import Target, check_applies, labels_of
 from demur.torch_settings import in_standard_torch
 from demur.trust import metrics
 from demur.trust.assessor import Assessor
 from demur.trust.calibration import SCORE
+from demur.trust.horizons import history_of, rolled
 from demur.trust.marks import with_doubts
 from demur.trust.overlap import training_rows_among
 from demur.trust.request import Request
@@ -78,7 +80,9 @@ class Evaluation(Mapping[str, float]):
     coverage_curve: dict[float, float] = field(default_factory=dict)
     confusion: pd.DataFrame | None = None
     slices: pd.DataFrame | None = None
-    """The `coverage` of each class, group and period, and whether it is `far_off`."""
+    """The `coverage` of each class, group, period, series and horizon, and whether it is `far_off`."""
+    forecasts: pd.DataFrame | None = None
+    """For series: each row's forecast and interval, beside its target and the naive forecasts."""
     _importance: Importance | None = None
 
     @property
@@ -122,7 +126,8 @@ def evaluate(
     Args:
         model: A fitted estimator.
         X: Ordinary inputs that took no part in the fit.
-        y: Their targets. Without them, only the alarms are measured.
+        y: Their targets. Without them, only the alarms are measured. A model of series takes
+            them in after each run of as many periods as it forecasts ahead.
         outliers: Inputs that should be flagged, or a dict from names to several such sets.
         false_alarm_rate, coverage, per_class, max_error: As for `assess`.
         groups, time: An array or a column of X, by which to break the coverage down. By default
@@ -149,6 +154,10 @@ def evaluate(
         )
     encoded = fitted.encode(X)
     targets = None if y is None else fitted.read_targets(y, len(encoded))
+    if targets is not None and history_of(fitted) is not None:
+        outcomes_known = torch.from_numpy(np.flatnonzero(targets[1]))
+        y_coded = cast(Target, fitted.target).encode(targets[0])
+        encoded = rolled(fitted, encoded, outcomes_known, y_coded)[1]
     if found_again := training_rows_among(fitted.seen, encoded, torch.arange(len(encoded))):
         warn(f"{found_again} The figures are for those, and new ones will do worse.")
     inliers, prediction, marked = _score(fitted, encoded, request)
@@ -181,6 +190,18 @@ def evaluate(
             figures |= {"asked_coverage": coverage, "coverage": _share(covered)}
             figures |= mean_size(results)
             details["slices"] = _slices(fitted, y, found.y, breakdowns, present, covered, coverage)
+            if history_of(fitted) is not None:
+                forecasts = details["forecasts"] = forecasts_of(
+                    fitted, encoded, labelled, y, results
+                )
+                figures |= scaled_errors(forecasts)
+                own_slices = (
+                    coverage_by(by, forecasts[by], covered.numpy(), coverage).sort_values(
+                        "coverage"
+                    )
+                    for by in ("series", "horizon")
+                )
+                details["slices"] = pd.concat([*own_slices, details["slices"]], ignore_index=True)
             for by, part in details["slices"].groupby("by", sort=False):
                 figures[f"worst_{by}_coverage"] = float(part["coverage"].min())
             if max_error is not None:
@@ -247,6 +268,8 @@ def _score(
     epds = members = None
     if "members" in model.predictor.offers:
         members = summary.pop().transpose(0, 1)
+        # Those of series predict only what a linear forecast leaves.
+        members = members if history_of(model) is None else None
         epds = summary.pop().numpy()
     prediction = Prediction.of_summary(summary, members=members, temperature=temperature)
     marks = with_doubts(model.marks(encoded, prediction), encoded)

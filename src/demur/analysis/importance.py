@@ -31,6 +31,7 @@ class Importance:
     model: Assessor
     x: Tensor
     y: Tensor
+    baseline: Tensor | None
     given: pd.DataFrame | None
     """The same rows as the user gave them, for a predictor that reads those."""
 
@@ -42,7 +43,7 @@ class Importance:
         given = None
         if model.predictor.reads_given:
             given = model.encoder.as_rows(encoded.given).iloc[rows[some].numpy()]
-        return cls(model, encoded[rows[some]], y[some], given)
+        return cls(model, encoded[rows[some]], y[some], encoded.baseline(rows[some]), given)
 
     def _shuffled(self, names: list[str], donors: NDArray[np.int64]) -> pd.DataFrame | None:
         if self.given is None or (schema := self.model.encoder.schema) is None:
@@ -50,7 +51,8 @@ class Importance:
         frame = self.given.iloc[: len(donors)].copy()
         places = dict(zip(schema.used, schema.positions(frame), strict=True))
         for column in np.flatnonzero((donors != np.arange(len(donors))[:, None]).any(0)):
-            place = places[names[column]]
+            if (place := places.get(names[column])) is None:
+                continue
             frame.isetitem(place, frame.iloc[donors[:, column], place].array)
         return frame
 
@@ -68,6 +70,8 @@ class Importance:
         def score(_: object, donors: NDArray[np.int64], y: object) -> float:
             chunk = model.encoder.made_up(self.x.gather(0, torch.tensor(donors)[:, owners]))
             chunk = chunk._replace(rows=torch.arange(n_rows), given=self._shuffled(names, donors))
+            if self.baseline is not None:
+                chunk = chunk._replace(baseline=self.baseline[:n_rows])
             prediction = model.corrected(model.predictor.predict(chunk))
             return -float(cast(Target, model.target).loss(prediction, self.y[:n_rows]).nanmean())
 

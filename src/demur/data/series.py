@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import Ridge
 
 from demur.columns.names import find_name, name_words
 from demur.columns.text import distinct
@@ -14,8 +15,9 @@ from demur.data.building import Arguments
 from demur.data.dataset import Dataset, Series
 from demur.data.inputs import TableInputs
 from demur.data.structure import named_frame, read_fact
+from demur.encoding.scaling import Floats
 from demur.encoding.table.history import SPAN, History, Places, series_names
-from demur.encoding.table.lags import Smoothing
+from demur.encoding.table.lags import FURTHEST, Past, Smoothing
 from demur.encoding.table.periods import Periods
 from demur.errors import InputError
 from demur.notices import note, warn
@@ -25,6 +27,10 @@ MIN_PERIODS = 8
 REACH = (4, 32)
 PERIODS_PER_REACH = 8
 MAX_MEASURED_ROWS = 20_000
+AMPLE_ROWS = 2000
+EARLIER_SHARE = 0.85
+N_REWEIGHTINGS = 6
+PENALTY = 10.0
 
 MIN_NOTICED_PERIODS = 16
 MAX_KEY_COLUMNS = 12
@@ -141,7 +147,7 @@ def with_series(data: Dataset, columns: list[str]) -> Dataset:
     data = data.take(keys > firsts)
     if not len(data):
         raise InputError(f"No series has two periods. Is {listed(columns)} an ID of single rows?")
-    history = _with_spreads(history, places, outcomes, data)
+    history = _learnt(history, places, outcomes, data)
     for name in columns:
         data = data.without_column(name, "it names the series")
     kept = history.smoothing.length + reach
@@ -152,30 +158,41 @@ def with_series(data: Dataset, columns: list[str]) -> Dataset:
     return replace(data, series=Series(history, places, unit))
 
 
-def _with_spreads(history: History, places: Places, outcomes: Any, data: Dataset) -> History:
-    """With what is usual of the series' spreads."""
-    rows = data.rows[history.keys_of(places)[data.rows].argsort(kind="stable")]
-    rows = rows[:: -(-len(rows) // MAX_MEASURED_ROWS)]
+def _learnt(history: History, places: Places, outcomes: Floats, data: Dataset) -> History:
+    """With what is usual of the series' spreads, and a linear forecast for each horizon."""
+    keys = history.keys_of(places)[data.rows]
+    rows = data.rows[np.lexsort((data.targets, keys))]
+    if len(rows) < AMPLE_ROWS:
+        # Few rows would flatter the forecast on the latest ones, which calibrate.
+        rows = rows[places.times[rows] <= np.quantile(places.times[rows], EARLIER_SHARE)]
+    rows = rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:MAX_MEASURED_ROWS])]
     some = Places(*(part[rows] for part in places))
-    past = history.lags(some, is_whole=True).past
-    is_moving = (past.spread > 1e-9 * np.abs(past.level)) & (past.level != 0)
-    relative = 0.0
-    least = 1e-3
-    if is_moving.any():
-        spreads = past.spread[is_moving]
-        relative = float(np.quantile(spreads / np.abs(past.level[is_moving]), 0.25))
-        least = float(np.quantile(spreads, 0.02))
-    history = replace(history, smoothing=replace(history.smoothing, relative=relative, least=least))
-    past = history.lags(some, is_whole=True).past
-    steps = np.abs(outcomes[rows] - past.level) / past.spread
-    return replace(history, gain=float(np.quantile(steps, 0.9)) / 1.645 or 1.0)
+    history = replace(history, smoothing=_with_usual_spreads(history, some))
+    linear = [
+        _linear(history.lags(some, band, True).past, outcomes[rows]) for band in history.bands
+    ]
+    return replace(history, linear=np.array(linear), widenings=[1.0] * len(linear))
 
 
-def leads_for(series: Series, seed: int) -> Any:
-    """How far ahead each row is forecast in training: half of them one period, and the others
-    evenly on a logarithmic scale. Drawn for each outcome, so the order of rows changes nothing."""
-    history = series.history
-    draws = np.random.default_rng(seed).uniform(-1, 1, len(history.keys))
-    leads = np.ceil(history.reach ** draws.clip(0)).astype(np.int64)
-    places = np.searchsorted(history.keys, history.keys_of(series.places))
-    return leads[places.clip(max=len(leads) - 1)]
+def _with_usual_spreads(history: History, places: Places) -> Smoothing:
+    smoothing = replace(history.smoothing, least=1e-12)
+    past = replace(history, smoothing=smoothing).lags(places, is_whole=True).past
+    is_moving = (past.spread > 1e-9 * np.abs(past.level) + 1e-11) & (past.level != 0)
+    if not is_moving.any():
+        return replace(smoothing, least=1e-3)
+    spreads = past.spread[is_moving]
+    relative = float(np.quantile(spreads / np.abs(past.level[is_moving]), 0.25))
+    return replace(smoothing, relative=relative, least=float(np.quantile(spreads, 0.02)))
+
+
+def _linear(past: Past, outcomes: Floats) -> Floats:
+    """A row of `History.linear`. Huber's loss keeps a few shocks from setting the weights."""
+    steps = ((outcomes - past.level) / past.spread).clip(-FURTHEST, FURTHEST)
+    weights = np.ones(len(steps))
+    for _ in range(N_REWEIGHTINGS):
+        ridge = Ridge(PENALTY).fit(past.x, steps, weights)
+        sizes = np.abs(steps - ridge.predict(past.x))
+        weights = 1 / (sizes / max(np.median(sizes), 1e-6)).clip(1)
+    # A normal error exceeds its spread times this in a tenth of the rows.
+    spread = max(np.quantile(sizes, 0.9) / 1.645, 1e-3)
+    return np.array([*ridge.coef_, ridge.intercept_, spread])

@@ -33,7 +33,7 @@ class Chunk(NamedTuple):
     """Their positions in `given`, the inputs as the user gave them. Made-up inputs have none."""
     given: Any = None
     baseline: Tensor | None = None
-    """For series, in the target's coding: each row's level, unit and widening [B, 3]."""
+    """For series, in the target's coding: `History.baseline`."""
 
 
 class ColumnView(NamedTuple):

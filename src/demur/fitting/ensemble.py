@@ -136,9 +136,7 @@ def _plan(job: Job) -> Plan:
     if not options.method.takes_masks:
         recipe = replace(recipe, folds=0, masking=0.0)
     # Rows in time or in groups must be validated on later rows, or on other groups.
-    # Those of series need not: what they share with their neighbours is in their inputs.
-    needs_a_split = job.data.structure.kind and job.data.series is None
-    if n_members < MIN_FOLDED_MEMBERS or needs_a_split or not job.validation:
+    if n_members < MIN_FOLDED_MEMBERS or job.data.structure.kind or not job.validation:
         recipe = replace(recipe, folds=0)
     return Plan(network, n_members, recipe)
 

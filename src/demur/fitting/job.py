@@ -38,7 +38,7 @@ class Job:
         return self.start.encoded
 
     def learnt_targets(self, rows: Dataset) -> Tensor:
-        """What a network should give. For series, that is in units about each row's level."""
+        """What a network should give. For series, that is the error of a linear forecast."""
         y = rows.encode_targets(self.target)
         if (baseline := self.encoded.baseline(rows.index)) is None:
             return y

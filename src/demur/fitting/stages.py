@@ -10,7 +10,7 @@ import torch
 
 from demur.data.building import Arguments, build_dataset
 from demur.data.dataset import Dataset
-from demur.data.series import leads_for, with_series_as_columns
+from demur.data.series import with_series_as_columns
 from demur.data.split import (
     VALIDATION_ROWS,
     Shares,
@@ -33,7 +33,6 @@ from demur.fitting.tables import TableKind
 from demur.microaggregation import coarse_levels
 from demur.notices import note, recording, showing, warn
 from demur.predictors.base import Predictor
-from demur.randomness import derive_seed
 from demur.storage.runs import SavedRun, Start
 from demur.tasks import TASKS
 from demur.tasks.classes import Classes
@@ -43,7 +42,7 @@ from demur.tasks.quantity import Quantity
 from demur.tasks.target import CLASSIFICATION, NOVELTY, Target, check_applies
 from demur.trust.assessor import Assessor, Record
 from demur.trust.batch_check import BatchCheck
-from demur.trust.horizons import with_widenings
+from demur.trust.horizons import with_shares, with_widenings
 from demur.trust.marks import OUTPUT
 from demur.trust.overlap import BloomFilter, refuse_training_rows
 from demur.trust.renewal import HeldOut, calibrated
@@ -75,7 +74,7 @@ def fit_assessor(
         if resumed is None or resumed.is_screened:
             data = screened(data, task, arguments, options)
         start = _start(data, _FreshStart(KINDS[data.inputs.kind], task, options), resumed)
-        start = _with_lags(start, data, options.seed)
+        start = _with_lags(start, data)
         target = _fit_target(task, data, start.split, options)
         job = _job(options, data, start, target)
         trained = train(job)
@@ -146,13 +145,11 @@ def _start(data: Dataset, fresh: _FreshStart, resumed: SavedRun | None) -> Start
     return fresh.encode(data, fresh.split(data))
 
 
-def _with_lags(start: Start, data: Dataset, seed: int) -> Start:
+def _with_lags(start: Start, data: Dataset) -> Start:
     """The encoder keeps each series' last outcomes, but these rows need all earlier ones."""
     if (series := data.series) is None:
         return start
-    lags = series.history.lags(
-        series.places, leads_for(series, derive_seed(seed, 6)), is_whole=True
-    )
+    lags = series.history.lags(series.places, is_whole=True)
     return start._replace(encoded=cast(EncodedTable, start.encoded).with_lags(lags))
 
 
@@ -278,6 +275,10 @@ def _calibrate(model: Assessor, job: Job) -> Assessor:
         refuse_training_rows(model.seen, job.encoded, rows.index)
     encoded = job.encoded
     if job.data.series is not None:
+        later = job.validation.joined(rows)
+        model, encoded = with_shares(
+            model, encoded, later.index, later.encode_targets(model.target)
+        )
         model, encoded = with_widenings(
             model, encoded, job.data.series.history, rows.index, rows.encode_targets(model.target)
         )

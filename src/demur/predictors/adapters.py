@@ -78,9 +78,8 @@ class Examples(NamedTuple):
 
 
 def error_units(means: Tensor, baseline: Tensor) -> Tensor:
-    """For series. The further a prediction is from its series' level, the further off it may be."""
-    level, unit, _ = baseline.T
-    return torch.hypot(unit, means - level)
+    """For series. A prediction that is far from its series' own forecast may be far off."""
+    return torch.hypot(baseline[:, 1], (means - baseline[:, 0]).nan_to_num())
 
 
 class Adapter(Saved, ABC):

@@ -40,6 +40,9 @@ TERMS = {
     "auc": Term("AUC", "Chance that a row of a class outranks another row for it.", best=max),
     "rmse": Term("RMSE", "Root mean squared error, in the target's units.", best=min),
     "mae": Term("MAE", "Mean absolute error."),
+    "scaled_error": Term("Scaled error", "Mean absolute error over each series' spread."),
+    "last_value_error": Term("Last value", "The same, for repeating the last outcome."),
+    "seasonal_naive_error": Term("Seasonal naive", "The same, for repeating the last season."),
     "nll": Term("NLL", "Negative log-likelihood. Lower is better.", best=min),
     "brier": Term("Brier", "Squared error of the probabilities, from 0 to 2."),
     "ece": Term("ECE", "Gap between confidence and accuracy. Lower is better.", best=min),
@@ -64,6 +67,7 @@ TERMS = {
 }
 
 CAPTIONS = {
+    "forecasts": ("Forecasts", "Of the series that is covered least. Orange outcomes were missed."),
     "predictions": ("Predicted against actual", "On the diagonal, the model is right."),
     "importance": ("What drives it", "Columns that copy each other share their part."),
     "calibration": ("Calibration", "On the diagonal, the model is as sure as it should be."),
@@ -167,6 +171,7 @@ def _evaluation(evaluation: Evaluation) -> dict[str, Any]:
         "detection_keys": detection_keys,
         "plots": _plots(
             evaluation,
+            forecasts=evaluation.forecasts is not None,
             predictions=labelled,
             importance=evaluation.importance is not None,
             calibration=labelled,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
 from demur.analysis.evaluation import Evaluation
@@ -15,7 +16,7 @@ from demur.report.tasks import WORDING, error_of
 from demur.tasks import TASKS
 from demur.trust import metrics
 from demur.trust.detector import UNREADABLE
-from demur.wording import shortened
+from demur.wording import quoted, shortened
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -151,8 +152,40 @@ def predictions(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def forecasts(evaluation: Evaluation, series: str | None = None, ax: Axes | None = None) -> Axes:
+    """One series' forecasts and their band, beside its outcomes. By default, the least covered.
+
+    Examples:
+        >>> import demur, numpy as np, pandas as pd
+        >>> X = pd.DataFrame({"week": np.arange(120) // 2, "store": ["a", "b"] * 60})
+        >>> y = np.tile([10, 100], 60) + np.random.default_rng(0).normal(size=120)
+        >>> model = demur.EnsembleRegressor(max_steps=20, random_state=0)
+        >>> model = model.fit(X[:100], y[:100], time="week", series="store")
+        >>> evaluation = demur.evaluate(model, X[100:], y[100:])
+        >>> demur.plots.forecasts(evaluation, "a").figure.savefig("forecasts.png")
+    """
+    if (rows := evaluation.forecasts) is None:
+        raise InputError("This plot needs a model of series, and targets.")
+    rows = rows.assign(is_covered=rows["target"].between(rows["lower"], rows["upper"]))
+    name = rows.groupby("series")["is_covered"].mean().idxmin() if series is None else str(series)
+    if (own := rows[rows["series"] == name].sort_values("time")).empty:
+        raise InputError(f"This evaluation has no series {quoted(name)}.")
+    ax = _axes(ax)
+    band = ax.fill_between(
+        own["time"], own["lower"], own["upper"], color=_COLOURS[0], alpha=0.2, linewidth=0
+    )
+    [line] = ax.plot(own["time"], own["prediction"], color=_COLOURS[0])
+    colours = np.where(own["is_covered"], "black", _COLOURS[1])
+    points = ax.scatter(own["time"], own["target"], 12, colours, zorder=3)
+    ax.set_title(shortened(name), parse_math=False, size="medium")
+    if own["time"].dtype.kind == "M":
+        locator = AutoDateLocator(maxticks=7)
+        ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+    return _legend(ax, {"Outcome": points, "Forecast": line, "Interval": band})
+
+
 def coverage_by(evaluation: Evaluation, by: str, ax: Axes | None = None) -> Axes:
-    """The coverage of each "class", "group" or "period". Of many, the least covered are shown.
+    """The coverage of each "class", "group", "period", "series" or "horizon", or of the worst.
 
     Examples:
         >>> import demur

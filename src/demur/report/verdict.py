@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from scipy.stats import binom
 
 from demur.analysis.evaluation import Evaluation
+from demur.analysis.forecasts import NAIVE
 from demur.analysis.slices import is_far_off
 from demur.report.tasks import WORDING, skill
 from demur.tasks.target import NOVELTY
@@ -37,6 +38,12 @@ SLICINGS = {
         "The promise is an average over groups. Have a person check the first rows of a new group, "
         "or fit on more groups.",
     ),
+    "series": Slicing(
+        "series", "Feed outcomes back with `demur update`, which widens a series that is missed."
+    ),
+    "horizon": Slicing(
+        "horizons", "Feed outcomes back with `demur update`, which widens a horizon that is missed."
+    ),
     "period": Slicing("periods", "Fit with --time, and feed outcomes back with `demur update`."),
 }
 
@@ -54,6 +61,7 @@ class Verdict(NamedTuple):
 def verdict(evaluation: Evaluation) -> Verdict:
     checks = {
         "it predicts little better than a constant guess": _skill(evaluation),
+        "it forecasts worse than the last value": _against_naive(evaluation),
         "its coverage falls short": _coverage(evaluation),
         **{
             f"some {s.plural} are covered far less than asked": _slices(evaluation, by)
@@ -83,7 +91,8 @@ def verdict(evaluation: Evaluation) -> Verdict:
 
 
 def _skill(evaluation: Evaluation) -> Finding | None:
-    if evaluation.rows is None:
+    # To beat one constant for all series is no skill.
+    if evaluation.rows is None or evaluation.forecasts is not None:
         return None
     error, baseline, text = skill(evaluation)
     if baseline == 0:
@@ -91,6 +100,18 @@ def _skill(evaluation: Evaluation) -> Finding | None:
     if error < (1 - NOTABLE_GAIN) * baseline:
         return Finding("good", text)
     return Finding("bad", f"{text} {WORDING[evaluation.task].remedy}")
+
+
+def _against_naive(evaluation: Evaluation) -> Finding | None:
+    if "scaled_error" not in evaluation:
+        return None
+    error = evaluation["scaled_error"]
+    naive = {words: evaluation[f"{name}_error"] for name, words in NAIVE.items()}
+    others = ", and ".join(f"{words} {value:.2f}" for words, value in naive.items())
+    text = f"Its forecasts are off by {error:.2f} of a series' spread on average; {others}."
+    if error > evaluation["last_value_error"]:
+        return Finding("bad", f"{text} The series may have changed: fit again on the latest rows.")
+    return Finding("good" if error <= min(naive.values()) else "fair", text)
 
 
 def _coverage(evaluation: Evaluation) -> Finding | None:

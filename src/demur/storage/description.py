@@ -6,6 +6,8 @@ from typing import Any
 import torch
 
 from demur.data.structure import Structure
+from demur.encoding.encoder import Encoder
+from demur.encoding.table.encoder import TableEncoder
 from demur.saved import Tree
 from demur.storage.model_file import encoder_from_tree, read_model, target_from_tree
 from demur.tasks.target import labels_of
@@ -45,12 +47,23 @@ def describe_file(
             "smallest_false_alarm_rate": calibration and calibration.scores.smallest,
             "outcomes_followed": calibration and calibration.n_outcomes,
             "stored_rows": stored.n_rows if stored else 0,
+            **_of_series(encoder),
             "clusters": len(summaries.centres.points) if summaries else None,
             "signals": ", ".join(signal.label for signal in detector.signals),
             "format_version": tree["format_version"],
             "written_by": f"demur {tree['written_by']}",
         }
         return facts, encoder.describe()
+
+
+def _of_series(encoder: Encoder) -> dict[str, Any]:
+    if not isinstance(encoder, TableEncoder) or (history := encoder.history) is None:
+        return {}
+    return {
+        "series": len(history.names),
+        "periods_ahead": history.reach,
+        "stored_outcomes": len(history.values),
+    }
 
 
 def _of_ensemble(tree: Tree) -> dict[str, Any]:

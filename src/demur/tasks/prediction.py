@@ -56,11 +56,12 @@ class Prediction:
         return cls(value, aleatoric, epistemic, chosen=next(iter(chosen), None), **more)
 
     def on(self, baseline: Tensor | None) -> "Prediction":
-        """From a prediction in units about a row's level. `baseline` is that of its `Chunk`."""
+        """From one of the error of a linear forecast. `baseline` is that of its `Chunk`."""
         if baseline is None:
             return self
-        level, unit, widening = baseline.T
-        return replace(self.widened(unit * widening), value=level + unit * self.value)
+        forecast, unit, widening, mean_share, spread_share = baseline.T
+        widened = self.widened(unit * widening * self.deviation ** (spread_share - 1))
+        return replace(widened, value=forecast + mean_share * unit * self.value)
 
     def widened(self, factors: Tensor) -> "Prediction":
         squares = factors.square()

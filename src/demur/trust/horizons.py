@@ -2,9 +2,10 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -16,9 +17,15 @@ from demur.trust.assessor import Assessor
 from demur.trust.request import USUAL_COVERAGE
 
 MAX_MEASURED_ROWS = 5000
-STEP = 0.5
+SHARES = torch.linspace(0, 1, 5, dtype=torch.float64)
+STEP = 1.5
 """A period in which a tenth too many are missed widens a horizon by a tenth of this."""
 FULL_STEP_ROWS = 20
+MARGIN = 0.015
+"""The real forecasts were made before the latest misses were known, and so miss a little more."""
+OWN_STEP = 0.15
+"""The same for a series that misses more than the others."""
+OWN_WIDENINGS = (0.7, 4.0)
 WIDENINGS = (0.5, 8.0)
 FAR_OUT = 10.0
 """Predicted standard deviations."""
@@ -53,8 +60,37 @@ def _sizes_by_band(
     for band in whole.bands:
         seen = table.with_lags(whole.lags(_lags(table).places, band, is_whole=True))
         errors = _errors(model, seen, torch.arange(len(rows)), y[: len(rows)])
-        sizes.append(errors[~errors.isnan()].abs())
+        sizes.append(errors.abs())
     return sizes
+
+
+def with_shares(
+    model: Assessor, encoded: Encoded, rows: Tensor, y: Tensor
+) -> tuple[Assessor, Encoded]:
+    """The network counts as far as it beats the linear forecast on these later rows.
+
+    Series share their shocks, so a network has in effect one row for each period to learn those
+    from, and may take a price or a season for their cause.
+    """
+    if model.predictor.reads_given or not len(rows):
+        return model, encoded
+    baseline = cast(Tensor, encoded.baseline(rows))
+    prediction = model.predictor.predict_rows(encoded, rows)
+    forecast, unit = baseline[:, :2].T
+    errors = ((y - forecast) / unit).clamp(-FAR_OUT, FAR_OUT)
+    left = errors - SHARES[:, None] * (prediction.value - forecast) / unit
+    best = int(left.abs().mean(1).argmin())
+    logs = SHARES[:, None] * (prediction.deviation / unit).log()
+    # Laplace's likelihood, at its best scale.
+    nll = (left[best].abs() / logs.exp()).mean(1).log() + logs.mean(1)
+    shares = [float(SHARES[best]), float(SHARES[nll.argmin()])]
+    return _changed(model, encoded, shares=shares)
+
+
+def _changed(model: Assessor, encoded: Encoded, **changes: Any) -> tuple[Assessor, Encoded]:
+    model = _with_history(model, replace(cast(History, history_of(model)), **changes))
+    encoder = cast(TableEncoder, model.encoder)
+    return model, cast(EncodedTable, encoded).with_lags(_lags(encoded), encoder)
 
 
 def with_widenings(
@@ -63,14 +99,11 @@ def with_widenings(
     """So that one threshold covers each horizon. `whole` has the outcomes `y` and all before."""
     history = cast(History, history_of(model))
     sizes = _sizes_by_band(model, encoded, whole, rows, y)
-    if not all(map(len, sizes)):
+    if sizes[0].isnan().all():
         return model, encoded
-    reaches = np.array([float(part.quantile(USUAL_COVERAGE)) for part in sizes]).clip(1e-6)
-    widenings = np.array(history.widenings or 1.0) * reaches / reaches[0]
-    model = _with_history(model, replace(history, widenings=widenings.clip(*WIDENINGS).tolist()))
-    return model, cast(EncodedTable, encoded).with_lags(
-        _lags(encoded), cast(TableEncoder, model.encoder)
-    )
+    reaches = np.array([float(part.nanquantile(USUAL_COVERAGE)) for part in sizes]).clip(1e-6)
+    widenings = np.array(history.widenings) * (reaches / reaches[0]).clip(1)
+    return _changed(model, encoded, widenings=widenings.clip(*WIDENINGS).tolist())
 
 
 def rolled(model: Assessor, encoded: Encoded, rows: Tensor, y: Tensor) -> tuple[History, Encoded]:
@@ -107,7 +140,7 @@ def moved_on(
     # A batch that is sent again must not widen anything twice.
     fresh = torch.from_numpy(is_new)
     if fresh.any():
-        whole = replace(whole, widenings=_followed(before, encoded, whole, rows[fresh], y[fresh]))
+        whole = _followed(before, encoded, whole, rows[fresh], y[fresh])
     return _with_history(model, whole.trimmed())
 
 
@@ -135,15 +168,25 @@ def _with_doubts(history: History, places: Places, y: Floats, errors: Floats) ->
 
 def _followed(
     model: Assessor, encoded: Encoded, whole: History, rows: Tensor, y: Tensor
-) -> list[float]:
-    """The widenings, each moved by how many of these outcomes its horizon would have missed.
+) -> History:
+    """Each horizon and each series is widened by how many of these outcomes it would have missed.
 
-    The first stays, since the calibration itself follows the outcomes one period ahead.
+    The first horizon stays, since the calibration itself follows the outcomes one period ahead.
     """
     threshold = model.calibrated().conformity.bound(USUAL_COVERAGE)
-    widenings = np.array(whole.widenings or [1.0] * len(whole.bands))
-    for band, sizes in enumerate(_sizes_by_band(model, encoded, whole, rows, y)):
-        if band and len(sizes):
-            excess = float((sizes > threshold).double().mean()) - (1 - USUAL_COVERAGE)
-            widenings[band] *= np.exp(STEP * excess * min(len(sizes) / FULL_STEP_ROWS, 1))
-    return widenings.clip(*WIDENINGS).tolist()
+    sizes = torch.stack(_sizes_by_band(model, encoded, whole, rows, y)).numpy()
+    is_judged = ~np.isnan(sizes).any(0)
+    if not is_judged.any():
+        return whole
+    missed = sizes[:, is_judged] > threshold
+    excess = missed.mean(1) - (1 - USUAL_COVERAGE - MARGIN)
+    excess[0] = 0
+    step = STEP * min(is_judged.sum() / FULL_STEP_ROWS, 1) ** 0.5
+    widenings = (np.array(whole.widenings) * np.exp(step * excess)).clip(*WIDENINGS)
+
+    series = whole.keys_of(_lags(encoded).places)[rows[: len(is_judged)].numpy()][is_judged] // SPAN
+    by_series = pd.Series(missed.mean(0)).groupby(series).mean()
+    own = whole.own_widenings.copy()
+    own[by_series.index] += OWN_STEP * (by_series - by_series.mean())
+    own = own.clip(*np.log(OWN_WIDENINGS))
+    return replace(whole, widenings=widenings.tolist(), own_widenings=own)

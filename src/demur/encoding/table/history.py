@@ -39,6 +39,8 @@ class Places(NamedTuple):
 class Lags(NamedTuple):
     places: Places
     past: Past
+    series: Whole
+    """Positions among the history's names, or -1."""
     horizons: Whole
     """The periods since each row's latest outcome, or 0 if it has none."""
     faults: dict[int, str]
@@ -66,11 +68,16 @@ class History:
     smoothing: Smoothing
     reach: int
     """The furthest horizon that the model has learnt."""
-    gain: float = 1.0
-    """What gives the rows' distances from their level a spread of about 1."""
+    linear: Floats = field(default_factory=lambda: np.zeros((0, 0)))
+    """For each of the `bands`: a linear forecast from the scaled lags. Its weights, its intercept,
+    and the spread of its errors."""
     widenings: list[float] = field(default_factory=list)
     """Of the intervals, for each of the `bands`."""
+    shares: list[float] = field(default_factory=lambda: [1.0, 1.0])
+    """How much the network's correction counts, and its spread."""
     names: list[str] = field(default_factory=list)
+    own_widenings: Floats = field(default_factory=lambda: np.zeros(0))
+    """For each of the `names`: the logarithm of a widening that follows its own misses."""
     keys: Whole = field(default_factory=lambda: np.zeros(0, np.int64))
     """Rising."""
     values: Floats = field(default_factory=lambda: np.zeros(0))
@@ -107,7 +114,8 @@ class History:
         """Several in one period count as their mean, and replace any that it had."""
         is_known = ~np.isnan(outcomes) & ~np.isnan(places.times) & (places.names != "")
         new_names = sorted(set(places.names[is_known]) - set(self.names))
-        longer = replace(self, names=[*self.names, *new_names])
+        own_widenings = np.append(self.own_widenings, np.zeros(len(new_names)))
+        longer = replace(self, names=[*self.names, *new_names], own_widenings=own_widenings)
         keys, codes = np.unique(longer.keys_of(places)[is_known], return_inverse=True)
         # Summed in order of size, so that the order of the rows changes no digit.
         order = outcomes[is_known].argsort()
@@ -144,10 +152,10 @@ class History:
         for rows in np.array_split(np.arange(len(keys)), len(keys) // ROWS_AT_ONCE + 1):
             window = self._window(origins[rows])
             window[~has_past[rows]] = 0
-            parts.append(self.smoothing.past(window, horizons[rows].clip(1), self.reach))
+            parts.append(self.smoothing.past(window, horizons[rows].clip(1)))
         past = Past(*map(np.concatenate, zip(*parts, strict=True)))
         faults = {row: self._fault(places, keys, row) for row in np.flatnonzero(~has_past).tolist()}
-        return Lags(places, past, horizons, faults)
+        return Lags(places, past, keys // SPAN, horizons, faults)
 
     def _window(self, origins: Whole) -> Floats:
         wanted = origins[:, None] + np.arange(1 - self.smoothing.length, 1)
@@ -167,13 +175,26 @@ class History:
         )
 
     def baseline(self, lags: Lags) -> Floats:
-        """[N, 3]: each row's level, its unit, and the widening for its horizon."""
+        """[N, 5]: each row's linear forecast, the unit of its error one period ahead, the widening
+        for its horizon and its series, and the `shares`."""
         logs = np.log(lags.horizons.clip(1))
-        widenings = np.log(self.widenings or [1.0] * len(self.bands))
+        bands = np.log(self.bands)
+        between = np.array([np.interp(logs, bands, own) for own in np.eye(len(bands))]).T
+        linear = between @ self.linear
+        past = lags.past
+        forecast = past.level + past.spread * ((past.x * linear[:, :-2]).sum(1) + linear[:, -2])
+        forecast[lags.horizons == 0] = np.nan
+        # A series that the history does not have yet is not widened.
+        own = np.append(self.own_widenings, 0)[
+            np.where(lags.series < len(self.names), lags.series, -1)
+        ]
         # Beyond all that is calibrated, errors are taken to grow as in a random walk.
-        beyond = (logs - np.log(self.reach)).clip(0) / 2
-        widening = np.exp(np.interp(logs, np.log(self.bands), widenings) + beyond)
-        return np.stack([lags.past.level, self.gain * lags.past.spread, widening], 1)
+        beyond = (logs - bands[-1]).clip(0) / 2
+        unit = self.linear[0, -1]
+        widening = linear[:, -1] / unit * np.exp(between @ np.log(self.widenings) + own + beyond)
+        return np.stack(
+            np.broadcast_arrays(forecast, unit * past.spread, widening, *self.shares), 1
+        )
 
     def to_tree(self) -> Tree:
         return {
@@ -183,9 +204,11 @@ class History:
             "periods": self.periods.to_tree(),
             "smoothing": self.smoothing.to_tree(),
             "reach": self.reach,
-            "gain": self.gain,
+            "linear": torch.from_numpy(self.linear),
+            "shares": self.shares,
             "widenings": self.widenings,
             "names": self.names,
+            "own_widenings": torch.from_numpy(self.own_widenings),
             "keys": torch.from_numpy(self.keys),
             "values": torch.from_numpy(self.values),
             "doubts": [list(pair) for pair in self.doubts.items()],
@@ -197,6 +220,8 @@ class History:
             "parser": parser_from_json(tree["parser"]),
             "periods": Periods.from_tree(tree["periods"]),
             "smoothing": Smoothing.from_tree(tree["smoothing"]),
+            "linear": tree["linear"].numpy(),
+            "own_widenings": tree["own_widenings"].numpy(),
             "keys": tree["keys"].numpy(),
             "values": tree["values"].numpy(),
             "doubts": dict(tree["doubts"]),

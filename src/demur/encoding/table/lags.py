@@ -1,7 +1,7 @@
 """What a series' past says of one of its rows: its level, its spread, and its scaled lags."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,11 @@ from demur.encoding.scaling import Floats
 from demur.saved import Saved
 
 N_RECENT = 4
-LARGEST = 6.0
+N_OF_ORIGIN = N_RECENT + 4
+"""The first so many scaled lags are the same for every horizon."""
+N_STEPS = 20
+FURTHEST = 20.0
+"""Spreads from the level."""
 
 
 class Past(NamedTuple):
@@ -22,6 +26,12 @@ class Past(NamedTuple):
     last: Floats
     a_season_ago: Floats
     """Or else the last value."""
+
+
+def _mean_step(window: Floats) -> Floats:
+    """Of the latest periods."""
+    steps = np.abs(np.diff(window[:, -N_STEPS - 1 :]))
+    return np.nansum(steps, 1) / np.isfinite(steps).sum(1).clip(1)
 
 
 @dataclass(frozen=True)
@@ -44,28 +54,28 @@ class Smoothing(Saved):
         n_seasons = 0 if season == 1 else int(np.clip(110 // season, 1, 5))
         return cls(season, n_seasons, max(n_seasons * season, cls.spread_span) + cls.level_span)
 
-    @property
-    def width(self) -> int:
-        return N_RECENT + 4 + 6 * bool(self.n_seasons)
-
-    def past(self, window: Floats, horizons: NDArray[np.int64], reach: int) -> Past:
+    def past(self, window: Floats, horizons: NDArray[np.int64]) -> Past:
         """`window` [B, length] ends with each row's latest outcome, `horizons` periods before it.
-        A gap is NaN. No horizon counts for more than `reach`."""
+        A gap is NaN."""
         levels, spread = self._smoothed(window)
         level = levels[:, -1]
-        present = np.isfinite(window)
-        mean = np.where(present, window, 0).sum(1) / present.sum(1)
-        slope = level - levels[:, -1 - self.level_span]
-        gaps = [*(window[:, -N_RECENT:].T - level), mean - level, slope]
+
+        def scaled(gaps: Any) -> Floats:
+            return np.nan_to_num(np.array(gaps) / spread).clip(-FURTHEST, FURTHEST)
+
+        recent = scaled(window[:, -N_RECENT:].T - level)
+        trend = scaled([np.nanmean(window, 1) - level, level - levels[:, -1 - self.level_span]])
+        # The smaller a series' steps beside its spread, the more its last values tell.
+        roughness = np.log((_mean_step(window) / spread).clip(0.3, 2))
+        x = [*recent, *trend, roughness, np.abs(level) < spread, *(roughness * recent[-2:])]
         a_season_ago = window[:, -1]
-        marks = [np.log(horizons.clip(1, reach)) / np.log(reach + 1), (np.abs(level) < spread)]
         if self.n_seasons:
             before, rises = self._seasons(window, levels, horizons)
-            gaps += [*(before - level), *rises]
-            marks.append(np.isnan(before[1]))
+            likeness = self._likeness(window, levels, spread)
+            x += [*scaled(before - level), *scaled(rises), *scaled(likeness * rises)]
+            x += [np.isnan(before[1]), likeness]
             a_season_ago = np.where(np.isnan(before[1]), a_season_ago, before[1])
-        scaled = np.nan_to_num(np.array(gaps) / spread).clip(-LARGEST, LARGEST)
-        return Past(np.vstack([scaled, *marks]).T, level, spread, window[:, -1], a_season_ago)
+        return Past(np.array(x).T, level, spread, window[:, -1], a_season_ago)
 
     def _smoothed(self, window: Floats) -> tuple[Floats, Floats]:
         """The level after each period, and the last spread."""
@@ -86,6 +96,14 @@ class Smoothing(Saved):
         # It counts as one more error, so that a short or a flat series has a spread too.
         expected = np.maximum(self.relative * np.abs(level), self.least)
         return levels.T, (errors + expected) / (n_errors + 1)
+
+    def _likeness(self, window: Floats, levels: Floats, spread: Floats) -> Floats:
+        """The correlation of the series' errors with those of a season before, shrunk if few."""
+        errors = ((window[:, 1:] - levels[:, :-1]) / spread[:, None]).clip(-4, 4)
+        later = errors[:, self.season :]
+        earlier = errors[:, : -self.season]
+        sizes = np.nansum((later**2 + earlier**2) / 2, 1)
+        return np.nansum(later * earlier, 1) / (sizes + 4)
 
     def _seasons(
         self, window: Floats, levels: Floats, horizons: NDArray[np.int64]

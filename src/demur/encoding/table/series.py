@@ -1,4 +1,7 @@
-"""A row's series as one more column: its recent outcomes, less its level and over its spread."""
+"""A row's series as one more column: its recent outcomes, less its level and over its spread.
+
+They do not depend on the horizon, so neither does the alarm.
+"""
 
 from typing import Any, Self
 
@@ -10,10 +13,12 @@ from demur.encoding.drift_features import DriftFeature, Features
 from demur.encoding.scaling import Floats
 from demur.encoding.table.block import Block, Positions, Similar
 from demur.encoding.table.history import History, Lags
+from demur.encoding.table.lags import N_OF_ORIGIN
 from demur.errors import InputError
 from demur.saved import Tree
 
 PAST = "(the series' past)"
+LARGEST = 6.0
 
 
 class SeriesBlock(Block):
@@ -22,9 +27,9 @@ class SeriesBlock(Block):
     def __init__(self, history: History) -> None:
         self.history = history
         self.names = [PAST]
-        self.column_ids = np.zeros(history.smoothing.width, np.int64)
+        self.column_ids = np.zeros(N_OF_ORIGIN, np.int64)
         # The whole past counts in distances as much as one number does.
-        self.weight = history.smoothing.width**-0.5
+        self.weight = N_OF_ORIGIN**-0.5
 
     @classmethod
     def fit(
@@ -42,7 +47,7 @@ class SeriesBlock(Block):
 
     def encode(self, cells: Cells, rows: Positions) -> Floats:
         lags: Lags = cells.parsed[PAST]
-        return lags.past.x[rows]
+        return lags.past.x[rows, :N_OF_ORIGIN].clip(-LARGEST, LARGEST)
 
     def decode(self, x: Tensor) -> dict[str, Any]:
         raise InputError("A model of series cannot be sampled: each row needs a past.")
