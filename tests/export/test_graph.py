@@ -165,6 +165,16 @@ def test_a_novelty_detector_matches_assess(tmp_path):
     np.testing.assert_array_equal(served["is_ood"], expected.is_ood)
 
 
+def test_a_date_with_a_zone_is_taken_on_its_local_clock(tmp_path):
+    stamps = pd.date_range("2024-03-01", periods=400, freq="h", tz="America/New_York")
+    X = pd.DataFrame({"at": stamps, "x": np.random.default_rng(0).normal(size=400)})
+    model = demur.EnsembleRegressor(max_steps=5, **SMALL).fit(X, stamps.hour + X.x, time="at")
+    with pytest.warns(demur.DemurWarning, match="by the time in America/New_York, and not by UTC"):
+        demur.export_onnx(model, tmp_path / "m.onnx")
+    served = serve(tmp_path / "m.onnx", X.assign(at=stamps.tz_localize(None)))
+    assert_matches(served, model.assess(X), atol=1e-5)
+
+
 def test_no_product_is_left_for_an_older_onnxruntime_to_fuse(tmp_path):
     """Versions 1.20 and 1.23 fuse a transposition into it, and then lack a kernel for float64."""
     import onnx

@@ -14,12 +14,12 @@ from torch import Tensor
 from demur.analysis.importance import Importance
 from demur.analysis.outcomes import condensed, mean_size, outcomes
 from demur.analysis.slices import COLUMNS, coverage_by, periods
+from demur.columns.index import has_column
 from demur.columns.notation import Notation
 from demur.data.structure import (
     Coded,
     Grouping,
     Timeline,
-    has_column,
     named_frame,
     read_fact,
 )

@@ -10,9 +10,7 @@ from demur.errors import InputError
 from demur.notices import warn
 from demur.wording import option_hint, quoted
 
-_MAY_BE_OPEN = re.compile(
-    r"^(?!\d{4}-).*\d(?:[-/., ].*|\w{3,9})\d\d|^.{2,12}\D\d\d\s*$|^\d[qQ]", re.S
-)
+_MAY_BE_OPEN = re.compile(r"^(?!\d{4}-)(?:.*\d(?:[-/., ].*|\w{3,9})\d\d|.{1,12}\D\d\d\s*$)", re.S)
 _OPTION = f'--date-order {DAY_FIRST} or {MONTH_FIRST} (in Python: date_order="{DAY_FIRST}")'
 
 

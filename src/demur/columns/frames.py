@@ -159,6 +159,9 @@ def _from_series(series: Any) -> Any:
         return series.cast(nw.Float64).to_numpy()
     if dtype in (nw.Categorical, nw.Enum):
         return pd.Categorical(series.cast(nw.String).to_numpy())
+    if dtype == nw.Datetime and dtype.time_zone:
+        utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        return pd.Series(utc.to_numpy()).dt.tz_localize("UTC").dt.tz_convert(dtype.time_zone)
     if dtype.is_numeric() or dtype in (nw.String, nw.Date, nw.Datetime, nw.Duration):
         return series.to_numpy()
     return pd.Series(series.to_list(), dtype=object)

@@ -57,7 +57,11 @@ class Guess:
 
 
 def guess_kind(
-    name: str, cells: pd.Series, date_order: str | None = None, commas_are_lists: bool = False
+    name: str,
+    cells: pd.Series,
+    date_order: str | None = None,
+    commas_are_lists: bool = False,
+    knows_periods: bool = True,
 ) -> Guess:
     """Number, date or category, from the type and the text of the cells."""
     dtype = cells.dtype
@@ -78,7 +82,7 @@ def guess_kind(
     if not sample:
         is_blank = all(cell_text(value) in MISSING_TEXT for value in values)
         return Guess("empty" if is_blank else "category")
-    if _holds_dates(sample, date_order):
+    if _holds_dates(sample, date_order, knows_periods):
         return Guess("date")
     n_blank = sum(counts[value] for value in counts.keys() & MISSING_TEXT)
     variety = len(counts.keys() - MISSING_TEXT) / (sum(counts.values()) - n_blank)
@@ -87,8 +91,8 @@ def guess_kind(
     return _guess_labels(name, [cell_text(value) for value in sample], len(values), variety)
 
 
-def _holds_dates(sample: Counter[Any], date_order: str | None) -> bool:
-    periods = [value for value in sample if is_period(value)]
+def _holds_dates(sample: Counter[Any], date_order: str | None, knows_periods: bool) -> bool:
+    periods = [value for value in sample if knows_periods and is_period(value)]
     dates = {value for value in sample if is_date(value, date_order)}
     if periods and not lack_years(sample):
         dates.update(periods)

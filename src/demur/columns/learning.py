@@ -39,6 +39,8 @@ class TypedTable:
     """As `as_frame` gives it, with each column's typed cells."""
     columns: Mapping[str, TypedColumn]
     notation: Notation
+    index: str | None = None
+    """The column that was the frame's index."""
 
     @classmethod
     def of(cls, frame: pd.DataFrame, kinds: Mapping[str, str], asked: Notation) -> Self:
@@ -50,6 +52,11 @@ class TypedTable:
         typed = pd.DataFrame({name: column.cells for name, column in columns.items()}, copy=False)
         typed.attrs = frame.attrs
         return cls(typed, columns, notation)
+
+    def with_index(self, name: str, column: TypedColumn) -> Self:
+        frame = self.frame.copy(deep=False)
+        frame[name] = column.cells
+        return replace(self, frame=frame, columns={**self.columns, name: column}, index=name)
 
     @property
     def notation_beside(self) -> Notation:
@@ -97,6 +104,7 @@ def learn_schema(
         others=tuple((n, k) for n, k in kinds.items() if k not in ("number", "date", "category")),
         missing=table.notation.missing,
         not_missing=table.notation.not_missing,
+        index=table.index,
     )
 
 

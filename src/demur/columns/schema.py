@@ -10,13 +10,15 @@ import numpy as np
 import pandas as pd
 
 from demur.columns.categories import CategoryColumn
-from demur.columns.dates import DateColumn
+from demur.columns.dates import DateColumn, Times
 from demur.columns.frames import labelled_frame, offered_names
+from demur.columns.index import with_needed_index
 from demur.columns.marks import Marks
 from demur.columns.names import match_names
 from demur.columns.notation import blank_out
 from demur.columns.numbers import NumberColumn, to_numbers
 from demur.columns.survey import Parser
+from demur.columns.zones import Zone
 from demur.errors import InputError
 from demur.wording import listed
 
@@ -36,6 +38,8 @@ class Cells:
     """By row and position in `Schema.categorical`: the cell's text."""
     bare: dict[str, np.ndarray] = field(default_factory=dict)
     """For each column of per cents: the numbers that came without the sign, and otherwise NaN."""
+    zoned: dict[str, Times] = field(default_factory=dict)
+    """For each column of dates with a zone. `numbers` has them in UTC."""
     others: dict[str, pd.Series] = field(default_factory=dict)  # as they were given
     parsed: dict[str, Any] = field(default_factory=dict)  # what their blocks have made of those
 
@@ -52,6 +56,7 @@ class Schema:
     others: tuple[tuple[str, str], ...] = ()  # (name, kind) of columns that their block parses
     missing: tuple[str, ...] = ()  # the user's own spellings of a missing value
     not_missing: tuple[str, ...] = ()  # labels, such as NA, that would pass for one
+    index: str | None = None  # the last of the names, if that column was the frame's index
 
     @cached_property
     def used(self) -> tuple[str, ...]:
@@ -63,9 +68,20 @@ class Schema:
     def dates(self) -> list[str]:
         return [column.name for column in self.numeric if column.kind == DateColumn.kind]
 
+    @property
+    def given_names(self) -> tuple[str, ...]:
+        """The columns that the user's table had."""
+        return tuple(name for name in self.names if name != self.index)
+
+    def with_index(self, X: Any) -> Any:
+        """`X`, with its index as a column if the model needs that."""
+        if self.index is None or self.index not in self.used:
+            return X
+        return with_needed_index(X, self.index)
+
     def read(self, X: Any) -> Cells:
         """The cells of the needed columns. Each row is read on its own."""
-        frame, labels, dtypes = labelled_frame(X)
+        frame, labels, dtypes = labelled_frame(self.with_index(X))
         position = dict(zip(self.used, self.positions(frame), strict=True))
         cells = Cells(
             numbers=np.empty((len(frame), len(self.numeric))),
@@ -100,7 +116,11 @@ class Schema:
             column.warn_of_percents(source)
             if column.holds_percents:
                 cells.bare[column.name] = to_numbers(source)
-        cells.numbers[:, index], unreadable = column.read(source)
+        if isinstance(column, DateColumn) and column.zone is not None:
+            cells.zoned[column.name] = times = column.times(source)
+            cells.numbers[:, index], unreadable = times.days, times.unreadable
+        else:
+            cells.numbers[:, index], unreadable = column.read(source)
         for row in np.flatnonzero(unreadable).tolist():
             cells.unreadable.setdefault(row, []).append(
                 (column.name, str(source.iloc[row]).strip())
@@ -133,6 +153,7 @@ class Schema:
             tuple((name, kind) for name, kind in state["others"]),
             tuple(map(str, state["missing"])),
             tuple(map(str, state["not_missing"])),
+            state["index"],
         )
         described = [c.name for c in schema.numeric] + [c.name for c in schema.categorical]
         if sorted([*described, *dict(schema.others)]) != sorted(schema.used):
@@ -152,9 +173,9 @@ class Schema:
         unknown_names = self.unnamed and set(offered).isdisjoint(self.names)
         if not (by_position or unknown_names):
             return match_names(self.used, offered, known=self.names)
-        if len(offered) != len(self.names):
+        if len(offered) != len(self.given_names):
             raise InputError(
-                f"X has {len(offered)} features, but demur is expecting {len(self.names)} "
+                f"X has {len(offered)} features, but demur is expecting {len(self.given_names)} "
                 "features as input. Without names, columns are matched by position."
             )
         return match_names(self.used, self.names)
@@ -176,6 +197,8 @@ def parser_to_json(parser: Parser) -> dict[str, Any]:
 def parser_from_json(state: Mapping[str, Any]) -> Parser:
     values = {key: value for key, value in state.items() if key != "kind"}
     if state["kind"] == DateColumn.kind:
+        if zone := values["zone"]:
+            values["zone"] = Zone(**zone | {"offsets": tuple(zone["offsets"])})
         return DateColumn(**values)
     values["marks"] = Marks(**values["marks"])
     return NumberColumn(**values)

@@ -94,6 +94,7 @@ def _as_dates(column: TypedColumn, parser: DateColumn, notation: Notation) -> Ty
     if unit := unix_unit(to_numbers(column.cells)):
         return replace(column, parser=replace(parser, unit=unit))
     cells = parser.plain_cells(column.cells)
+    parser = parser.with_zone_of(cells)
     last_year = notation.last_year or last_year_around(parser.name, parser.read(cells)[0])
     return replace(column, cells=cells, parser=replace(parser, last_year=last_year))
 

@@ -3,11 +3,18 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 
+from demur.columns.index import (
+    column_name,
+    has_column,
+    level_meant_by,
+    with_level,
+    with_needed_index,
+)
 from demur.columns.learning import TypedTable
 from demur.columns.notation import Notation
 from demur.data.copies import equal_rows
@@ -31,7 +38,7 @@ from demur.data.structure import (
 )
 from demur.encoding.images.listing import images_of
 from demur.errors import InputError
-from demur.notices import note, warn
+from demur.notices import note, silenced, warn
 from demur.tasks import TASKS
 from demur.tasks.target import NOVELTY
 from demur.tasks.target_values import read_targets
@@ -56,11 +63,16 @@ class Reading(NamedTuple):
     columns: Mapping[str, str] | None = None
     notation: Notation = Notation()
     drop_duplicates: bool = False
+    takes_index: bool = True
+    """Whether times in the index become a column."""
 
 
 def build_dataset(arguments: Arguments, task: str, reading: Reading) -> Dataset:
     """The rows that a fit can use."""
-    data = _all_rows(arguments, reading)
+    if reading.takes_index and (level := level_meant_by(arguments.X, arguments.time)) is not None:
+        data = _all_rows_by_index(arguments, reading, level)
+    else:
+        data = _all_rows(arguments, reading)
     if task != NOVELTY:
         data = _with_targets(data, arguments.y, task, reading.notation)
     else:
@@ -76,6 +88,25 @@ def build_dataset(arguments: Arguments, task: str, reading: Reading) -> Dataset:
             f"{'; '.join(list(faults.values())[:3])}.",
         )
     return _without_duplicates(data) if reading.drop_duplicates else data
+
+
+def _all_rows_by_index(arguments: Arguments, reading: Reading, level: pd.Index) -> Dataset:
+    """With the `level` of the index, which holds the time, as a column like any other."""
+    X = arguments.X
+    name = column_name(X, level)
+    if has_column(X, name):
+        return _all_rows(arguments._replace(time=name), reading)
+    with silenced():
+        lists_images = X.shape[1] > 0 and find_images(X, reading.columns) is not None
+    if lists_images:
+        return _all_rows(arguments._replace(time=level), reading)
+    arguments = arguments._replace(X=with_level(X, name, level), time=name)
+    if arguments.reference is not None:
+        with _in_the_reference():
+            arguments = arguments._replace(reference=with_needed_index(arguments.reference, name))
+    data = _all_rows(arguments, reading)
+    inputs = cast(TableInputs, data.inputs)
+    return replace(data, inputs=replace(inputs, given=X, table=replace(inputs.table, index=name)))
 
 
 def _all_rows(arguments: Arguments, reading: Reading) -> Dataset:
@@ -103,7 +134,17 @@ def _all_rows(arguments: Arguments, reading: Reading) -> Dataset:
         data = _with_groups(data, fact).without_column(fact.column, HOLDS_THE_GROUPS)
     if fact := facts.get("time"):
         data = with_times(data, fact, reading.notation)
+        _advise_on_dates_apart(data)
     return data
+
+
+def _advise_on_dates_apart(data: Dataset) -> None:
+    time = cast(Timeline, data.structure.time)
+    if time.column is None and time.parser.kind == "date" and isinstance(data.inputs, TableInputs):
+        note(
+            "The dates given as time only order the rows. For their weekday, season and time of "
+            "day to count, make them a column of X, or its index."
+        )
 
 
 def _with_weights(data: Dataset, fact: Fact) -> Dataset:

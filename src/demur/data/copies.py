@@ -74,7 +74,9 @@ def _repeat_by_chance(inputs: TableInputs, originals: Dataset, codes: Codes) -> 
         is_fine = originals.targets.dtype.kind == "f" and (originals.targets % 1).any()
         columns.append((pd.factorize(originals.targets)[0], is_fine))
 
-    if _recur_at_random(codes) and not any(is_fine for _, is_fine in columns):
+    if _recur_at_random(codes, is_sorted=originals.times is not None) and not any(
+        is_fine for _, is_fine in columns
+    ):
         return np.ones(len(counts), bool)
     n_expected = np.full(len(counts), float(counts.sum()))
     for cells, is_fine in columns:
@@ -83,14 +85,15 @@ def _repeat_by_chance(inputs: TableInputs, originals: Dataset, codes: Codes) -> 
     return (n_expected > BY_CHANCE) & (counts > 1) & (counts <= 10 + 100 * n_expected)
 
 
-def _recur_at_random(codes: Codes) -> bool:
+def _recur_at_random(codes: Codes, is_sorted: bool = False) -> bool:
     """Whether rows look drawn from a list of cases, so that new rows will be these again. Copies
     are of some rows only, or of all rows equally often, or they follow their original."""
     counts = np.bincount(codes)
     is_of_some = np.mean(counts == 1) > MIN_SINGLE_SHARE
     is_even = np.bincount(counts).max() > MIN_EVEN_SHARE * len(counts)
     are_in_runs = np.count_nonzero(np.diff(codes) == 0) > (len(codes) - len(counts)) / 2
-    return not (is_of_some or is_even or are_in_runs)
+    # Rows with times have been sorted, which puts equal ones side by side.
+    return not (is_of_some or is_even or (are_in_runs and not is_sorted))
 
 
 def _has_fractions(column: Any) -> bool:

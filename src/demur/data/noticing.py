@@ -4,19 +4,23 @@ New rows may come from other groups, or later. A split that assumes so is right 
 """
 
 from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from demur.columns.guess import Guess
+from demur.columns.index import column_name, dated_level, has_column
 from demur.columns.text import distinct
-from demur.columns.typed import TypedColumn
+from demur.columns.typed import TypedColumn, type_column
 from demur.data import patterns
 from demur.data.building import HOLDS_THE_GROUPS, with_times
 from demur.data.copies import find_copies
 from demur.data.dataset import Dataset
 from demur.data.inputs import TableInputs
+from demur.data.ordering import in_time_order
 from demur.data.structure import Fact, Grouping
+from demur.errors import InputError
 from demur.notices import note, warn
 from demur.wording import override, quoted
 
@@ -27,7 +31,7 @@ AT_RANDOM = 'use --split random (in Python: split="random")'
 
 def with_noticed_structure(data: Dataset) -> Dataset:
     if not data.structure.kind and isinstance(data.inputs, TableInputs):
-        data = _with_groups_or_times(data, data.inputs)
+        data = in_time_order(_with_groups_or_times(data, data.inputs))
     if (copies := find_copies(data)) is None:
         return data
     note(
@@ -45,29 +49,22 @@ def _with_groups_or_times(data: Dataset, inputs: TableInputs) -> Dataset:
     y = np.zeros(len(data)) if data.targets is None else data.targets
     group = patterns.group_column(inputs.table, data.rows, y, settled)
     dates = patterns.cyclic_dates(inputs.table.used_kinds(), settled)
-    if group is not None and _needs_a_split(group, inputs, bool(dates)):
+    dated_index = _moving_index(data, inputs, y)
+    has_dates = bool(dates) or dated_index is not None
+    if group is not None and _needs_a_split(group, inputs, has_dates):
         data = _split_by(data, inputs.rows[group.name], group.name, group.name)
         return data.without_column(group.name, HOLDS_THE_GROUPS) if group.is_named else data
     if group is None and not dates and isinstance(inputs.given, pd.DataFrame):
         index = inputs.given.index
-        if level := patterns.group_level(index):
+        if level := patterns.group_level(index, only_people=has_dates):
             return _split_by(data, index.get_level_values(level).to_series(), level, None)
     if group is not None:
         data = _with_new_groups_flagged(data, inputs, group)
     for name in dates:
-        days = inputs.table.columns[name].read()[0][data.rows]
-        is_dated = ~np.isnan(days)
-        has_dates = is_dated.mean() >= 1 - patterns.MAX_BLANK_SHARE
-        if has_dates and patterns.moves_with_time(y[is_dated], days[is_dated]):
-            warn(
-                f"The target moves with {quoted(name)}, so new rows are taken to come later, as "
-                f"with --time {quoted(name)}. If they will be from the same period, {AT_RANDOM}."
-            )
-            # Rows without a date train.
-            dated = np.where(is_dated, data.rows, data.rows[np.nanargmin(days)])
-            return with_times(
-                data, Fact(inputs.rows[[name]].iloc[dated], name), inputs.table.notation
-            )
+        if _moves_with(inputs.table.columns[name], data, y):
+            return _split_in_time(data, name, inputs.table.columns[name], inputs.rows[[name]], name)
+    if dated_index is not None:
+        return _split_by_index(data, *dated_index)
     if group is None and not dates and patterns.neighbours_are_alike(y):
         note(
             "Neighbouring rows have similar targets, as in data in time order or in groups. If "
@@ -75,6 +72,58 @@ def _with_groups_or_times(data: Dataset, inputs: TableInputs) -> Dataset:
             "fit(X, y, time=...) or groups=...)."
         )
     return data
+
+
+def _moves_with(column: TypedColumn, data: Dataset, y: Any) -> bool:
+    days = column.read()[0][data.rows]
+    is_dated = ~np.isnan(days)
+    has_dates = is_dated.mean() >= 1 - patterns.MAX_BLANK_SHARE
+    return bool(has_dates) and patterns.moves_with_time(y[is_dated], days[is_dated])
+
+
+def _moving_index(data: Dataset, inputs: TableInputs, y: Any) -> tuple[str, TypedColumn] | None:
+    """The index as a column, and its name, if it holds dates with which the target moves."""
+    if data.targets is None or (level := dated_level(inputs.given)) is None:
+        return None
+    name = column_name(inputs.given, level)
+    if has_column(inputs.given, name):
+        return None
+    try:
+        column = type_column(name, pd.Series(level), "date", inputs.table.notation)
+    except InputError:
+        return None  # Nobody asked for the index, so its spelling is no cause to refuse.
+    is_readable = not column.read()[1].any()
+    return (name, column) if is_readable and _moves_with(column, data, y) else None
+
+
+def _split_by_index(data: Dataset, name: str, column: TypedColumn) -> Dataset:
+    cells = column.cells.to_frame(name)
+    if len(data.reference):
+        # Those rows may have no dates, so these cannot be an input.
+        return _split_in_time(data, name, column, cells, None)
+    inputs = cast(TableInputs, data.inputs)
+    rows = inputs.rows.copy(deep=False)
+    rows[name] = column.cells
+    inputs = replace(inputs, rows=rows, table=inputs.table.with_index(name, column))
+    return _split_in_time(replace(data, inputs=inputs), name, column, cells, name)
+
+
+def _split_in_time(
+    data: Dataset, name: str, typed: TypedColumn, cells: pd.DataFrame, column: str | None
+) -> Dataset:
+    """`column` is None if the dates are no input."""
+    inputs = cast(TableInputs, data.inputs)
+    is_index = column is None or column == inputs.table.index
+    what = "the dates in the index" if is_index else quoted(name)
+    option = "time=X.index" if is_index else f"--time {quoted(name)}"
+    warn(
+        f"The target moves with {what}, so new rows are taken to come later, as with {option}. "
+        f"If they will be from the same period, {AT_RANDOM}."
+    )
+    days = typed.read()[0][data.rows]
+    # Rows without a date train.
+    dated = np.where(np.isnan(days), data.rows[np.nanargmin(days)], data.rows)
+    return with_times(data, Fact(cells.iloc[dated], column), inputs.table.notation)
 
 
 def _needs_a_split(group: patterns.GroupColumn, inputs: TableInputs, has_dates: bool) -> bool:

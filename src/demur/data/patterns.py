@@ -81,6 +81,10 @@ def _naming(name: str) -> tuple[bool, bool]:
     return is_id or is_of_people or not THING_WORDS.isdisjoint(words[-1:]), is_of_people
 
 
+def is_named_like_a_group(name: str) -> bool:
+    return _naming(name)[0]
+
+
 def group_column(
     table: TypedTable, rows: NDArray[np.int64], y: Any, settled: Collection[str]
 ) -> GroupColumn | None:
@@ -93,7 +97,7 @@ def group_column(
         if (
             name in settled
             or np.mean(own < 0) > MAX_BLANK_SHARE
-            or not _may_be_labels(table.columns[name])
+            or not may_be_labels(table.columns[name])
         ):
             continue
         own = with_blanks_apart(own)
@@ -115,17 +119,18 @@ def with_blanks_apart(codes: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.where(is_blank, codes.max() + is_blank.cumsum(), codes)
 
 
-def group_level(index: pd.Index) -> str | None:
+def group_level(index: pd.Index, only_people: bool = False) -> str | None:
     """A level of a frame's index that is named like a group, and whose values repeat."""
     for name in index.names:
-        if isinstance(name, str) and _naming(name)[0]:
+        is_named, is_of_people = _naming(name) if isinstance(name, str) else (False, False)
+        if is_of_people or (is_named and not only_people):
             count = index.get_level_values(name).nunique()
             if MIN_GROUPS <= count <= len(index) / MIN_NAMED_GROUP_ROWS:
                 return name
     return None
 
 
-def _may_be_labels(column: TypedColumn) -> bool:
+def may_be_labels(column: TypedColumn) -> bool:
     if column.guess.kind == "number":
         return not (np.nan_to_num(column.read()[0]) % 1).any()
     return column.guess.kind in ("category", "ignore")

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from demur.arrays import without_tensors
 from demur.columns.frames import as_frame, place
+from demur.columns.index import has_column, with_times_of_index
 from demur.columns.learning import with_precision
-from demur.columns.names import find_name, name_key
+from demur.columns.names import find_name
 from demur.columns.notation import Notation
 from demur.columns.reading import with_date_order
 from demur.columns.schema import parser_from_json, parser_to_json
@@ -42,11 +43,6 @@ class Fact(NamedTuple):
 def named_frame(X: Any) -> pd.DataFrame | None:
     """`as_frame`, if `X` has columns that can be named."""
     return as_frame(X) if hasattr(X, "columns") or isinstance(X, dict) else None
-
-
-def has_column(X: Any, name: str | None) -> bool:
-    offered = (name_key(str(column)) for column in getattr(X, "columns", ()))
-    return name is not None and name_key(name) in offered
 
 
 def read_fact(frame: pd.DataFrame | None, given: Any, argument: str, n_rows: int) -> Fact:
@@ -218,6 +214,10 @@ class Structure(Saved):
             if value is not None and name != self.kind:
                 raise InputError(f"This model was not fitted with {name}. Pass it to fit first.")
         given = time if groups is None else groups
+        wanted = time if isinstance(time, str) else self.column
+        if self.time is not None and wanted is not None:
+            is_own_date = wanted == self.column and self.time.parser.kind == "date"
+            X = with_times_of_index(X, wanted, takes_any_dates=is_own_date)
         if given is None and not has_column(X, self.column):
             return None
         fact = read_fact(named_frame(X), self.column if given is None else given, self.kind, n_rows)

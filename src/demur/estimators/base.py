@@ -213,13 +213,13 @@ class Estimator(BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
-        return len(self.schema_.names)
+        return len(self.schema_.given_names)
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
         if self.schema_.unnamed:
             raise AttributeError("The model was fitted on columns without names.")
-        return np.array(self.schema_.names, object)
+        return np.array(self.schema_.given_names, object)
 
     @in_standard_torch
     def _predict(self, X: Any, may_be_nan: bool = True) -> Prediction:

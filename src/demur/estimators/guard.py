@@ -15,10 +15,10 @@ from sklearn.utils import ClassifierTags, RegressorTags, _safe_indexing
 from sklearn.utils.metaestimators import available_if
 
 from demur.columns.frames import as_frame
+from demur.columns.index import has_column
 from demur.columns.names import resolve_kinds
 from demur.columns.text import category_key, cell_text
 from demur.data.building import Arguments
-from demur.data.structure import has_column
 from demur.ensemble import Pretrained
 from demur.errors import InputError
 from demur.estimators.base import Estimator, assessor_of
@@ -177,7 +177,7 @@ class Guard(Estimator):
         with suppress(Exception):
             inputs = _safe_indexing(X, slice(N_TRIED))
             if withheld:
-                inputs = inputs.drop(columns=withheld)
+                inputs = inputs.drop(columns=withheld, errors="ignore")
             predict = getattr(self.estimator, "predict", self.estimator)
             return np.asarray(predict(copy.deepcopy(inputs))) if prefit else None
         return None

@@ -15,14 +15,16 @@ from numpy.typing import NDArray
 from demur.atomic import replacing
 from demur.columns.categories import MISSING, UNSEEN, CategoryColumn
 from demur.columns.text import MISSING_TEXT
+from demur.encoding.table.calendar import CalendarBlock
 from demur.encoding.table.encoder import TableEncoder
 from demur.errors import InputError, import_extra
 from demur.estimators.base import Estimator, assessor_of, rate_for
 from demur.export.assessment import Assessment
-from demur.notices import ignoring_warnings
+from demur.notices import ignoring_warnings, warn
 from demur.tasks.target import labels_of
 from demur.torch_settings import in_standard_torch
 from demur.version import __version__
+from demur.wording import quoted
 
 OPSET = 18
 ML_OPSET = 2
@@ -42,8 +44,8 @@ def export_onnx(
     """Write a table model as one ONNX file, whose outputs are those of `assess` but `reason`.
 
     The graph has an input [N] for each column: float64 for numbers, and for dates as days since
-    1970; strings for categories. `quantiles` adds an output such as `quantile_0.9` for each.
-    Returns each input's kind, by name.
+    1970, on the local clock if they had a zone; strings for categories. `quantiles` adds an output
+    such as `quantile_0.9` for each. Returns each input's kind, by name.
 
     Examples:
         >>> import demur
@@ -81,6 +83,7 @@ def export_onnx(
     facts = {
         "inputs": kinds,
         "categories": {inputs[c.name]: c.categories for c in encoder.schema.categorical},
+        "clocks": _local_clocks(encoder, inputs),
         "classes": None if classes is None else classes.tolist(),
         "false_alarm_rate": float(false_alarm_rate),
         "coverage": float(coverage),
@@ -93,6 +96,18 @@ def export_onnx(
     with replacing(path) as partial:
         partial.write_bytes(proto.SerializeToString())
     return kinds
+
+
+def _local_clocks(encoder: TableEncoder, inputs: dict[str, str]) -> dict[str, str]:
+    """The inputs that are not in UTC, since a graph knows no zone's rules."""
+    blocks = (block for block in encoder.layout.blocks if isinstance(block, CalendarBlock))
+    clocks = {inputs[name]: str(zone) for block in blocks for name, zone in block.zones.items()}
+    for name, clock in clocks.items():
+        warn(
+            f"The graph takes {quoted(name)} as days since 1970 by {clock}, and not by UTC. "
+            "Drop the zone without converting, as tz_localize(None) does."
+        )
+    return clocks
 
 
 def _trace(assessment: Assessment, n_columns: int) -> Any:

@@ -57,7 +57,7 @@ def open_or_begin(
 
 
 def _choices(options: Options, ranks: Ranks) -> Tree:
-    columns, notation, drop_duplicates = options.reading
+    columns, notation, drop_duplicates, *_ = options.reading
     kinds = sorted([str(name), kind] for name, kind in (columns or {}).items())
     choices = {
         "method": options.method.to_json(),

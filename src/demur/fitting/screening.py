@@ -16,6 +16,7 @@ from demur.columns.typed import TypedColumn
 from demur.data.dataset import IS_THE_TARGET, Dataset
 from demur.data.inputs import TableInputs
 from demur.data.noticing import with_noticed_structure
+from demur.data.ordering import in_time_order
 from demur.errors import InputError
 from demur.fitting.options import Options
 from demur.notices import note, warn
@@ -27,6 +28,7 @@ NAME_WORDS = frozenset({"name", "id", "address", "email"})
 
 
 def screened(data: Dataset, task: str, target_name: object, options: Options) -> Dataset:
+    data = in_time_order(data)
     if isinstance(data.inputs, TableInputs):
         data = replace(data, inputs=_with_fills_missing(data.inputs, options.target.is_guarded))
     if task == REGRESSION:

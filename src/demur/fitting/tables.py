@@ -11,6 +11,7 @@ from torch import Tensor
 from demur.columns.categories import count_labels
 from demur.columns.learning import TypedTable, learn_schema
 from demur.data import patterns
+from demur.data.counters import counters
 from demur.data.dataset import Dataset
 from demur.data.inputs import TableInputs
 from demur.data.split import Shares
@@ -53,7 +54,7 @@ class TableKind(InputKind):
         if isinstance(options.network, ImageNetwork):
             raise InputError(f"The {options.network.name} network takes images, not a table.")
         inputs = cast(TableInputs, data.inputs)
-        unused = _not_inputs(data, inputs)
+        unused = _not_inputs(data, inputs, options.is_older_run)
         unused |= _nearly_empty(inputs.table, known, unused, options.min_rows)
         schema = learn_schema(inputs.table, known.rows, unused, options.min_rows)
         if options.target.is_guarded:
@@ -117,12 +118,14 @@ def _describe(encoder: TableEncoder) -> str:
     return f"Columns (change with --number, --category, --date, --text or --ignore COL):\n{table}"
 
 
-def _not_inputs(data: Dataset, inputs: TableInputs) -> dict[str, str]:
+def _not_inputs(data: Dataset, inputs: TableInputs, is_older_run: bool) -> dict[str, str]:
     """Those that the data set leaves out, and whatever only tells the time, each with why."""
     structure = data.structure
     unused = dict(data.left_out)
     if data.times is not None:
         clocks = patterns.clocks(inputs.table.frame, data.rows, data.times)
+        if not is_older_run:
+            clocks += [n for n in counters(inputs.table, data.rows, data.times) if n not in clocks]
         clocks = [
             name for name in clocks if name not in (*inputs.columns, *unused, structure.column)
         ]

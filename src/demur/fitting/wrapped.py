@@ -15,6 +15,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
+from demur.columns.index import level_meant_by
 from demur.data.dataset import IS_THE_TARGET, Dataset
 from demur.data.split import Shares
 from demur.errors import InputError
@@ -66,8 +67,10 @@ def wrap_model(job: Job, model: Any, prefit: bool, withheld: list[str]) -> Train
     """`withheld` are the columns that hold groups, times or weights."""
     wanted = _own_columns(model) if prefit else None
     leaks = [name for name, why in job.data.left_out.items() if why == IS_THE_TARGET]
-    withheld = [*withheld, *leaks]
-    form = Form.of(job.data.inputs.given, job.encoded.encoder.schema, wanted, withheld)
+    given = job.data.inputs.given
+    # A level of the index is no column to withhold.
+    withheld = [name for name in (*withheld, *leaks) if level_meant_by(given, name) is None]
+    form = Form.of(given, job.encoded.encoder.schema, wanted, withheld)
     trained = model if prefit else _trained(job, model, form)
     predictor = _wrapped(job, PythonModel(trained, form), prefit)
     if prefit:
@@ -124,7 +127,8 @@ def _has_frozen_part(model: Any) -> bool:
 
 def _trained(job: Job, model: Any, form: Form) -> Any:
     fresh = untrained_copy(model)
-    part = job.training.take(job.training.rows.argsort())
+    order = job.training.rows if job.training.times is None else job.training.times
+    part = job.training.take(order.argsort(kind="stable"))
     note(
         f"Training {name_of(model)} on {len(part):,} rows; {len(job.validation):,} more "
         f"validate and {job.n_calibration:,} calibrate."

@@ -70,7 +70,7 @@ def _predictor(old: Tree, task: Tree) -> Tree:
 def _parser(old: Tree) -> Tree:
     if old["is_date"]:
         kept: tuple[str, ...] = ("name", "date_order", "last_year", "unit", "whole")
-        return {"kind": "date", **{key: old[key] for key in kept}}
+        return {"kind": "date", "zone": None, **{key: old[key] for key in kept}}
     kept = ("name", "unit", "has_bounds", "whole", "decimals")
     marks = {"decimal": ".", "thousands": ""}
     return {"kind": "number", "marks": marks, "fill": None, **{key: old[key] for key in kept}}
@@ -84,6 +84,7 @@ def _category(old: Tree) -> Tree:
 def _encoder(old: Tree) -> Tree:
     if old["name"] == "table":
         schema = old["schema"] | {"numeric": list(map(_parser, old["schema"]["numeric"]))}
+        schema["index"] = None
         schema["categorical"] = list(map(_category, schema["categorical"]))
         return old | {"schema": schema, "blocks": list(map(_block, old["blocks"]))}
     encoder = old | {"traits": old["gallery"]["traits"]}

@@ -13,11 +13,13 @@ import numpy as np
 import pandas as pd
 
 from demur.columns.clock import CLOCK
-from demur.columns.guess import is_named_like_a_date
+from demur.columns.dates import DateColumn
+from demur.columns.guess import guess_kind, is_named_like_a_date
 from demur.columns.learning import TypedTable
+from demur.columns.periods import is_period
 from demur.data.building import Reading
 from demur.data.dataset import Dataset
-from demur.data.inputs import find_images, named_kinds, unnamed_table
+from demur.data.inputs import TableInputs, find_images, named_kinds, unnamed_table
 from demur.data.split import Shares, Split, split_dataset
 from demur.encoding.encoder import Encoded
 from demur.encoding.table.encoder import TableEncoder
@@ -56,6 +58,27 @@ def open_run(checkpoints: Checkpoints) -> SavedRun | None:
 
 class SecondRun(SavedRun):
     """Begun by 0.2.0, which split its rows by the usual shares."""
+
+    def reading(self, X: Any, asked: Reading) -> Reading:
+        asked = asked._replace(takes_index=False)
+        with silenced():
+            if find_images(X, asked.columns) is not None:
+                return asked
+            frame = unnamed_table(X)
+            named = named_kinds(X, frame, asked.columns)
+            table = TypedTable.of(frame, named, asked.notation)
+        changed = self._former_kinds(table, frame)
+        return asked._replace(columns=changed | named) if changed else asked
+
+    def _former_kinds(self, table: TypedTable, frame: pd.DataFrame) -> dict[str, str]:
+        """Where they were not today's. Periods such as 2004Q1 were labels."""
+        dates = [name for name, kind in table.used_kinds().items() if kind == "date"]
+        guesses = {name: guess_kind(name, frame[name], knows_periods=False) for name in dates}
+        return {
+            name: "ignore" if guess.why_unused else "category"
+            for name, guess in guesses.items()
+            if guess.kind == "category" and any(map(is_period, frame[name]))
+        }
 
     def check_choices(self, choices: Tree) -> None:
         choices = choices | {"method": self._meaning(choices["method"])}
@@ -104,6 +127,7 @@ class SecondRun(SavedRun):
 
     def start(self, data: Dataset, fresh: FreshStart) -> Start:
         fraction = self.identity["calibration_fraction"]
+        data = _in_utc(data)
         split = split_dataset(data, fraction, fresh.shares, self.identity["seed"])
         return self._encode(data, split, fresh)
 
@@ -121,19 +145,14 @@ class SecondRun(SavedRun):
 class FirstRun(SecondRun):
     """Begun by 0.1.0."""
 
-    def reading(self, X: Any, asked: Reading) -> Reading:
-        with silenced():
-            if find_images(X, asked.columns) is not None:
-                return asked
-            frame = unnamed_table(X)
-            named = named_kinds(X, frame, asked.columns)
-            table = TypedTable.of(frame, named, asked.notation)
+    def _former_kinds(self, table: TypedTable, frame: pd.DataFrame) -> dict[str, str]:
         used = table.used_kinds()
         kinds = {name: _first_kind(name, table, frame[name], used) for name in used}
         changed = {name: kind for name, kind in kinds.items() if kind is not None}
-        return asked._replace(columns=changed | named)
+        return changed | super()._former_kinds(table, frame)
 
     def start(self, data: Dataset, fresh: FreshStart) -> Start:
+        data = _in_utc(data)
         start = self._encode(data, self._split(data, fresh.shares), fresh)
         if not isinstance(start.encoded.encoder, TableEncoder):
             return start
@@ -159,6 +178,18 @@ class FirstRun(SecondRun):
         order = np.random.default_rng(derive_seed(self.identity["seed"], 0)).permutation(len(data))
         parts = np.split(order, [n_calibration, n_calibration + n_validation])
         return Split(*map(data.take, reversed(parts)))
+
+
+def _in_utc(data: Dataset) -> Dataset:
+    """No column of dates followed a local clock."""
+    if not isinstance(data.inputs, TableInputs):
+        return data
+    changed = {
+        name: replace(column, parser=replace(column.parser, zone=None))
+        for name, column in data.inputs.table.columns.items()
+        if isinstance(column.parser, DateColumn)
+    }
+    return replace(data, inputs=data.inputs.with_columns(changed))
 
 
 def _first_kind(

@@ -53,6 +53,9 @@ def data_digest(
         digest.update(fingerprint(rows))
     for more in (data.groups, data.times, weights):
         digest.update(b"" if more is None else more.tobytes())
+    if (np.diff(data.rows) < 0).any():
+        # These were sorted by time, while the saved split goes by their places in the table.
+        digest.update(data.rows.tobytes())
     return digest.hexdigest()
 
 
@@ -101,7 +104,8 @@ class SavedRun:
         parts = [self.tree["split"][name].numpy() for name in Split._fields]
         if not np.isin(np.concatenate(parts), data.rows).all():
             raise self._refuse("data")
-        split = Split(*(data.take(np.searchsorted(data.rows, rows)) for rows in parts))
+        in_place = data.take(data.rows.argsort())
+        split = Split(*(in_place.take(np.searchsorted(in_place.rows, rows)) for rows in parts))
         encoder = encoder_from_tree(self.tree["encoder"], fresh.device)
         try:
             encoded = encoder.encode(data.inputs.typed)

@@ -2,13 +2,14 @@
 next month's rows are no stranger than last month's. Only one that is many years off is."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
+from demur.columns.dates import DateColumn
 from demur.columns.schema import Cells, Schema
 from demur.encoding.drift_features import DriftFeature, Features
 from demur.encoding.scaling import Floats
@@ -76,6 +77,11 @@ class DateCoding(Saved):
         ]
         return np.array(waves, float).reshape(-1, 4).T
 
+    @property
+    def needs_the_clock(self) -> bool:
+        """Whether an hour's error matters."""
+        return any(days < YEAR for _, days, *_ in self.cycles)
+
     def encode(self, days: Floats) -> Floats:
         """The waves, and then a mark for a blank."""
         frequency, phase, amplitude, is_whole = self.waves
@@ -105,6 +111,11 @@ def _usual_days(days: Floats) -> list[float]:
     return [math.floor(first - before) * YEAR, math.ceil(last + after) * YEAR]
 
 
+def _clock(cells: Cells, name: str, place: int) -> Floats:
+    """A column's days on its local clock."""
+    return cells.zoned[name].clock if name in cells.zoned else cells.numbers[:, place]
+
+
 class CalendarBlock(Block):
     kind = "calendar"
     largest_gap = 3.0
@@ -113,7 +124,10 @@ class CalendarBlock(Block):
         self.codings = codings
         self.names = [coding.name for coding in codings]
         self.places = [[column.name for column in schema.numeric].index(n) for n in self.names]
-        self.columns = [schema.numeric[place] for place in self.places]
+        columns = [cast(DateColumn, schema.numeric[place]) for place in self.places]
+        self.zones = {column.name: column.zone for column in columns if column.zone}
+        # The block's own days are on the local clock already.
+        self.columns = [replace(column, zone=None) for column in columns]
         self.usual_days = np.array([coding.usual_days for coding in codings]).T
         self.column_ids = np.repeat(
             np.arange(len(codings)), [c.waves.shape[1] + 1 for c in codings]
@@ -123,7 +137,7 @@ class CalendarBlock(Block):
     def fit(
         cls, schema: Schema, names: list[str], cells: Cells, rows: Positions, setup: Any = None
     ) -> Self:
-        days = {c.name: v for c, v in zip(schema.numeric, cells.numbers.T, strict=True)}
+        days = {c.name: _clock(cells, c.name, place) for place, c in enumerate(schema.numeric)}
         return cls(schema, [DateCoding.fit(name, days[name][rows]) for name in names])
 
     @classmethod
@@ -138,8 +152,18 @@ class CalendarBlock(Block):
         }
 
     def encode(self, cells: Cells, rows: Positions) -> Floats:
-        pairs = zip(self.codings, self.places, strict=True)
-        return np.hstack([coding.encode(cells.numbers[rows, place]) for coding, place in pairs])
+        return np.hstack([c.encode(self._days(cells, i)[rows]) for i, c in enumerate(self.codings)])
+
+    def _days(self, cells: Cells, column: int) -> Floats:
+        return _clock(cells, self.names[column], self.places[column])
+
+    def _is_unsure(self, cells: Cells, rows: Positions) -> NDArray[np.bool_]:
+        """The cells whose place in a cycle is not known."""
+        is_unsure = np.zeros((len(rows), len(self.names)), bool)
+        for column, coding in enumerate(self.codings):
+            if coding.name in cells.zoned and coding.needs_the_clock:
+                is_unsure[:, column] = cells.zoned[coding.name].is_unsure[rows]
+        return is_unsure
 
     def decode(self, x: Tensor) -> dict[str, Any]:
         return {
@@ -156,19 +180,26 @@ class CalendarBlock(Block):
         return np.isnan(cells.numbers[rows][:, self.places])
 
     def surprise(self, cells: Cells, rows: Positions) -> Floats:
-        days = cells.numbers[rows][:, self.places]
+        days = np.stack([self._days(cells, i)[rows] for i in range(len(self.names))], 1)
         is_far = (days < self.usual_days[0]) | (days > self.usual_days[1])
-        return super().surprise(cells, rows) + FAR_SURPRISE * is_far
+        return super().surprise(cells, rows) + FAR_SURPRISE * (
+            is_far | self._is_unsure(cells, rows)
+        )
 
     def surprise_phrase(self, cells: Cells, row: int, column: int) -> str:
-        if np.isnan(day := cells.numbers[row, self.places[column]]):
+        if np.isnan(day := self._days(cells, column)[row]):
             return super().surprise_phrase(cells, row, column)
+        if self._is_unsure(cells, np.array([row]))[0, column]:
+            return (
+                f"{self.names[column]} has another UTC offset than the training rows, whose zone "
+                "has no name: give it in their local time"
+            )
         side = "before" if day < self.usual_days[0, column] else "after"
         shown = self.columns[column].show(day)
         return f"{self.names[column]} = {shown} is many years {side} the training rows"
 
     def phrases(self, cells: Cells, rows: Positions, column: int, similar: Similar) -> list[str]:
-        days = cells.numbers[rows, self.places[column]]
+        days = self._days(cells, column)[rows]
         return [self._phrase(column, *pair) for pair in zip(days, similar.centres, strict=True)]
 
     def _phrase(self, column: int, day: float, similar: Features) -> str:

@@ -87,7 +87,7 @@ class TableEncoder(Encoder):
         return "text" if self.layout.is_embedded.all() else self.name
 
     def as_rows(self, inputs: Any) -> pd.DataFrame:
-        return as_frame(self._as_table(inputs))
+        return as_frame(self.schema.with_index(self._as_table(inputs)))
 
     def _as_table(self, inputs: Any) -> Any:
         is_one_text = len(self.schema.used) == 1 and self.layout.is_embedded.all()
