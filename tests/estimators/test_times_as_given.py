@@ -151,7 +151,7 @@ def test_counters_are_told_from_cycles_and_measurements():
     )
     # Neither of these alone names a pump.
     by_two = log.assign(pump=pump // 2, hall=pump % 2)
-    for frame in (log, by_two):
+    for frame in (log, by_two, log[pump == 0]):
         data = build_dataset(Arguments(frame, time="day"), "novelty", Reading())
         found = counters(data.inputs.table, data.rows, data.times)
         assert found == ["hours", "reset", "patchy", "remaining"]

@@ -47,7 +47,8 @@ def counters(table: TypedTable, rows: Codes, times: Codes) -> list[str]:
 
 
 def _series(table: TypedTable, rows: Codes, times: Codes) -> Iterator[Codes]:
-    """Each way in which the rows may belong to series."""
+    """Each way in which the rows may belong to series. They may all be one."""
+    yield np.zeros(len(rows), np.int64)
     names = list(table.columns)[: patterns.MAX_COLUMNS]
     labels = [name for name in names if patterns.may_be_labels(table.columns[name])]
     labels.sort(key=lambda name: table.columns[name].guess.kind == "number")
