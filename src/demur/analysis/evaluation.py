@@ -15,12 +15,12 @@ from demur.analysis.forecasts import forecasts_of, scaled_errors
 from demur.analysis.importance import Importance
 from demur.analysis.outcomes import condensed, mean_size, outcomes
 from demur.analysis.slices import COLUMNS, coverage_by, periods
+from demur.columns.index import has_column
 from demur.columns.notation import Notation
 from demur.data.structure import (
     Coded,
     Grouping,
     Timeline,
-    has_column,
     named_frame,
     read_fact,
 )
@@ -80,7 +80,7 @@ class Evaluation(Mapping[str, float]):
     coverage_curve: dict[float, float] = field(default_factory=dict)
     confusion: pd.DataFrame | None = None
     slices: pd.DataFrame | None = None
-    """The `coverage` of each class, group, period, series and horizon, and whether it is `far_off`."""
+    """The `coverage` of each class, group, period, series or horizon, and if it is `far_off`."""
     forecasts: pd.DataFrame | None = None
     """For series: each row's forecast and interval, beside its target and the naive forecasts."""
     _importance: Importance | None = None

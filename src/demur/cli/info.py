@@ -12,6 +12,8 @@ def info(model: arguments.ModelFile, as_json: arguments.Json = False) -> None:
     console.show_facts({k: v for k, v in facts.items() if as_json or v is not None}, as_json)
     if columns and not as_json:
         console.show("\nColumns:\n" + console.aligned(columns, indent="  "))
+    if "series" in facts:
+        console.say("This file holds each series' name and its latest outcomes, to go on from.")
     if facts["stored_rows"]:
         noun = "rows" if facts["input"] == "table" else "images"
         console.say(HOLDS_ROWS.format(facts["stored_rows"], noun))

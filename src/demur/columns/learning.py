@@ -39,6 +39,8 @@ class TypedTable:
     """As `as_frame` gives it, with each column's typed cells."""
     columns: Mapping[str, TypedColumn]
     notation: Notation
+    index: str | None = None
+    """The column that was the frame's index."""
 
     @classmethod
     def of(cls, frame: pd.DataFrame, kinds: Mapping[str, str], asked: Notation) -> Self:
@@ -50,6 +52,11 @@ class TypedTable:
         typed = pd.DataFrame({name: column.cells for name, column in columns.items()}, copy=False)
         typed.attrs = frame.attrs
         return cls(typed, columns, notation)
+
+    def with_index(self, name: str, column: TypedColumn) -> Self:
+        frame = self.frame.copy(deep=False)
+        frame[name] = column.cells
+        return replace(self, frame=frame, columns={**self.columns, name: column}, index=name)
 
     @property
     def notation_beside(self) -> Notation:
@@ -75,6 +82,7 @@ def learn_schema(
     training_rows: np.ndarray,
     unused: Mapping[str, str] | None = None,
     min_rows: int = 1,
+    may_be_empty: bool = False,
 ) -> Schema:
     """`unused` are more columns to leave out, and why. A category needs `min_rows` rows."""
     unused = unused or {}
@@ -82,7 +90,7 @@ def learn_schema(
     rejected = {n: c.guess for n, c in table.columns.items() if n not in kinds and n not in unused}
     reasons = {name: _why_left_out(name, guess) for name, guess in rejected.items()} | dict(unused)
     left_out = tuple((name, reasons[name]) for name in table.columns if name in reasons)
-    if not kinds:
+    if not (kinds or may_be_empty):
         name, why = left_out[0]
         raise InputError(f"No column is left to learn from. {quoted(name)} is left out: {why}.")
     _warn_of_left_out(rejected)
@@ -97,6 +105,7 @@ def learn_schema(
         others=tuple((n, k) for n, k in kinds.items() if k not in ("number", "date", "category")),
         missing=table.notation.missing,
         not_missing=table.notation.not_missing,
+        index=table.index,
     )
 
 

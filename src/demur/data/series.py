@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import Ridge
 
+from demur.columns.index import level_meant_by
 from demur.columns.names import find_name, name_words
 from demur.columns.text import distinct
 from demur.data.building import Arguments
@@ -55,7 +56,7 @@ def with_series_as_columns(arguments: Arguments) -> Arguments:
     are_names = isinstance(given, list | tuple) and len(given) < len(frame)
     names = [_column(frame, each, "series") for each in (given if are_names else [given])]
     time = arguments.time
-    if not isinstance(time, str | pd.Index):
+    if not isinstance(time, str) and level_meant_by(arguments.X, time) is None:
         time = _column(frame, time, "time")
     return arguments._replace(series=names, time=time)
 

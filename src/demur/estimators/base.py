@@ -32,7 +32,7 @@ from demur.tasks.target_values import has_targets
 from demur.tensorfile import write_tree
 from demur.torch_settings import in_standard_torch, standard_torch
 from demur.trust.assessor import Assessor
-from demur.trust.horizons import moved_on
+from demur.trust.horizons import calibrated_series, history_of, moved_on
 from demur.trust.overlap import refuse_training_rows
 from demur.trust.renewal import HeldOut, accepting, calibrated, refuse_marked, updated
 from demur.trust.request import USUAL_RATE
@@ -149,7 +149,10 @@ class Estimator(BaseEstimator):
             model = accepting(model, encoded)
         else:
             refuse_marked(model, encoded)
-        self.model_ = calibrated(model, encoded, held_out)
+        if history_of(model) is None or not len(held_out.y):
+            self.model_ = calibrated(model, encoded, held_out)
+        else:
+            self.model_ = calibrated_series(model, encoded, held_out)
         return self
 
     @in_standard_torch
@@ -220,13 +223,13 @@ class Estimator(BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
-        return len(self.schema_.names)
+        return len(self.schema_.given_names)
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
         if self.schema_.unnamed:
             raise AttributeError("The model was fitted on columns without names.")
-        return np.array(self.schema_.names, object)
+        return np.array(self.schema_.given_names, object)
 
     @in_standard_torch
     def _predict(self, X: Any, may_be_nan: bool = True) -> Prediction:

@@ -17,6 +17,7 @@ from demur.data.building import Arguments
 from demur.data.dataset import IS_THE_TARGET, Dataset
 from demur.data.inputs import TableInputs
 from demur.data.noticing import with_noticed_structure
+from demur.data.ordering import in_time_order
 from demur.data.series import noticed_series, with_series
 from demur.errors import InputError
 from demur.fitting.options import Options
@@ -29,6 +30,7 @@ NAME_WORDS = frozenset({"name", "id", "address", "email"})
 
 
 def screened(data: Dataset, task: str, arguments: Arguments, options: Options) -> Dataset:
+    data = in_time_order(data)
     if isinstance(data.inputs, TableInputs):
         data = replace(data, inputs=_with_fills_missing(data.inputs, options.target.is_guarded))
     if task == REGRESSION:

@@ -14,6 +14,7 @@ from demur.encoding.scaling import Floats
 from demur.encoding.table.encoder import EncodedTable, TableEncoder
 from demur.encoding.table.history import SPAN, History, Lags, Places
 from demur.trust.assessor import Assessor
+from demur.trust.renewal import HeldOut, calibrated
 from demur.trust.request import USUAL_COVERAGE
 
 MAX_MEASURED_ROWS = 5000
@@ -122,7 +123,13 @@ def rolled(model: Assessor, encoded: Encoded, rows: Tensor, y: Tensor) -> tuple[
     return whole, cast(EncodedTable, encoded).with_lags(lags)
 
 
-def with_outcomes_kept(model: Assessor, whole: History) -> Assessor:
+def calibrated_series(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor:
+    """Each row is judged from the outcomes before it, and then the series go on from these."""
+    rows = held_out.rows[held_out.labelled]
+    whole = rolled(model, encoded, rows, held_out.y)[0]
+    encoded = cast(EncodedTable, encoded).with_lags(whole.lags(_lags(encoded).places, 1, True))
+    model, encoded = with_widenings(model, encoded, whole, rows, held_out.y)
+    model = calibrated(model, encoded, held_out)
     widenings = cast(History, history_of(model)).widenings
     return _with_history(model, replace(whole.trimmed(), widenings=widenings))
 

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from demur.columns.frames import as_frame
+from demur.columns.index import with_times_of_index
 from demur.columns.names import match_names
 from demur.columns.schema import parser_from_json, parser_to_json
 from demur.columns.survey import Parser
@@ -94,7 +95,7 @@ class History:
         return pd.Index(self.names, dtype=object)
 
     def places(self, X: Any) -> Places:
-        frame = as_frame(X)
+        frame = as_frame(with_times_of_index(X, self.time_column))
         needed = [*self.columns, self.time_column]
         try:
             *_, place = match_names(needed, list(frame.columns))

@@ -58,7 +58,8 @@ class Periods(Saved):
 
 
 def _months(days: Floats) -> NDArray[np.int64]:
-    return np.floor(days).astype(np.int64).astype("M8[D]").astype("M8[M]").astype(np.int64)
+    """Of the nearest midnight, since a zone may put the first of a month on the day before."""
+    return np.round(days).astype(np.int64).astype("M8[D]").astype("M8[M]").astype(np.int64)
 
 
 def _season(step: float) -> int:
