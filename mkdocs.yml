@@ -63,6 +63,7 @@ nav:
       - Your data:
           - Tables in and out: input.md
           - Time: time.md
+          - Many series: series.md
           - Groups: groups.md
           - Rare classes and decisions: decisions.md
           - Skewed targets: skewed.md

@@ -65,3 +65,22 @@ def patients(n_patients, seed=0, visits=12):
         {"patient": [f"p{seed}-{i}" for i in who], "marker": marker, "height": height}
     )
     return frame.assign(dose=dose), dose + offset + rng.normal(0, 0.1, len(who))
+
+
+WEEKS = pd.date_range("2020-01-06", periods=160, freq="7D")
+
+
+def shops(n_series=12, seed=0):
+    """Sales from 5 to 50,000 a week, which wander and follow promotions."""
+    rng = np.random.default_rng(seed)
+    shape = (len(WEEKS), n_series)
+    promo = rng.integers(0, 2, shape)
+    logs = rng.normal(0, 0.03, shape).cumsum(0) + 0.3 * promo + rng.normal(0, 0.05, shape)
+    X = pd.DataFrame(
+        {
+            "week": WEEKS.repeat(n_series),
+            "shop": np.tile(np.arange(n_series), len(WEEKS)),
+            "promo": promo.ravel(),
+        }
+    )
+    return X, pd.Series((np.geomspace(5, 50_000, n_series) * np.exp(logs)).ravel(), name="sales")

@@ -12,7 +12,7 @@ import demur
 from demur.cli import main
 from demur.cli.drift import DRIFT_FOUND
 from demur.fitting.tables import TableKind
-from tests.samples import daily_sales, mixed_table, patients
+from tests.samples import daily_sales, mixed_table, patients, shops
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
@@ -42,6 +42,14 @@ def workplace(tmp_path, monkeypatch):
             X.assign(**{target: y > 12 if target == "left" else y}).to_csv(
                 tmp_path / f"{file}.csv", index=False
             )
+    X, y = shops()
+    stores = X.rename(columns={"shop": "store"}).assign(sales=y)
+    for name, rows in {
+        "stores": stores[:720],
+        "next-weeks": stores[720:768],
+        "last-week": stores[720:732],
+    }.items():
+        rows.to_csv(tmp_path / f"{name}.csv", index=False)
     monkeypatch.chdir(tmp_path)
     usual = TableKind.plan
 
@@ -78,6 +86,7 @@ def run_blocks(page):
         "pytorch",
         "training",
         "time",
+        "series",
         "groups",
         "decisions",
         "skewed",

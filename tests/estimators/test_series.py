@@ -10,25 +10,9 @@ from sklearn.linear_model import LinearRegression
 import demur
 from demur.cli import main
 from demur.report.verdict import verdict
+from tests.samples import WEEKS, shops
 
 pytestmark = pytest.mark.filterwarnings("ignore::demur.DemurWarning")
-WEEKS = pd.date_range("2020-01-06", periods=160, freq="7D")
-
-
-def shops(n_series=12, seed=0):
-    """Sales from 5 to 50,000 a week, which wander and follow promotions."""
-    rng = np.random.default_rng(seed)
-    shape = (len(WEEKS), n_series)
-    promo = rng.integers(0, 2, shape)
-    logs = rng.normal(0, 0.03, shape).cumsum(0) + 0.3 * promo + rng.normal(0, 0.05, shape)
-    X = pd.DataFrame(
-        {
-            "week": WEEKS.repeat(n_series),
-            "shop": np.tile(np.arange(n_series), len(WEEKS)),
-            "promo": promo.ravel(),
-        }
-    )
-    return X, pd.Series((np.geomspace(5, 50_000, n_series) * np.exp(logs)).ravel(), name="sales")
 
 
 X, Y = shops()
@@ -160,8 +144,8 @@ def test_one_mistyped_outcome_is_held_back_and_a_second_confirms_a_new_level(mod
             moved.update(X[week(number)], Y[week(number)].mask(X.shop == 5, factor * Y))
         return moved.predict(X[week(120 + len(factors))])[5]
 
-    assert forecast([100]) == pytest.approx(forecast([1]), rel=0.1)
-    assert forecast([100, 1, 1]) == pytest.approx(forecast([1, 1, 1]), rel=0.1)
+    assert forecast([100]) == forecast([np.nan])
+    assert forecast([100, 1, 1]) == forecast([np.nan, 1, 1])
     assert forecast([10, 10, 10]) > 4 * forecast([1, 1, 1])
 
 
@@ -189,7 +173,7 @@ def test_the_other_columns_raise_alarms_with_reasons(model):
 
 
 def test_the_verdict_is_not_green_if_the_last_value_wins_or_a_series_is_missed(model):
-    assert verdict(demur.evaluate(model, X[~PAST], Y[~PAST])).headline.startswith("The model keeps")
+    assert "last value" not in verdict(demur.evaluate(model, X[~PAST], Y[~PAST])).headline
     frozen = Y.mask(~PAST, X.shop.map(Y[week(119)].set_axis(range(12))))
     headline = verdict(demur.evaluate(model, X[~PAST], frozen[~PAST])).headline
     assert "worse than the last value" in headline

@@ -152,7 +152,7 @@ def predictions(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def forecasts(evaluation: Evaluation, series: str | None = None, ax: Axes | None = None) -> Axes:
+def forecasts(evaluation: Evaluation, ax: Axes | None = None, *, series: str | None = None) -> Axes:
     """One series' forecasts and their band, beside its outcomes. By default, the least covered.
 
     Examples:
@@ -162,7 +162,7 @@ def forecasts(evaluation: Evaluation, series: str | None = None, ax: Axes | None
         >>> model = demur.EnsembleRegressor(max_steps=20, random_state=0)
         >>> model = model.fit(X[:100], y[:100], time="week", series="store")
         >>> evaluation = demur.evaluate(model, X[100:], y[100:])
-        >>> demur.plots.forecasts(evaluation, "a").figure.savefig("forecasts.png")
+        >>> demur.plots.forecasts(evaluation, series="a").figure.savefig("forecasts.png")
     """
     if (rows := evaluation.forecasts) is None:
         raise InputError("This plot needs a model of series, and targets.")
