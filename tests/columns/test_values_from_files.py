@@ -121,7 +121,7 @@ def test_quantities_as_people_write_them(save, spell, value):
         (lambda i: i, "left out", "a row number"),
         (lambda i: "", "left out", "no values"),
     ],
-    ids=range(12),
+    ids=range(11),
 )
 def test_a_guess_that_loses_information_names_the_column_and_the_option(save, spell, kind, notice):
     path = save([spell(i) for i in ROWS])

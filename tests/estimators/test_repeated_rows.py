@@ -50,5 +50,5 @@ def test_new_rows_that_repeat_as_the_old_did_are_not_taken_for_training_rows():
 
 def test_drift_knows_the_training_file():
     model = regressor(20).fit(X, Y)
-    with pytest.raises(demur.InputError, match="are training rows of this model"):
+    with pytest.warns(demur.DemurWarning, match="are training rows of this model"):
         assert not demur.drift(model, X).drifted

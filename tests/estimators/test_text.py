@@ -90,7 +90,7 @@ def test_blanks_that_are_common_in_training_are_ordinary(quick):
     X, y = reviews(600)
     X.loc[::4, "review"], X.loc[1, "review"] = None, "rain " * 50
     model = EnsembleRegressor(columns={"review": "text"}, **quick | {"max_steps": 20}).fit(X, y)
-    assert model.assess(reviews(200, 1)[0].assign(review=None)).is_ood.mean() < 0.15
+    assert (model.assess(reviews(200, 1)[0].assign(review=None)).ood_p_value <= 0.05).mean() < 0.15
     assert any("have more than 16 tokens" in note for note in model.notes_)
 
 
