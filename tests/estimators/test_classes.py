@@ -172,11 +172,11 @@ def test_recent_errors_stop_the_decisions_that_old_rows_would_allow(model):
         assert not model.update(X, y).assess(X, max_error=0.04).decided.any()
 
 
-def test_an_update_passes_over_a_label_that_is_new(model):
+def test_an_update_counts_a_label_that_is_new(model):
     X, y = customers(100, 8)
-    with pytest.warns(demur.DemurWarning, match='Ignored 3 target.*"new"'):
+    with pytest.warns(demur.DemurWarning, match='3 target.*"new".*count as missed'):
         followed = copy.copy(model).update(X, np.where(np.arange(100) < 3, "new", y))
-    assert facts(followed)["outcomes_followed"] == 97
+    assert facts(followed)["outcomes_followed"] == 100
 
 
 def test_a_few_targets_earn_no_clean_verdict(model):

@@ -51,3 +51,14 @@ def test_the_state_stays_bounded_and_thresholds_stay_finite():
     edges = tracker.scale(0).edges
     assert edges.isfinite().all()
     assert (edges.diff() >= 0).all()
+
+
+def test_a_strict_rate_holds_on_steady_scores():
+    scores = torch.randn(24_000, generator=torch.Generator().manual_seed(1)).abs().double()
+    tracker = Tracker.start(scores[:4000])
+    n_missed = 0
+    for part in scores[4000:].split(100):
+        scale = tracker.scale(0)
+        n_missed += int((part > scale.threshold(0.999)).sum())
+        tracker = tracker.after(part, scale)
+    assert 10 <= n_missed <= 27

@@ -1,13 +1,17 @@
 """`demur calibrate` and `demur update`."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 from demur.cli import arguments, console
-from demur.cli.arguments import written
+from demur.cli.arguments import flag, written
 from demur.cli.table_options import protect, reads_tables
 
 Output = Annotated[Path | None, written("The model file to write. By default, MODEL is replaced.")]
+AcceptChange = Annotated[
+    bool, flag("--accept-change", "Take targets as they are, however far from the predictions.")
+]
 
 
 @reads_tables
@@ -24,8 +28,9 @@ def calibrate(
 
     Without the target column, only the alarm is renewed.
     """
-    estimator, X, y = _load(model, data, output, target, device, reading)
-    estimator.calibrate(X, y).save(output or model)
+    with _turn(model, output):
+        estimator, X, y = _load(model, data, output, target, device, reading)
+        estimator.calibrate(X, y).save(output or model)
     console.say(f"Calibrated on {len(X):,} rows. Wrote {output or model}.")
 
 
@@ -35,17 +40,33 @@ def update(
     data: arguments.Data,
     output: Output = None,
     target: arguments.TrueTarget = None,
+    accept_change: AcceptChange = False,
     device: arguments.Device = "auto",
     *,
     reading: Any,
 ) -> None:
     """Follow the outcomes of the latest rows, so that the long-run rates hold under drift.
 
-    Give each row once. Without the target column, only the alarm follows.
+    A row that is given again counts once. Without the target column, only the alarm follows.
     """
-    estimator, X, y = _load(model, data, output, target, device, reading)
-    estimator.update(X, y).save(output or model)
-    console.say(f"Followed {len(X):,} more rows. Wrote {output or model}.")
+    with _turn(model, output):
+        estimator, X, y = _load(model, data, output, target, device, reading)
+        n_before = estimator.model_.calibrated().n_outcomes
+        estimator.update(X, y, accept_change=accept_change).save(output or model)
+    n_new = estimator.model_.calibrated().n_outcomes - n_before
+    outcomes = "" if y is None else f", with {n_new:,} new outcome(s)"
+    console.say(f"Followed {len(X):,} rows{outcomes}. Wrote {output or model}.")
+
+
+def _turn(model: Path, output: Path | None) -> AbstractContextManager[None]:
+    """From reading a model to replacing it, no other command may do the same."""
+    from demur.locks import changing_file
+    from demur.paths import user_path
+
+    path = user_path(model)
+    if not path.is_file() or user_path(output or model).resolve() != path.resolve():
+        return nullcontext()
+    return changing_file(path, lambda: console.say(f"Waiting for another change to {model}."))
 
 
 def _load(

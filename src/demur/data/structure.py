@@ -87,6 +87,8 @@ class Coded(NamedTuple):
     """Each row's group, or the rank of its time."""
     name: Callable[[int], str]
     """A code as the user writes it."""
+    times: NDArray[np.float64] | None = None
+    """Each row's time as a number, by which batches can be compared."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ class Timeline:
         times = self.parser.read(fact.values)[0]
         _refuse(fact, np.isnan(times), "has no time that can be read")
         distinct_times, ranks = np.unique(times, return_inverse=True)
-        return Coded(ranks, lambda rank: self.parser.show(distinct_times[rank]))
+        return Coded(ranks, lambda rank: self.parser.show(distinct_times[rank]), times)
 
     def to_tree(self) -> Tree:
         return {"column": self.column, "parser": parser_to_json(self.parser)}

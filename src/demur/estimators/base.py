@@ -21,6 +21,7 @@ from demur.errors import InputError
 from demur.fitting.job import Job, Trained
 from demur.fitting.options import Options
 from demur.fitting.stages import fit_assessor
+from demur.locks import changing
 from demur.notices import warn
 from demur.predictors.scores import ENSEMBLE_SCORES
 from demur.settings import check_choice
@@ -32,8 +33,10 @@ from demur.tasks.target_values import has_targets
 from demur.tensorfile import write_tree
 from demur.torch_settings import in_standard_torch, standard_torch
 from demur.trust.assessor import Assessor
+from demur.trust.batch import read_batch
+from demur.trust.following import followed
 from demur.trust.overlap import refuse_training_rows
-from demur.trust.renewal import HeldOut, accepting, calibrated, refuse_marked, updated
+from demur.trust.renewal import HeldOut, accepting, calibrated, refuse_marked
 from demur.trust.request import USUAL_RATE
 from demur.trust.signals.distance import Distance
 from demur.version import __version__
@@ -137,55 +140,65 @@ class Estimator(BaseEstimator):
         Without `y`, only the first is renewed. `groups`, `time` and `sample_weight` are for a model
         that was fitted with them, where `X` has no such column.
         """
-        model = assessor_of(self)
-        encoded, held_out = self._held_out(X, y, groups, time)
-        weighting = model.structure.weights
-        if weighting is None and sample_weight is not None:
-            weighting = Weighting(None)
-        if weighting is not None:
-            held_out = held_out.weighted(weighting.find(X, len(encoded), sample_weight))
-        if len(held_out.y):
-            model = accepting(model, encoded)
-        else:
-            refuse_marked(model, encoded)
-        self.model_ = calibrated(model, encoded, held_out)
+        with changing(self):
+            model = assessor_of(self)
+            encoded, held_out = self._held_out(X, y, groups, time)
+            weighting = model.structure.weights
+            if weighting is None and sample_weight is not None:
+                weighting = Weighting(None)
+            if weighting is not None:
+                held_out = held_out.weighted(weighting.find(X, len(encoded), sample_weight))
+            if len(held_out.y):
+                model = accepting(model, encoded)
+            else:
+                refuse_marked(model, encoded)
+            self.model_ = calibrated(model, encoded, held_out)
         return self
 
     @in_standard_torch
-    def update(self, X: Any, y: Any = None, *, time: Any = None) -> Self:
+    def update(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        groups: Any = None,
+        time: Any = None,
+        sample_weight: Any = None,
+        accept_change: bool = False,
+    ) -> Self:
         """Follow the outcomes `y` of rows that were assessed since the last update.
 
         Nothing is trained. The predictions' bias, the intervals or sets and the alarm's threshold
         are corrected, so that the coverage and the false-alarm rate hold in the long run even under
-        drift. Pass every ordinary row once, flagged or not. Those without a target move only the
-        alarm.
+        drift. Pass every ordinary row, flagged or not. One that is passed again counts once, and
+        one without a target moves only the alarm. `groups`, `time` and `sample_weight` are as for
+        `calibrate`.
+
+        An outcome that is far out counts only as a miss, and a batch of targets that seem to be in
+        other units is refused. With `accept_change`, they are taken as they are.
         """
-        model = assessor_of(self)
-        # Long-run rates count rows, whichever groups they are in.
-        groups = model.structure.groups and np.zeros(len(model.encoder.as_rows(X)))
-        encoded, held_out = self._held_out(X, y, groups, time, skips_unknown=True)
-        refuse_marked(model, encoded)
-        self.model_ = updated(model, encoded, held_out)
+        with changing(self):
+            model = assessor_of(self)
+            encoded, labelled, targets = _new_rows(model, X, y, keeps_unknown=True)
+            if y is not None and not labelled.any():
+                warn("No row has a target, so only the alarm changes.")
+            facts = {"groups": groups, "time": time, "sample_weight": sample_weight}
+            batch = read_batch(model, encoded, X, labelled, targets, **facts)
+            refuse_marked(model, encoded)
+            is_guessed = self._fitted_params.get("bounds") is None
+            result = followed(
+                model, batch, accepts_change=accept_change, has_guessed_bounds=is_guessed
+            )
+            # The rows are judged and every check has passed. Whatever else learns from `encoded`
+            # and `targets` does so here, on `result.model`, so that a failure changes nothing.
+            self.model_ = result.model
         return self
 
-    def _held_out(
-        self, X: Any, y: Any, groups: Any, time: Any, skips_unknown: bool = False
-    ) -> tuple[Encoded, HeldOut]:
+    def _held_out(self, X: Any, y: Any, groups: Any, time: Any) -> tuple[Encoded, HeldOut]:
         model = assessor_of(self)
-        encoded = model.encode(X)
-        rows = torch.arange(len(encoded))
-        refuse_training_rows(model.seen, encoded, rows)
-        check_applies(model.target, y=has_targets(y))
-        if model.target is None:
-            labelled = torch.ones(len(rows), dtype=torch.bool)
-            targets = torch.zeros(len(rows))
-        elif has_targets(y):
-            labelled, targets = _encoded_targets(model, y, len(rows), skips_unknown)
-        else:
-            labelled = torch.zeros(len(rows), dtype=torch.bool)
-            targets = torch.empty(0)
-        dependence = model.structure.dependence(X, len(rows), groups, time)
-        return encoded, HeldOut(rows, targets, labelled, dependence)
+        encoded, labelled, targets = _new_rows(model, X, y, keeps_unknown=False)
+        dependence = model.structure.dependence(X, len(encoded), groups, time)
+        return encoded, HeldOut(torch.arange(len(encoded)), targets, labelled, dependence)
 
     @in_standard_torch
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -283,20 +296,36 @@ def rate_for(estimator: Estimator, asked: float | None) -> float:
     return getattr(estimator, "false_alarm_rate", USUAL_RATE) if asked is None else asked
 
 
+def _new_rows(
+    model: Assessor, X: Any, y: Any, keeps_unknown: bool
+) -> tuple[Encoded, Tensor, Tensor]:
+    """Rows that took no part in training, which of them have a target, and those targets."""
+    encoded = model.encode(X)
+    n_rows = len(encoded)
+    refuse_training_rows(model.seen, encoded, torch.arange(n_rows))
+    check_applies(model.target, y=has_targets(y))
+    if model.target is None:
+        return encoded, torch.ones(n_rows, dtype=torch.bool), torch.zeros(n_rows)
+    if not has_targets(y):
+        return encoded, torch.zeros(n_rows, dtype=torch.bool), torch.empty(0)
+    return encoded, *_encoded_targets(model, y, n_rows, keeps_unknown)
+
+
 def _encoded_targets(
-    model: Assessor, y: Any, n_rows: int, skips_unknown: bool
+    model: Assessor, y: Any, n_rows: int, keeps_unknown: bool
 ) -> tuple[Tensor, Tensor]:
-    """Which rows have a target, and those targets."""
+    """Which rows have a target, and those targets. With `keeps_unknown`, a new label is -1."""
     target = cast(Target, model.target)
     values, is_present = model.read_targets(y, n_rows)
-    if skips_unknown and not (is_known := target.knows(values)).all():
+    if keeps_unknown and not (is_known := target.knows(values)).all():
         warn(
-            f"Ignored {(~is_known).sum():,} target(s) that training never saw, such as "
-            f"{quoted(values[~is_known][0])}. No label set can hold them: fit again."
+            f"{(~is_known).sum():,} target(s) are labels that training never saw, such as "
+            f"{quoted(values[~is_known][0])}. No label set can hold them, so they count as missed."
         )
-        is_present[is_present] = is_known
-        values = values[is_known]
-    encoded = target.encode(values)
+        encoded = torch.full((len(values),), -1)
+        encoded[torch.from_numpy(is_known)] = target.encode(values[is_known])
+    else:
+        encoded = target.encode(values)
     if not is_present.all():
         warn(f"{(~is_present).sum():,} row(s) have no target, and count only for the alarms.")
     return torch.from_numpy(is_present), encoded

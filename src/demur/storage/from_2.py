@@ -194,4 +194,20 @@ def _calibration(old: Tree) -> Tree:
         rows["label_score"] = rows["decision_score"]
     dependence = _dependence(old["structure"], old["alarms"]["units"])
     alarms = old["alarms"] | {"dependence": dependence}
-    return old | {"rows": rows, "alarms": alarms, "extrapolates": False}
+    none = torch.empty(0, dtype=torch.long)
+    ledger = {"rows": none, "batches": none}
+    return old | {
+        "rows": rows,
+        "alarms": alarms,
+        "trackers": {name: _tracker(part) for name, part in old["trackers"].items()},
+        "extrapolates": False,
+        "weight_unit": 1.0,
+        "least_effects": {},
+        "receipts": {"inputs": ledger, "outcomes": ledger, "times": none.double()},
+    }
+
+
+def _tracker(old: Tree) -> Tree:
+    """All rates looked back equally far, and no threshold was bounded."""
+    pace = old["pace"] | {"min_misses": 0, "reach": None}
+    return old | {"pace": pace, "sizes": [], "groups": None, "weights": None}

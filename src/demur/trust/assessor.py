@@ -139,6 +139,8 @@ class Assessor:
 
     def quantiles(self, prediction: Prediction, levels: Any) -> NDArray[np.float64]:
         check_applies(self.target, quantiles=True)
+        if not np.size(levels):
+            raise InputError("Ask for at least one quantile, such as [0.1, 0.9].")
         positions = quantile_positions(self.calibrated(), np.ravel(levels).tolist())
         intervals = cast(Intervals, self.conformity)
         return np.stack([intervals.quantile(prediction, *at).numpy() for at in positions], 1)

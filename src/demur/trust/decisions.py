@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from scipy.stats import binom, nbinom
 from torch import Tensor
 
-from demur.trust.calibration import GROUP, Calibration, weight_of
+from demur.trust.calibration import GROUP, Calibration, of_class, weight_of
 from demur.trust.dependence import design_effect
 
 RISK = 0.1
@@ -96,6 +96,7 @@ def least_confidence_by_class(
         is_right = own & ~is_wrong & (probability >= bars.clamp_min(1 - threshold))
         flagged = is_flagged & (rows["scored_label"] == code)
         effect = _class_design_effect(calibration, own, is_wrong[-1])
+        effect = max(effect, calibration.least_effects.get(of_class(code), 1.0))
         weightings = zip(
             _weightings(rows.get(weight_of("label")), len(labels)),
             _weightings(rows.get(weight_of("scored_label")), len(flagged)),

@@ -54,6 +54,12 @@ class BloomFilter(Saved):
         chance = 1 - float(novel_share * (1 - copied_share) * (1 - bits.mean()))
         return cls(directions, torch.from_numpy(np.packbits(bits)), chance)
 
+    @property
+    def repeated_share(self) -> float:
+        """At most so many new rows equal a training row, because the data repeats itself."""
+        by_luck = float(np.unpackbits(self.bits.numpy()).mean())
+        return max(self.chance - by_luck, 0.0) / max(1 - by_luck, 1e-9)
+
     def share_known(self, points: Tensor) -> float:
         """About how many of `points` are training rows, or 0 if chance explains the hits."""
         bits = np.unpackbits(self.bits.numpy())

@@ -104,7 +104,11 @@ def of_calibration(
 
 
 def of_outcomes(
-    columns: Columns, p_values: Tensor, confidences: Tensor | None, seed: int
+    columns: Columns,
+    p_values: Tensor,
+    confidences: Tensor | None,
+    dependence: Dependence,
+    seed: int,
 ) -> Columns:
     """`of_calibration` for a batch that `update` is given."""
     columns = rounded(columns, confidences=confidences)
@@ -113,7 +117,7 @@ def of_outcomes(
         columns = _with_label_scores(columns, p_values, 1)
         # Runs of five would cost a small batch most of what it can prove.
         columns = with_decisions_pooled(columns, p_values, 1)
-    return shuffled(columns, Dependence(times=torch.arange(len(p_values))), seed)
+    return shuffled(columns, dependence, seed)
 
 
 def rounded(

@@ -1,4 +1,4 @@
-"""Calibrating an assessor afresh, and following outcomes. Both leave the old assessor as it is."""
+"""Calibrating an assessor afresh. The old assessor is left as it is."""
 
 import math
 from dataclasses import replace
@@ -13,15 +13,13 @@ from demur.data.structure import Dependence
 from demur.encoding.encoder import Encoded
 from demur.errors import InputError
 from demur.notices import silenced, warn
-from demur.randomness import derive_seed, seeded
-from demur.tasks import TASKS
+from demur.randomness import seeded
 from demur.tasks.prediction import Prediction
 from demur.trust import records
 from demur.trust.assessor import Assessor
-from demur.trust.calibration import CONFORMITY, SCORE, Calibration
+from demur.trust.calibration import CONFORMITY, SCORE, Calibration, by_weight
 from demur.trust.conformal import Alarms, Columns
 from demur.trust.detector import UNREADABLE
-from demur.trust.feedback import Bias
 from demur.trust.marks import views_of
 
 
@@ -44,8 +42,15 @@ class HeldOut(NamedTuple):
         y = self.y[counts[self.labelled]]
         return HeldOut(self.rows[counts], y, self.labelled[counts], dependence)
 
+    def take(self, which: Tensor, keeps_target: Tensor) -> "HeldOut":
+        """The rows at the positions `which`. The mask `keeps_target` is over all rows."""
+        labelled = (self.labelled & keeps_target)[which]
+        place_in_y = self.labelled.cumsum(0) - 1
+        y = self.y[place_in_y[which[labelled]]]
+        return HeldOut(self.rows[which], y, labelled, self.dependence.take(which))
 
-class _Scored(NamedTuple):
+
+class Scored(NamedTuple):
     """The readable rows, oldest first."""
 
     rows: Tensor
@@ -56,7 +61,7 @@ class _Scored(NamedTuple):
     y: Tensor
 
 
-def _score(model: Assessor, encoded: Encoded, held_out: HeldOut) -> _Scored:
+def score_held_out(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Scored:
     prediction, scores = model.score_rows(encoded, held_out.rows, corrected=False)
     kept = (scores < UNREADABLE).nonzero()[:, 0]
     if len(kept) < len(scores):
@@ -73,7 +78,7 @@ def _score(model: Assessor, encoded: Encoded, held_out: HeldOut) -> _Scored:
         kept = kept[times[kept].argsort(stable=True)]
     labelled = held_out.labelled[kept]
     place_in_y = held_out.labelled.cumsum(0) - 1
-    return _Scored(
+    return Scored(
         rows=held_out.rows[kept],
         scores=scores[kept],
         dependence=held_out.dependence.take(kept),
@@ -83,7 +88,7 @@ def _score(model: Assessor, encoded: Encoded, held_out: HeldOut) -> _Scored:
     )
 
 
-def _columns(model: Assessor, encoded: Encoded, scored: _Scored, seed: int) -> Columns:
+def figures_of(model: Assessor, encoded: Encoded, scored: Scored, seed: int) -> Columns:
     """Of the labelled rows."""
     columns = {SCORE: scored.scores[scored.labelled]}
     if model.target is None or model.conformity is None:
@@ -134,23 +139,36 @@ def refuse_marked(model: Assessor, encoded: Encoded) -> None:
         )
 
 
+def _weight_unit(model: Assessor, weights: Tensor, has_targets: bool) -> float:
+    """A power of two, so that it tells no row's weight."""
+    if not has_targets and model.calibrated().is_weighted:
+        return model.calibrated().weight_unit
+    return 2.0 ** min(math.ceil(math.log2(weights.max())), 1023)
+
+
 def calibrated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor:
     """Both guarantees renewed. Without targets the alarm's is, and the coverage's stays."""
-    scored = _score(model, encoded, held_out)
+    scored = score_held_out(model, encoded, held_out)
     seed = model.record.seed
     # The drift test needs the first rows to be a random sample, even of a sorted file.
     order = torch.randperm(len(scored.rows), generator=seeded(seed))
+    unit = 1.0
     if (weights := scored.dependence.weights) is not None:
-        rounded = replace(scored.dependence, weights=records.rounded_weights(weights))
-        scored = scored._replace(dependence=rounded)
+        unit = _weight_unit(model, weights, has_targets=len(scored.y) > 0)
+        kept_weights = records.rounded_weights(weights) * (weights.max() / unit)
+        scored = scored._replace(dependence=replace(scored.dependence, weights=kept_weights))
     alarms = Alarms(scored.scores[order], scored.dependence.take(order))
     model = _with_drift_reference(model, encoded, scored.rows[order], alarms.dependence)
     if not len(scored.y):
         kept = model.calibrated()
-        trackers = {name: tracker for name, tracker in kept.trackers.items() if name != SCORE}
-        return replace(model, calibration=replace(kept, alarms=alarms, trackers=trackers))
+        renewed = (SCORE, by_weight(SCORE))
+        trackers = {name: tracker for name, tracker in kept.trackers.items() if name not in renewed}
+        kept = replace(kept, alarms=alarms, trackers=trackers)
+        if weights is not None:
+            kept = replace(kept, weight_unit=unit)
+        return replace(model, calibration=kept)
 
-    columns = _columns(model, encoded, scored, seed)
+    columns = figures_of(model, encoded, scored, seed)
     if held_out.unlisted is not None:
         # New rows will as often have a class that the model cannot name.
         columns[CONFORMITY][torch.isin(scored.y, held_out.unlisted)] = math.inf
@@ -162,31 +180,10 @@ def calibrated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor
         scored.dependence.take(scored.labelled),
         seed,
     )
-    calibration = Calibration(alarms, columns, model.predictor.tolerance)
+    calibration = Calibration(alarms, columns, model.predictor.tolerance, weight_unit=unit)
     if (old := model.calibration) is not None:
         # The new thresholds were measured with the correction, so it must go on as it was.
         calibration = replace(calibration, bias=old.bias, n_outcomes=old.n_outcomes)
+        calibration = replace(calibration, receipts=old.receipts)
     counts = model.record.row_counts | {"calibration": len(scored.y)}
     return replace(model, calibration=calibration, record=replace(model.record, row_counts=counts))
-
-
-def updated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor:
-    """The rows are judged as `assess` judged them, and only then is anything corrected."""
-    old = model.calibrated()
-    scored = _score(model, encoded, held_out)
-    if model.target is None or not len(scored.y):
-        return replace(model, calibration=old.after(scored.scores, {}, None))
-    seed = derive_seed(model.record.seed, old.n_outcomes)
-    columns = _columns(model, encoded, scored, seed)
-    # No interval can cover a target beyond the bounds, so its debt could never be paid.
-    is_possible = columns[CONFORMITY].isfinite()
-    columns = {name: values[is_possible] for name, values in columns.items()}
-    columns = records.of_outcomes(
-        columns, old.scores.p_values(columns[SCORE]), model.confidences, seed
-    )
-    if model.record.reweighted or not model.predictor.is_correctable:
-        return replace(model, calibration=old.after(scored.scores, columns, None))
-    bias = Bias.after(old.bias, model.target, scored.raw, scored.y)
-    calibration = old.after(scored.scores, columns, bias)
-    correction = bias.correction(TASKS[model.task].corrector)
-    return replace(model, calibration=calibration, correction=correction)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from demur.notices import warn
 from demur.settings import check_range
 from demur.tasks.target import Target, check_applies
 from demur.trust.calibration import CONFORMITY, GROUP, Calibration, weight_of
-from demur.trust.conformal import Scale, needed_for
+from demur.trust.conformal import Columns, Scale, needed_for
 from demur.trust.decisions import (
     Decided,
     least_confidence,
@@ -91,6 +91,8 @@ def make_request(
 
 def _threshold(calibration: Calibration, coverage: float) -> float:
     scale = calibration.conformity
+    if CONFORMITY in calibration.trackers:
+        _refuse_if_ruled_out(calibration, coverage)
     has_enough = 1 - coverage + 1e-12 >= scale.smallest
     if has_enough or scale.n_groups < MIN_GROUPS or not scale.edges.isfinite().all():
         return scale.threshold(coverage)
@@ -110,6 +112,18 @@ def _threshold(calibration: Calibration, coverage: float) -> float:
         f"{1 - scale.smallest:.3g}, and the rest is estimated from how the groups differ."
     )
     return threshold + scale.tolerance
+
+
+def _refuse_if_ruled_out(calibration: Calibration, coverage: float) -> None:
+    scale = calibration.conformity
+    if scale.edges.isfinite().all() or math.isfinite(scale.bound(coverage)):
+        return
+    most = 1 - float(scale.levels[int(scale.edges.isfinite().sum())])
+    raise InputError(
+        "Too many outcomes have had a class that training never saw, or a target outside the "
+        f"bounds, so the largest coverage possible is {math.floor(1e4 * most + 1e-6) / 1e4:g}. Ask "
+        "for less, or fit again with those classes, or with other bounds."
+    )
 
 
 def _class_thresholds(target: Any, calibration: Calibration, coverage: float) -> Tensor:
@@ -133,11 +147,11 @@ def _least_confidence(
     weights = calibration.rows.get(weight_of("wrong"))
     # Flagged rows are never decided, so the bound is on the others.
     passed = calibration.scores.p_values(calibration.rows["decision_score"]) > rate
-    effect = calibration.design_effect(wrong)
+    effect = max(calibration.design_effect(wrong), calibration.least_effects.get("wrong", 1.0))
 
     def bar_among(is_wanted: Tensor) -> float:
         rows = Decided(confidence[is_wanted], wrong[is_wanted])
-        if weights is not None:
+        if weights is not None and weights[is_wanted].any():
             rows = rows._replace(weights=weights[is_wanted])
         others = rows.confidence if confidences is None else candidate_bars(confidences)
         return least_confidence(rows, others, max_error, effect)
@@ -164,8 +178,14 @@ def _least_confidence_by_class(
 ) -> float:
     highest_score = calibration.scores.bound(1 - rate)
     bar = least_confidence_by_class(calibration, thresholds, highest_score, max_error)
+    if calibration.is_followed_in_full:
+        recent = {name: calibration.recent(values) for name, values in calibration.rows.items()}
+        if _refutes_for_a_class(recent, len(thresholds), bar, max_error):
+            lately = replace(calibration, rows=recent)
+            bar = max(bar, least_confidence_by_class(lately, thresholds, highest_score, max_error))
     if math.isinf(bar):
-        rarest = int(calibration.rows["label"].bincount(minlength=len(thresholds)).min())
+        counts = calibration.rows["label"].bincount(minlength=len(thresholds))
+        rarest = int(counts[: len(thresholds)].min())
         warn(
             f"No row is decided: the calibration rows do not prove an error of {max_error:g} for "
             f"each class. That takes about {2 * rows_needed(max_error):,.0f} confident ones of "
@@ -173,6 +193,17 @@ def _least_confidence_by_class(
             "errors, or calibrate on more rows."
         )
     return bar
+
+
+def _refutes_for_a_class(rows: Columns, n_classes: int, bar: float, max_error: float) -> bool:
+    """Whether the rows that reach the `bar` are wrong too often in some class."""
+    bar = max(bar, 0.5)
+    probability = 1 - rows["class_conformity"]
+    wrong, right = (
+        rows["label"][among].bincount(minlength=n_classes)[:n_classes].numpy()
+        for among in (probability <= 1 - bar, probability > bar)
+    )
+    return bool(binom.sf(wrong - 1, wrong + right, max_error).min() < REFUTED / n_classes)
 
 
 def quantile_positions(
@@ -188,8 +219,15 @@ def quantile_positions(
         seen = calibration.column(name, "A quantile")
         share = max(quantile, 1 - quantile)
         needed = needed_for(share)
-        scale = calibration.scale_of(side * calibration.recent(seen, needed), name)
-        if math.isinf(position := scale.bound(share)):
+        recent = Scale.of(side * calibration.recent(seen, needed), calibration.tolerance)
+        scale = recent
+        if GROUP in calibration.rows or weight_of(name) in calibration.rows:
+            # The recent rows may be of few groups, or lack their weights.
+            scale = calibration.scale_of(side * seen, name)
+        position = scale.bound(share)
+        if calibration.is_followed_in_full:
+            position = max(position, recent.bound(share))
+        if math.isinf(position):
             raise InputError(
                 f"The quantile {quantile:g} needs {needed} {scale.unit} to calibrate on, and this "
                 f"model has {scale.worth}. Ask for less, or calibrate on more."
