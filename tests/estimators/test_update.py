@@ -12,6 +12,7 @@ from demur.cli import main
 from demur.locks import changing_file
 from tests.outcomes import guard, is_covered, n_outcomes, rows, rule, width
 from tests.samples import SMALL
+from tests.storage.fixtures import FORMATS, cases
 
 pytestmark = pytest.mark.filterwarnings("ignore::demur.DemurWarning")
 TEST = rows(1000, 98)
@@ -265,3 +266,11 @@ def test_the_command_says_what_counted(model, tmp_path, monkeypatch, capsys):
 def test_no_quantiles_are_refused(model):
     with pytest.raises(demur.InputError, match="at least one quantile"):
         model.predict_quantiles(TEST[0], [])
+
+
+def test_a_model_that_an_earlier_release_updated_goes_on_from_there():
+    model = demur.load(FORMATS / "2" / "updated.demur")
+    X, y = cases()["updated"].outcomes
+    X = X.assign(bill_length_mm=X.bill_length_mm + 0.1)
+    assert n_outcomes(model.update(X, y).update(X, y)) == 80
+    assert is_covered(model.assess(X), y).mean() > 0.8
