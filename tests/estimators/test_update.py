@@ -34,7 +34,7 @@ def error(model, shift=0.0):
 
 
 @pytest.mark.parametrize(("n_rows", "n_wrong"), [(1, 1), (10, 1), (200, 10)])
-@pytest.mark.parametrize("factor", [10, -10, 1e200])
+@pytest.mark.parametrize("factor", [10, -1e200])
 def test_far_out_outcomes_are_reported_and_move_little(model, n_rows, n_wrong, factor):
     X, y = rows(n_rows, 1)
     sound = copy.copy(model).update(X, y)

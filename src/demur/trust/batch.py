@@ -66,9 +66,9 @@ def read_batch(
     return Batch(encoded, held_out, counts, hashed(columns), times, by_nature)
 
 
-def _groups(model: Assessor, n_rows: int, found: Coded | None) -> Tensor:
+def _groups(model: Assessor, n_rows: int, found: Coded | None) -> Tensor | None:
     if model.structure.groups is None:
-        return torch.arange(n_rows)
+        return None
     if found is not None:
         return torch.tensor(found.codes)
     old = model.calibrated().alarms.dependence.groups

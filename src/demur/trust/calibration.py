@@ -146,15 +146,16 @@ class Calibration:
         """With the alarm's scores of one more batch."""
         dependence = self.alarms.dependence
         old = Stream(self.alarms.scores, dependence.groups, dependence.weights)
-        order = dependence.groups if dependence.times is None else dependence.times
-        if order is not None:
-            old = old.take(order.argsort(stable=True))
+        if dependence.codes is not None:
+            old = old.take(dependence.codes.argsort(stable=True))
         trackers = self._followed(SCORE, old, new, self.scores, ceiling, is_late)
         return replace(self, trackers=self.trackers | trackers)
 
     def after_outcomes(self, rows: Columns, n_classes: int, ceiling: float, is_late: bool) -> Self:
         """With the figures of one more batch. No conformity above `ceiling` is kept."""
-        rows = _completed(rows, self.rows)
+        if weight_of("label") not in self.rows:
+            # A model of an earlier release has groups without it.
+            rows = {name: part for name, part in rows.items() if name != weight_of("label")}
         old, new = (_stream(part, part[CONFORMITY], CONFORMITY) for part in (self.rows, rows))
         trackers = self._followed(CONFORMITY, old, new, self.conformity, ceiling, is_late)
         known = self
@@ -228,16 +229,6 @@ def _stream(rows: Columns, values: Tensor, name: str) -> Stream:
 
 def _of_label(rows: Columns, code: int) -> Stream:
     return _stream(rows, rows["class_conformity"], "label").take(rows["label"] == code)
-
-
-def _completed(new: Columns, old: Columns) -> Columns:
-    """With groups and weights just where the old rows have them. Those may be of copies alone."""
-    n_rows = len(new[CONFORMITY])
-    alone = {
-        GROUP: torch.arange(n_rows),
-        weight_of("label"): torch.ones(n_rows, dtype=torch.float64),
-    }
-    return {name: part for name, part in (alone | new).items() if name in old or name not in alone}
 
 
 def _joined(old: Columns, new: Columns) -> Columns:

@@ -131,9 +131,8 @@ def _dependence(model: Assessor, scored: Scored) -> Dependence:
     """Of the outcomes, as far as the calibration rows have the like."""
     old = model.calibrated().rows
     own = scored.dependence.take(scored.labelled)
-    has_groups = GROUP in old and model.structure.groups is not None
     return Dependence(
-        groups=own.groups if has_groups else None,
+        groups=own.groups if GROUP in old else None,
         times=torch.arange(len(scored.y)),
         weights=own.weights if weight_of(CONFORMITY) in old else None,
     )
