@@ -8,7 +8,7 @@ from torch import Tensor
 
 from demur.encoding.encoder import Encoded
 from demur.encoding.table.encoder import EncodedTable
-from demur.encoding.table.history import History, Lags
+from demur.encoding.table.history import Lags, SeriesHistory
 from demur.tasks.quantity import Quantity
 from demur.trust.assessor import Assessor
 from demur.trust.horizons import history_of
@@ -23,7 +23,7 @@ def forecasts_of(
     lags = cast(Lags, cast(EncodedTable, encoded).lags)
     target = cast(Quantity, model.target)
     which = rows.numpy()
-    parser = cast(History, history_of(model)).parser
+    parser = cast(SeriesHistory, history_of(model)).parser
     columns = {
         "series": lags.places.names[which],
         "time": np.asarray(parser.restore(lags.places.times[which])),

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from demur.data.inputs import Inputs
 from demur.data.structure import Dependence, Structure
-from demur.encoding.table.history import History, Places
+from demur.encoding.table.history import Places, SeriesHistory
 from demur.randomness import draw_by_weight
 from demur.tasks.target import Target, labels_of
 
@@ -22,7 +22,7 @@ IS_THE_TARGET = "it holds the target"
 class Series(NamedTuple):
     """All outcomes of a data set, and where each of its inputs stands among them."""
 
-    history: History
+    history: SeriesHistory
     places: Places
     unit: float
     """What the targets were divided by."""

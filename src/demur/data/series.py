@@ -17,7 +17,7 @@ from demur.data.dataset import Dataset, Series
 from demur.data.inputs import TableInputs
 from demur.data.structure import named_frame, read_fact
 from demur.encoding.scaling import Floats
-from demur.encoding.table.history import SPAN, History, Places, series_names
+from demur.encoding.table.history import SPAN, Places, SeriesHistory, series_names
 from demur.encoding.table.lags import FURTHEST, Past, Smoothing
 from demur.encoding.table.periods import Periods
 from demur.errors import InputError
@@ -137,7 +137,7 @@ def with_series(data: Dataset, columns: list[str]) -> Dataset:
     )
     outcomes = np.full(len(frame), np.nan)
     outcomes[data.rows] = data.targets / unit
-    history = History(
+    history = SeriesHistory(
         columns, timeline.column, timeline.parser, periods, Smoothing.of(periods.season), reach
     )
     history = history.with_outcomes(places, outcomes)
@@ -159,7 +159,9 @@ def with_series(data: Dataset, columns: list[str]) -> Dataset:
     return replace(data, series=Series(history, places, unit))
 
 
-def _learnt(history: History, places: Places, outcomes: Floats, data: Dataset) -> History:
+def _learnt(
+    history: SeriesHistory, places: Places, outcomes: Floats, data: Dataset
+) -> SeriesHistory:
     """With what is usual of the series' spreads, and a linear forecast for each horizon."""
     keys = history.keys_of(places)[data.rows]
     rows = data.rows[np.lexsort((data.targets, keys))]
@@ -167,7 +169,7 @@ def _learnt(history: History, places: Places, outcomes: Floats, data: Dataset) -
         # Few rows would flatter the forecast on the latest ones, which calibrate.
         rows = rows[places.times[rows] <= np.quantile(places.times[rows], EARLIER_SHARE)]
     rows = rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:MAX_MEASURED_ROWS])]
-    some = Places(*(part[rows] for part in places))
+    some = places.take(rows)
     history = replace(history, smoothing=_with_usual_spreads(history, some))
     linear = [
         _linear(history.lags(some, band, True).past, outcomes[rows]) for band in history.bands
@@ -175,7 +177,7 @@ def _learnt(history: History, places: Places, outcomes: Floats, data: Dataset) -
     return replace(history, linear=np.array(linear), widenings=[1.0] * len(linear))
 
 
-def _with_usual_spreads(history: History, places: Places) -> Smoothing:
+def _with_usual_spreads(history: SeriesHistory, places: Places) -> Smoothing:
     smoothing = replace(history.smoothing, least=1e-12)
     past = replace(history, smoothing=smoothing).lags(places, is_whole=True).past
     is_moving = (past.spread > 1e-9 * np.abs(past.level) + 1e-11) & (past.level != 0)
@@ -187,7 +189,7 @@ def _with_usual_spreads(history: History, places: Places) -> Smoothing:
 
 
 def _linear(past: Past, outcomes: Floats) -> Floats:
-    """A row of `History.linear`. Huber's loss keeps a few shocks from setting the weights."""
+    """A row of `SeriesHistory.linear`. Huber's loss keeps a few shocks from setting the weights."""
     steps = ((outcomes - past.level) / past.spread).clip(-FURTHEST, FURTHEST)
     weights = np.ones(len(steps))
     for _ in range(N_REWEIGHTINGS):

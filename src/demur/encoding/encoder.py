@@ -33,7 +33,7 @@ class Chunk(NamedTuple):
     """Their positions in `given`, the inputs as the user gave them. Made-up inputs have none."""
     given: Any = None
     baseline: Tensor | None = None
-    """For series, in the target's coding: `History.baseline`."""
+    """For series, in the target's coding: `SeriesHistory.baseline`."""
 
 
 class ColumnView(NamedTuple):

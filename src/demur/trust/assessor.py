@@ -96,7 +96,7 @@ class Assessor:
         """Columns that are no inputs, but are worth reading from a file that has them."""
         weights = self.structure.weights and self.structure.weights.column
         names = *self.predictor.columns, self.structure.column, weights, self.encoder.label_column
-        return [name for name in names if name]
+        return [name for name in (*names, *self.encoder.extra_columns) if name]
 
     def encode(self, X: Any) -> Encoded:
         encoded = self.encoder.encode(X)
@@ -139,6 +139,8 @@ class Assessor:
 
     def quantiles(self, prediction: Prediction, levels: Any) -> NDArray[np.float64]:
         check_applies(self.target, quantiles=True)
+        if not np.size(levels):
+            raise InputError("Ask for at least one quantile, such as [0.1, 0.9].")
         positions = quantile_positions(self.calibrated(), np.ravel(levels).tolist())
         intervals = cast(Intervals, self.conformity)
         return np.stack([intervals.quantile(prediction, *at).numpy() for at in positions], 1)

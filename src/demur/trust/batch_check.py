@@ -98,11 +98,14 @@ class Sizes(Saved):
         yield Symptom(LARGE, sizes > self.large, could)
 
     def may_be_rescaled(self, numbers: NDArray[np.float64], symptom: Symptom) -> bool:
-        """A column that is set to one value asks what would be if. One that is shifted, and so
-        spreads no further than before, has drifted."""
+        """A column that is set to one value asks what would be if. One that spreads about as far
+        as before has drifted."""
         if len(pd.unique(numbers[symptom.has])) < MIN_DIFFERENT_VALUES:
             return False
-        return symptom.name == SMALL or _spread(_sizes(numbers)) >= SPREAD_FACTOR * self.spread
+        spread = _spread(_sizes(numbers))
+        if symptom.name == SMALL:
+            return SPREAD_FACTOR * spread <= self.spread
+        return spread >= SPREAD_FACTOR * self.spread
 
 
 def _rough(value: float) -> float:

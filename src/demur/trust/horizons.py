@@ -7,12 +7,13 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from demur.encoding.encoder import Encoded
 from demur.encoding.scaling import Floats
 from demur.encoding.table.encoder import EncodedTable, TableEncoder
-from demur.encoding.table.history import SPAN, History, Lags, Places
+from demur.encoding.table.history import SPAN, Lags, Places, SeriesHistory
 from demur.trust.assessor import Assessor
 from demur.trust.renewal import HeldOut, calibrated
 from demur.trust.request import USUAL_COVERAGE
@@ -32,7 +33,7 @@ FAR_OUT = 10.0
 """Predicted standard deviations."""
 
 
-def history_of(model: Assessor) -> History | None:
+def history_of(model: Assessor) -> SeriesHistory | None:
     return model.encoder.history if isinstance(model.encoder, TableEncoder) else None
 
 
@@ -40,7 +41,17 @@ def _lags(encoded: Encoded) -> Lags:
     return cast(Lags, cast(EncodedTable, encoded).lags)
 
 
-def _with_history(model: Assessor, history: History) -> Assessor:
+def has_past(encoded: Encoded) -> Tensor:
+    """False for a row that starts its series, or is older than all that the model keeps of it."""
+    if not isinstance(encoded, EncodedTable) or encoded.lags is None:
+        return torch.ones(len(encoded), dtype=torch.bool)
+    places = encoded.lags.places
+    # One with no time or no series is reported as unreadable.
+    is_faulty = np.isnan(places.times) | (places.names == "")
+    return torch.from_numpy((encoded.lags.horizons > 0) | is_faulty)
+
+
+def _with_history(model: Assessor, history: SeriesHistory) -> Assessor:
     return replace(model, encoder=cast(TableEncoder, model.encoder).with_history(history))
 
 
@@ -52,7 +63,7 @@ def _errors(model: Assessor, encoded: Encoded, rows: Tensor, y: Tensor) -> Tenso
 
 
 def _sizes_by_band(
-    model: Assessor, encoded: Encoded, whole: History, rows: Tensor, y: Tensor
+    model: Assessor, encoded: Encoded, whole: SeriesHistory, rows: Tensor, y: Tensor
 ) -> list[Tensor]:
     """The errors' sizes, had these rows been forecast from each band's horizon."""
     rows = rows[:MAX_MEASURED_ROWS]
@@ -89,16 +100,16 @@ def with_shares(
 
 
 def _changed(model: Assessor, encoded: Encoded, **changes: Any) -> tuple[Assessor, Encoded]:
-    model = _with_history(model, replace(cast(History, history_of(model)), **changes))
+    model = _with_history(model, replace(cast(SeriesHistory, history_of(model)), **changes))
     encoder = cast(TableEncoder, model.encoder)
     return model, cast(EncodedTable, encoded).with_lags(_lags(encoded), encoder)
 
 
 def with_widenings(
-    model: Assessor, encoded: Encoded, whole: History, rows: Tensor, y: Tensor
+    model: Assessor, encoded: Encoded, whole: SeriesHistory, rows: Tensor, y: Tensor
 ) -> tuple[Assessor, Encoded]:
     """So that one threshold covers each horizon. `whole` has the outcomes `y` and all before."""
-    history = cast(History, history_of(model))
+    history = cast(SeriesHistory, history_of(model))
     sizes = _sizes_by_band(model, encoded, whole, rows, y)
     if sizes[0].isnan().all():
         return model, encoded
@@ -107,12 +118,14 @@ def with_widenings(
     return _changed(model, encoded, widenings=widenings.clip(*WIDENINGS).tolist())
 
 
-def rolled(model: Assessor, encoded: Encoded, rows: Tensor, y: Tensor) -> tuple[History, Encoded]:
+def rolled(
+    model: Assessor, encoded: Encoded, rows: Tensor, y: Tensor
+) -> tuple[SeriesHistory, Encoded]:
     """The history with the outcomes `y` of `rows`, and all rows as they would have been forecast.
 
     Their periods are cut into runs as long as the model's reach, and each run sees all before it.
     """
-    history = cast(History, history_of(model))
+    history = cast(SeriesHistory, history_of(model))
     places = _lags(encoded).places
     outcomes = np.full(len(encoded), np.nan)
     outcomes[rows.numpy()] = y.numpy()
@@ -130,20 +143,27 @@ def calibrated_series(model: Assessor, encoded: Encoded, held_out: HeldOut) -> A
     encoded = cast(EncodedTable, encoded).with_lags(whole.lags(_lags(encoded).places, 1, True))
     model, encoded = with_widenings(model, encoded, whole, rows, held_out.y)
     model = calibrated(model, encoded, held_out)
-    widenings = cast(History, history_of(model)).widenings
+    widenings = cast(SeriesHistory, history_of(model)).widenings
     return _with_history(model, replace(whole.trimmed(), widenings=widenings))
 
 
 def moved_on(
-    model: Assessor, before: Assessor, encoded: Encoded, rows: Tensor, y: Tensor
+    model: Assessor,
+    before: Assessor,
+    encoded: Encoded,
+    rows: Tensor,
+    y: Tensor,
+    accepts_change: bool,
 ) -> Assessor:
     """With the outcomes `y` of `rows`, which were encoded for the model as it was `before`."""
     if (history := history_of(before)) is None or not len(rows):
         return model
-    places = Places(*(part[rows.numpy()] for part in _lags(encoded).places))
+    places = _lags(encoded).places.take(rows.numpy())
     errors = _errors(before, encoded, rows, y).numpy()
     is_new = ~np.isin(history.keys_of(places), history.keys)
-    whole = _with_doubts(history, places, y.numpy(), errors)
+    whole = _with_doubts(
+        history, places, y.numpy(), (np.abs(errors) > FAR_OUT) & (not accepts_change)
+    )
     # A batch that is sent again must not widen anything twice.
     fresh = torch.from_numpy(is_new)
     if fresh.any():
@@ -151,10 +171,11 @@ def moved_on(
     return _with_history(model, whole.trimmed())
 
 
-def _with_doubts(history: History, places: Places, y: Floats, errors: Floats) -> History:
+def _with_doubts(
+    history: SeriesHistory, places: Places, y: Floats, is_far: NDArray[np.bool_]
+) -> SeriesHistory:
     """One far-out outcome may be a slip, and is held back. A second in a row confirms it."""
     keys = history.keys_of(places)
-    is_far = np.abs(errors) > FAR_OUT
     far = dict(zip(keys[is_far].tolist(), y[is_far].tolist(), strict=True))
     answered = set((keys[~is_far] // SPAN).tolist())
     # An ordinary outcome since has shown an older doubt to be a slip.
@@ -174,8 +195,8 @@ def _with_doubts(history: History, places: Places, y: Floats, errors: Floats) ->
 
 
 def _followed(
-    model: Assessor, encoded: Encoded, whole: History, rows: Tensor, y: Tensor
-) -> History:
+    model: Assessor, encoded: Encoded, whole: SeriesHistory, rows: Tensor, y: Tensor
+) -> SeriesHistory:
     """Each horizon and each series is widened by how many of these outcomes it would have missed.
 
     The first horizon stays, since the calibration itself follows the outcomes one period ahead.

@@ -19,7 +19,7 @@ from demur.encoding.gaussian import GaussianFit
 from demur.encoding.table.block import Block, Positions
 from demur.encoding.table.calendar import CalendarBlock
 from demur.encoding.table.categories import CategoryBlock
-from demur.encoding.table.history import History, Lags
+from demur.encoding.table.history import Lags, SeriesHistory
 from demur.encoding.table.layout import Layout
 from demur.encoding.table.numbers import NumberBlock
 from demur.encoding.table.reasons import Reasons, ReasonsByRange
@@ -90,10 +90,10 @@ class TableEncoder(Encoder):
         return next((block for block in self.layout.blocks if isinstance(block, TextBlock)), None)
 
     @property
-    def history(self) -> History | None:
+    def history(self) -> SeriesHistory | None:
         return next((b.history for b in self.layout.blocks if isinstance(b, SeriesBlock)), None)
 
-    def with_history(self, history: History) -> "TableEncoder":
+    def with_history(self, history: SeriesHistory) -> "TableEncoder":
         blocks = self.layout.blocks
         moved = [SeriesBlock(history) if isinstance(b, SeriesBlock) else b for b in blocks]
         return TableEncoder(self.schema, moved)
@@ -115,8 +115,9 @@ class TableEncoder(Encoder):
 
     def encode(self, inputs: Any) -> "EncodedTable":
         cells = self.schema.read(self._as_table(inputs))
-        lags = self.history and self.history.lags(self.history.places(inputs))
-        return EncodedTable(self, inputs, cells, lags)
+        if (history := self.history) is None:
+            return EncodedTable(self, inputs, cells)
+        return EncodedTable(self, inputs, cells, history.lags(history.places(inputs)))
 
     def describe(self) -> list[tuple[str, str, str]]:
         used = {

@@ -36,6 +36,9 @@ class Places(NamedTuple):
     names: NDArray[np.object_]
     times: Floats
 
+    def take(self, rows: Any) -> "Places":
+        return Places(self.names[rows], self.times[rows])
+
 
 class Lags(NamedTuple):
     places: Places
@@ -60,7 +63,7 @@ def series_names(frame: pd.DataFrame, columns: Sequence[str]) -> NDArray[np.obje
 
 
 @dataclass(frozen=True)
-class History:
+class SeriesHistory:
     columns: list[str]
     """Those that name a row's series."""
     time_column: str

@@ -12,7 +12,7 @@ from demur.columns.schema import Cells, Schema
 from demur.encoding.drift_features import DriftFeature, Features
 from demur.encoding.scaling import Floats
 from demur.encoding.table.block import Block, Positions, Similar
-from demur.encoding.table.history import History, Lags
+from demur.encoding.table.history import Lags, SeriesHistory
 from demur.encoding.table.lags import N_OF_ORIGIN
 from demur.errors import InputError
 from demur.saved import Tree
@@ -24,7 +24,7 @@ LARGEST = 6.0
 class SeriesBlock(Block):
     kind = "series"
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: SeriesHistory) -> None:
         self.history = history
         self.names = [PAST]
         self.column_ids = np.zeros(N_OF_ORIGIN, np.int64)
@@ -35,7 +35,7 @@ class SeriesBlock(Block):
     def fit(
         cls, schema: Schema, names: list[str], cells: Cells, rows: Positions, setup: Any = None
     ) -> Self:
-        """`setup` is the `History`."""
+        """`setup` is the `SeriesHistory`."""
         return cls(setup)
 
     def to_tree(self) -> Tree:
@@ -43,7 +43,7 @@ class SeriesBlock(Block):
 
     @classmethod
     def from_tree(cls, tree: Tree, schema: Schema) -> Self:
-        return cls(History.from_tree(tree["history"]))
+        return cls(SeriesHistory.from_tree(tree["history"]))
 
     def encode(self, cells: Cells, rows: Positions) -> Floats:
         lags: Lags = cells.parsed[PAST]
