@@ -17,6 +17,7 @@ import pandas as pd
 import demur
 from demur.nn import Trainer
 from demur.tensorfile import FORMAT_VERSION
+from tests.samples import shops
 
 DATA = Path(__file__).parents[1] / "data"
 FORMATS = DATA / "formats"
@@ -113,6 +114,13 @@ def cases(encoder=ENCODER, sentences=SENTENCES):
     by_time = {"time": "weighed"}
     known_inputs = {"reference": mass[0].assign(bill_length_mm=mass[0].bill_length_mm + 0.5)}
     balanced = classifier(class_weight="balanced", **TABLE)
+    if FORMAT_VERSION >= 3:
+        sales, sold = shops(3)
+        by_shop = {"time": "week", "series": "shop"}
+        next_week = (sales[180:183], sold[180:183])
+        found["series"] = Case(
+            regressor(**TINY_MLP), sales[:180], sold[:180], sales[183:192], by_shop, next_week
+        )
     return found | {
         "amounts": Case(regressor(**TINY_MLP), as_written(mass[0]), mass[1], as_written(new)),
         "groups": Case(classifier(**TABLE), *species, new, nests),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from demur.trust.feedback import RATES, Tracker
+from demur.trust.feedback import MAX_ROWS, RATES, Tracker
 
 STREAMS = {
     "steady": lambda t: np.ones_like(t),

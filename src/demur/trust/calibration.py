@@ -13,8 +13,8 @@ from demur.saved import Tree
 from demur.trust.conformal import Alarms, Columns, Scale
 from demur.trust.dependence import design_effect
 from demur.trust.feedback import Bias, Tracker
-from demur.trust.history import Stream, capped, coverable, latest, renumbered, safest, thinned
 from demur.trust.receipts import Receipts
+from demur.trust.streams import Stream, capped, coverable, latest, renumbered, safest, thinned
 
 SCORE = "score"
 CONFORMITY = "conformity"

@@ -23,7 +23,7 @@ from demur.tasks.bias import Corrector
 from demur.tasks.prediction import Prediction
 from demur.tasks.target import Target
 from demur.trust.conformal import Scale
-from demur.trust.history import MAX_ROWS, Stream
+from demur.trust.streams import MAX_ROWS, Stream
 
 RATES = torch.cat([torch.arange(995, 100, -5), torch.arange(100, 0, -1)]).double() / 1000
 """Falling. A rate between two of these is served by the smaller."""

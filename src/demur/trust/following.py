@@ -21,9 +21,9 @@ from demur.trust.batch import Batch, repeats
 from demur.trust.calibration import CONFORMITY, GROUP, SCORE, weight_of
 from demur.trust.conformal import Columns
 from demur.trust.feedback import Bias
-from demur.trust.history import Stream
 from demur.trust.horizons import has_past
 from demur.trust.renewal import Scored, figures_of, score_held_out
+from demur.trust.streams import Stream
 
 MIN_BEYOND = 3
 """So many outcomes beyond a bound that was only guessed are no slip."""
