@@ -167,7 +167,7 @@ def report(runs: dict) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--seeds", type=int, default=15)
     parser.add_argument("-o", "--output", type=Path, default=Path("runs/combinations.jsonl"))
     arguments = parser.parse_args()
     combinations = list(product(MODELS, STRUCTURES, WEIGHTINGS))

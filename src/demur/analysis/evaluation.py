@@ -272,7 +272,7 @@ def _score(
         members = members if history_of(model) is None else None
         epds = summary.pop().numpy()
     prediction = Prediction.of_summary(summary, members=members, temperature=temperature)
-    marks = with_doubts(model.marks(encoded, prediction), encoded)
+    marks = with_doubts(model.marks(encoded, prediction), encoded, prediction, model.target)
     marked = torch.from_numpy(marks != "")
     if request is None:
         return Scored(scores.numpy(), epds, None, []), prediction, marked

@@ -7,6 +7,7 @@ import pandas as pd
 from demur.analysis.image_explanation import explain_images
 from demur.encoding.table.encoder import EncodedTable
 from demur.encoding.table.reasons import shares
+from demur.encoding.table.series import PAST
 from demur.estimators.base import Estimator, assessor_of
 from demur.notices import warn
 from demur.torch_settings import in_standard_torch
@@ -38,7 +39,8 @@ def explain_table(model: Assessor, table: EncodedTable) -> pd.DataFrame:
         warn("This model knows no similar rows, so each cell is judged on its own. Fit it again.")
     index = table.given.index if isinstance(table.given, pd.DataFrame) else None
     found = shares(table.encoder.reasons(model.reference), table.cells)
-    return pd.DataFrame(found, index, table.layout.names)[list(table.encoder.schema.used)]
+    names = [*table.encoder.schema.used, *([] if table.lags is None else [PAST])]
+    return pd.DataFrame(found, index, table.layout.names)[names]
 
 
 EXPLAINERS: dict[str, Any] = {"table": explain_table, "image": explain_images}

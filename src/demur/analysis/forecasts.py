@@ -23,7 +23,7 @@ def forecasts_of(
     lags = cast(Lags, cast(EncodedTable, encoded).lags)
     target = cast(Quantity, model.target)
     which = rows.numpy()
-    parser = cast(SeriesHistory, history_of(model)).parser
+    parser = cast(SeriesHistory, history_of(model)).clock
     columns = {
         "series": lags.places.names[which],
         "time": np.asarray(parser.restore(lags.places.times[which])),

@@ -1,4 +1,4 @@
-"""Times in a frame's index, as one more column."""
+"""Times and series in a frame's index, as more columns."""
 
 from typing import Any
 
@@ -66,6 +66,13 @@ def with_times_of_index(X: Any, name: str, takes_any_dates: bool = True) -> Any:
     if level is None and takes_any_dates:
         level = dated_level(X)
     return X if level is None else with_level(X, name, level)
+
+
+def with_named_levels(X: Any, names: list[str]) -> Any:
+    """With a column for each of `names` that only the index has."""
+    levels = {name: named_level(X, name) for name in names if not has_column(X, name)}
+    found = {name: level for name, level in levels.items() if level is not None}
+    return X.assign(**found) if found else X
 
 
 def with_needed_index(X: Any, name: str) -> Any:

@@ -9,15 +9,17 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import Ridge
 
-from demur.columns.index import level_meant_by
+from demur.columns.frames import as_frame
+from demur.columns.index import level_meant_by, with_named_levels
 from demur.columns.names import find_name, name_words
 from demur.columns.text import distinct
 from demur.data.building import Arguments
 from demur.data.dataset import Dataset, Series
 from demur.data.inputs import TableInputs
+from demur.data.split import CALIBRATION_ROWS
 from demur.data.structure import named_frame, read_fact
 from demur.encoding.scaling import Floats
-from demur.encoding.table.history import SPAN, Places, SeriesHistory, series_names
+from demur.encoding.table.history import SPAN, Places, SeriesHistory, local_times, series_names
 from demur.encoding.table.lags import FURTHEST, Past, Smoothing
 from demur.encoding.table.periods import Periods
 from demur.errors import InputError
@@ -31,7 +33,9 @@ MAX_MEASURED_ROWS = 20_000
 AMPLE_ROWS = 2000
 EARLIER_SHARE = 0.85
 N_REWEIGHTINGS = 6
-PENALTY = 10.0
+PENALTY = 40.0
+LONE = 5.0
+"""Times as far from the median of its series as any other outcome."""
 
 MIN_NOTICED_PERIODS = 16
 MAX_KEY_COLUMNS = 12
@@ -53,12 +57,32 @@ def with_series_as_columns(arguments: Arguments) -> Arguments:
             "series needs a table with named columns, since new rows must name theirs."
         )
     given = arguments.series
-    are_names = isinstance(given, list | tuple) and len(given) < len(frame)
-    names = [_column(frame, each, "series") for each in (given if are_names else [given])]
+    is_several = isinstance(given, list | tuple) and len(given) < len(frame)
+    keys = list(given) if is_several else [given]
+    labels = [key if isinstance(key, str) else getattr(key, "name", None) for key in keys]
+    X = with_named_levels(arguments.X, [label for label in labels if isinstance(label, str)])
+    frame = as_frame(X)
     time = arguments.time
-    if not isinstance(time, str) and level_meant_by(arguments.X, time) is None:
+    if not isinstance(time, str) and level_meant_by(X, time) is None:
         time = _column(frame, time, "time")
-    return arguments._replace(series=names, time=time)
+    names = [_column(frame, key, "series") for key in keys]
+    return arguments._replace(X=X, series=names, time=time)
+
+
+def with_series_of_index(arguments: Arguments) -> Arguments:
+    """An index of names and times, with each pair once, is how pandas holds many series."""
+    X = arguments.X
+    if arguments.series is not None or (level := level_meant_by(X, arguments.time)) is None:
+        return arguments
+    names = [name for name in X.index.names if name != level.name]
+    if not names or not all(isinstance(name, str) for name in names) or not X.index.is_unique:
+        return arguments
+    n_series = X.index.droplevel(level.name).nunique()
+    n_times = level.nunique()
+    if n_times < MIN_NOTICED_PERIODS or len(X) < MIN_DENSITY * n_series * n_times:
+        return arguments
+    warn(f"The index holds many series, as with series={names}. {AS_ROWS}.")
+    return arguments._replace(series=names)
 
 
 def _column(frame: pd.DataFrame, given: Any, argument: str) -> str:
@@ -125,7 +149,7 @@ def with_series(data: Dataset, columns: list[str]) -> Dataset:
         raise InputError(
             f"{n_blank:,} row(s) have no {listed(columns)}. Fill it in, or leave them out."
         )
-    places = Places(names, timeline.parser.read(frame[timeline.column])[0])
+    places = Places(names, local_times(timeline.parser, frame[timeline.column]))
     times = places.times[data.rows]
     if len(np.unique(times)) < MIN_PERIODS:
         raise InputError(f"Series need at least {MIN_PERIODS} different times to learn from.")
@@ -140,7 +164,7 @@ def with_series(data: Dataset, columns: list[str]) -> Dataset:
     history = SeriesHistory(
         columns, timeline.column, timeline.parser, periods, Smoothing.of(periods.season), reach
     )
-    history = history.with_outcomes(places, outcomes)
+    history = _without_lone_spikes(history.with_outcomes(places, outcomes), unit)
 
     # A series' first period has no past, and serves only as that of the others.
     keys = history.keys_of(places)[data.rows]
@@ -159,6 +183,33 @@ def with_series(data: Dataset, columns: list[str]) -> Dataset:
     return replace(data, series=Series(history, places, unit))
 
 
+def _without_lone_spikes(history: SeriesHistory, unit: float) -> SeriesHistory:
+    """An outcome unlike all others of its series may be mistyped, and must not set its level.
+
+    Its row stays, and so counts as a miss. The last outcome of a series may yet be confirmed.
+    """
+    series = history.keys // SPAN
+    values = pd.Series(history.values)
+    distances = (values - values.groupby(series).transform("median")).abs()
+    is_furthest = distances.groupby(series).rank(method="first", ascending=False) == 1
+    next_furthest = distances.mask(is_furthest).groupby(series).transform("max")
+    n_varied = (distances > 0).groupby(series).transform("sum")
+    is_lone = ((distances > LONE * next_furthest) & (n_varied >= MIN_PERIODS)).to_numpy()
+    if not is_lone.any():
+        return history
+    first = int(is_lone.argmax())
+    warn(
+        f"{is_lone.sum():,} outcome(s) are far from all others of their series. Each counts as a "
+        "miss, and no forecast starts from it.",
+        example=f"One is {values[first] * unit:g}, in {quoted(history.names[series[first]])}.",
+    )
+    is_open = is_lone & (np.diff(series, append=-1) != 0)
+    doubts = dict(zip(history.keys[is_open].tolist(), values[is_open].tolist(), strict=True))
+    return replace(
+        history, keys=history.keys[~is_lone], values=history.values[~is_lone], doubts=doubts
+    )
+
+
 def _learnt(
     history: SeriesHistory, places: Places, outcomes: Floats, data: Dataset
 ) -> SeriesHistory:
@@ -167,14 +218,19 @@ def _learnt(
     rows = data.rows[np.lexsort((data.targets, keys))]
     if len(rows) < AMPLE_ROWS:
         # Few rows would flatter the forecast on the latest ones, which calibrate.
-        rows = rows[places.times[rows] <= np.quantile(places.times[rows], EARLIER_SHARE)]
+        share = min(EARLIER_SHARE, max(1 - CALIBRATION_ROWS[0] / len(rows), 0.5))
+        rows = rows[places.times[rows] <= np.quantile(places.times[rows], share)]
     rows = rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:MAX_MEASURED_ROWS])]
     some = places.take(rows)
     history = replace(history, smoothing=_with_usual_spreads(history, some))
-    linear = [
-        _linear(history.lags(some, band, True).past, outcomes[rows]) for band in history.bands
-    ]
-    return replace(history, linear=np.array(linear), widenings=[1.0] * len(linear))
+    linear = []
+    for horizon in range(1, history.reach + 1):
+        lags = history.lags(some, horizon, is_whole=True)
+        # At the start of a series, the level lags less than it will, and horizons are cut short.
+        is_settled = (lags.horizons >= horizon) & (lags.past.count >= history.smoothing.level_span)
+        kept = is_settled if is_settled.sum() >= MIN_PERIODS else np.ones(len(rows), bool)
+        linear.append(_linear(Past(*(part[kept] for part in lags.past)), outcomes[rows][kept]))
+    return replace(history, linear=np.array(linear), widenings=[1.0] * len(history.bands))
 
 
 def _with_usual_spreads(history: SeriesHistory, places: Places) -> Smoothing:
@@ -189,13 +245,19 @@ def _with_usual_spreads(history: SeriesHistory, places: Places) -> Smoothing:
 
 
 def _linear(past: Past, outcomes: Floats) -> Floats:
-    """A row of `SeriesHistory.linear`. Huber's loss keeps a few shocks from setting the weights."""
+    """A row of `SeriesHistory.linear`. Huber's loss keeps a few shocks from setting the weights.
+
+    An intercept would take a trend for a constant share of the spread, and so miss it later.
+    """
     steps = ((outcomes - past.level) / past.spread).clip(-FURTHEST, FURTHEST)
     weights = np.ones(len(steps))
+    typical = 1.0
     for _ in range(N_REWEIGHTINGS):
-        ridge = Ridge(PENALTY).fit(past.x, steps, weights)
+        # The less noise there is, the less the weights need to shrink.
+        ridge = Ridge(PENALTY * typical**2, fit_intercept=False).fit(past.x, steps, weights)
         sizes = np.abs(steps - ridge.predict(past.x))
-        weights = 1 / (sizes / max(np.median(sizes), 1e-6)).clip(1)
+        typical = max(np.median(sizes), 1e-3)
+        weights = 1 / (sizes / typical).clip(1)
     # A normal error exceeds its spread times this in a tenth of the rows.
     spread = max(np.quantile(sizes, 0.9) / 1.645, 1e-3)
-    return np.array([*ridge.coef_, ridge.intercept_, spread])
+    return np.array([*ridge.coef_, spread])

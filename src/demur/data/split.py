@@ -165,6 +165,9 @@ def shares_for(data: Dataset, task: str, usual: Shares) -> Shares:
     if task == NOVELTY:
         # Without calibration rows it could flag nothing.
         wanted.append(min(n_rows // 3, n_rows - MIN_ROWS, CALIBRATION_ROWS[0]))
+    if data.series is not None:
+        # The linear forecast needs few rows, and the promises need these.
+        wanted.append(min(n_rows // 2, CALIBRATION_ROWS[0]))
     if task == CLASSIFICATION:
         counts = pd.Series(data.targets).value_counts()
         for count in counts[usual.calibration * counts >= MIN_ROWS].tail(1):

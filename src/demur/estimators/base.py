@@ -35,7 +35,7 @@ from demur.torch_settings import in_standard_torch, standard_torch
 from demur.trust.assessor import Assessor
 from demur.trust.batch import read_batch
 from demur.trust.following import followed
-from demur.trust.horizons import calibrated_series, history_of, moved_on
+from demur.trust.horizons import calibrated_series, history_of, moved_on, refuse_leap
 from demur.trust.overlap import refuse_training_rows
 from demur.trust.renewal import HeldOut, accepting, calibrated, refuse_marked
 from demur.trust.request import USUAL_RATE
@@ -181,7 +181,8 @@ class Estimator(BaseEstimator):
         A model of series also adds the outcomes to each series, and forecasts from them.
 
         An outcome that is far out counts only as a miss, and a batch of targets that seem to be in
-        other units is refused. With `accept_change`, they are taken as they are.
+        other units is refused, as are outcomes of series that leap far ahead in time. With
+        `accept_change`, they are taken as they are.
         """
         with changing(self):
             model = assessor_of(self)
@@ -191,6 +192,8 @@ class Estimator(BaseEstimator):
             facts = {"groups": groups, "time": time, "sample_weight": sample_weight}
             batch = read_batch(model, encoded, X, labelled, targets, **facts)
             refuse_marked(model, encoded)
+            if not accept_change:
+                refuse_leap(model, encoded, labelled)
             is_guessed = self._fitted_params.get("bounds") is None
             result = followed(
                 model, batch, accepts_change=accept_change, has_guessed_bounds=is_guessed
@@ -252,6 +255,11 @@ class Estimator(BaseEstimator):
             faults = {int(row): marks[row] for row in np.flatnonzero(marks != "")} | encoded.faults
         failed = (~prediction.is_answered).nonzero()[:, 0]
         faults |= zip(failed.tolist(), model.faults(encoded, failed), strict=True)
+        if doubts := encoded.doubts():
+            warn(
+                f"{len(doubts):,} forecast(s) carry no promise, and `assess` flags them.",
+                f"The first is row {min(doubts)}: {doubts[min(doubts)]}.",
+            )
         if not faults:
             return prediction
         found = f"{len(faults):,} row(s) cannot be predicted"

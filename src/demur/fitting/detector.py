@@ -18,8 +18,8 @@ AMPLE_ROWS = 20_000
 def fit_detector(job: Job, predictor: Predictor) -> tuple[Detector, OrdinaryRows]:
     wanted = weights_for(task_name(job.target), job.encoded.encoder.profile, predictor.offers)
     if job.data.series is not None:
-        # Series differ in size, so no one fit describes their outputs.
-        wanted = {name: weight for name, weight in wanted.items() if name != "output"}
+        # Series differ in size, so no one fit describes their outputs. Members see the date.
+        wanted = {name: w for name, w in wanted.items() if name not in ("output", "epds")}
     known = known_rows(job.start.split, job.options.seed)
     # The scales must be set by rows that are no part of the reference, or they would be too near.
     unvalidated = known if job.target is not None else job.start.split.training.originals()

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from demur.data.building import Arguments, build_dataset
+from demur.data.building import Arguments, Reading, build_dataset
 from demur.data.dataset import Dataset
-from demur.data.series import with_series_as_columns
+from demur.data.series import with_series_as_columns, with_series_of_index
 from demur.data.split import (
     VALIDATION_ROWS,
     Shares,
@@ -39,7 +39,7 @@ from demur.tasks.classes import Classes
 from demur.tasks.conformity import Conformity, Trial
 from demur.tasks.intervals import Intervals
 from demur.tasks.quantity import Quantity
-from demur.tasks.target import CLASSIFICATION, NOVELTY, Target, check_applies
+from demur.tasks.target import CLASSIFICATION, NOVELTY, REGRESSION, Target, check_applies
 from demur.trust.assessor import Assessor, Record
 from demur.trust.batch_check import BatchCheck
 from demur.trust.horizons import with_shares, with_widenings
@@ -68,9 +68,7 @@ def fit_assessor(
         reading = (
             options.reading if resumed is None else resumed.reading(arguments.X, options.reading)
         )
-        check_applies(task, series=arguments.series is not None)
-        arguments = with_series_as_columns(arguments)
-        data = build_dataset(arguments, task, reading)
+        arguments, data = _read(arguments, task, options, reading)
         if resumed is None or resumed.is_screened:
             data = screened(data, task, arguments, options)
         start = _start(data, _FreshStart(KINDS[data.inputs.kind], task, options), resumed)
@@ -100,6 +98,18 @@ def fit_assessor(
         if model.stored is not None:
             note(HOLDS_ROWS.format(model.stored.n_rows, model.encoder.noun))
     return replace(model, record=replace(model.record, notes=[n.message for n in notices]))
+
+
+def _read(
+    given: Arguments, task: str, options: Options, reading: Reading
+) -> tuple[Arguments, Dataset]:
+    check_applies(task, series=given.series is not None)
+    if task == REGRESSION and options.split == "auto" and given.reference is None:
+        given = with_series_of_index(given)
+    arguments = with_series_as_columns(given)
+    data = build_dataset(arguments, task, reading)
+    # A guarded model gets no column that was made from the index.
+    return arguments, replace(data, inputs=replace(data.inputs, given=given.X))
 
 
 @dataclass(frozen=True)

@@ -78,8 +78,9 @@ class Examples(NamedTuple):
 
 
 def error_units(means: Tensor, baseline: Tensor) -> Tensor:
-    """For series. A prediction that is far from its series' own forecast may be far off."""
-    return torch.hypot(baseline[:, 1], (means - baseline[:, 0]).nan_to_num())
+    """For series. A prediction is off by at most its distance from the series' own forecast, plus
+    the error of that, which is mostly within two of its units."""
+    return 2 * baseline[:, 1] + (means - baseline[:, 0]).abs().nan_to_num()
 
 
 class Adapter(Saved, ABC):

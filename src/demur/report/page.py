@@ -67,7 +67,7 @@ TERMS = {
 }
 
 CAPTIONS = {
-    "forecasts": ("Forecasts", "Of the series that is covered least. Orange outcomes were missed."),
+    "forecasts": ("Forecasts", "Of the series that is covered least."),
     "predictions": ("Predicted against actual", "On the diagonal, the model is right."),
     "importance": ("What drives it", "Columns that copy each other share their part."),
     "calibration": ("Calibration", "On the diagonal, the model is as sure as it should be."),

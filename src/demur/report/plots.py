@@ -11,6 +11,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
 from demur.analysis.evaluation import Evaluation
+from demur.encoding.table.history import SEPARATOR
 from demur.errors import InputError
 from demur.report.tasks import WORDING, error_of
 from demur.tasks import TASKS
@@ -175,13 +176,18 @@ def forecasts(evaluation: Evaluation, ax: Axes | None = None, *, series: str | N
         own["time"], own["lower"], own["upper"], color=_COLOURS[0], alpha=0.2, linewidth=0
     )
     [line] = ax.plot(own["time"], own["prediction"], color=_COLOURS[0])
-    colours = np.where(own["is_covered"], "black", _COLOURS[1])
-    points = ax.scatter(own["time"], own["target"], 12, colours, zorder=3)
-    ax.set_title(shortened(name), parse_math=False, size="medium")
+    covered, missed = (
+        ax.scatter(part["time"], part["target"], 12, colour, zorder=3)
+        for part, colour in (
+            (own[own["is_covered"]], "black"),
+            (own[~own["is_covered"]], _COLOURS[1]),
+        )
+    )
+    ax.set_title(_each_part_shortened(name, 44), parse_math=False, size="medium")
     if own["time"].dtype.kind == "M":
         locator = AutoDateLocator(maxticks=7)
         ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
-    return _legend(ax, {"Outcome": points, "Forecast": line, "Interval": band})
+    return _legend(ax, {"Outcome": covered, "Missed": missed, "Forecast": line, "Interval": band})
 
 
 def coverage_by(evaluation: Evaluation, by: str, ax: Axes | None = None) -> Axes:
@@ -199,7 +205,8 @@ def coverage_by(evaluation: Evaluation, by: str, ax: Axes | None = None) -> Axes
         raise InputError(f"This evaluation has no coverage by {by}.")
     shown = own if by == "period" else own.nsmallest(_MAX_CLASSES, "coverage")
     ax = _axes(ax)
-    _bars(ax, shown["name"], shown["coverage"], [_COLOURS[int(far)] for far in shown["far_off"]])
+    names = [_each_part_shortened(name, 22) for name in shown["name"]]
+    _bars(ax, names, shown["coverage"], [_COLOURS[int(far)] for far in shown["far_off"]])
     ax.axvline(evaluation["asked_coverage"], color="black", linestyle="--", linewidth=1)
     ax.set(xlim=(0, 1), xlabel="Coverage")
     _per_cent(ax.xaxis)
@@ -369,6 +376,14 @@ def _heat_map(
         if label := text((row, column)):
             colour = "white" if share > 0.55 else "black"
             ax.text(column, row, label, ha="center", va="center", color=colour, size=8)
+
+
+def _each_part_shortened(name: str, length: int) -> str:
+    """A series may have a name from each of several columns."""
+    parts = name.split(SEPARATOR)
+    if len(name) <= length:
+        return shortened(name, length)
+    return "/".join(shortened(part, max((length + 1) // len(parts) - 1, 2)) for part in parts)
 
 
 def _bars(ax: Axes, names: Iterable[Any], values: Any, colours: Any) -> None:

@@ -229,7 +229,9 @@ class Assessor:
         self, encoded: Encoded, request: Request, index: Any = None, counts: Counts | None = None
     ) -> pd.DataFrame:
         prediction, scores = self.score_rows(encoded)
-        marks = with_doubts(self.marks(encoded, prediction, counts), encoded)
+        marks = with_doubts(
+            self.marks(encoded, prediction, counts), encoded, prediction, self.target
+        )
         results = self.results(prediction, scores, request, torch.from_numpy(marks != ""))
         if self.conformity is None:
             columns = [(name, values.numpy()) for name, values in results.items()]

@@ -21,7 +21,7 @@ from demur.trust.batch import Batch, repeats
 from demur.trust.calibration import CONFORMITY, GROUP, SCORE, weight_of
 from demur.trust.conformal import Columns
 from demur.trust.feedback import Bias
-from demur.trust.horizons import has_past
+from demur.trust.horizons import has_past, is_held
 from demur.trust.renewal import Scored, figures_of, score_held_out
 from demur.trust.streams import Stream
 
@@ -43,6 +43,9 @@ def followed(
     """The rows are judged as `assess` judged them, and only then is anything corrected."""
     old = model.calibrated()
     is_known_input, is_known_outcome, receipts = repeats(batch, old.receipts)
+    held = is_held(model, batch.encoded, batch.held_out.labelled, batch.held_out.y)
+    is_known_input = is_known_input | held
+    is_known_outcome = is_known_outcome | held
     is_outcome = batch.held_out.labelled & ~is_known_outcome & (model.target is not None)
     is_wanted = is_outcome | ~is_known_input
     if n_repeats := int((~is_wanted).sum()):

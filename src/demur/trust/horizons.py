@@ -14,9 +14,11 @@ from demur.encoding.encoder import Encoded
 from demur.encoding.scaling import Floats
 from demur.encoding.table.encoder import EncodedTable, TableEncoder
 from demur.encoding.table.history import SPAN, Lags, Places, SeriesHistory
+from demur.errors import InputError
 from demur.trust.assessor import Assessor
 from demur.trust.renewal import HeldOut, calibrated
 from demur.trust.request import USUAL_COVERAGE
+from demur.trust.strays import OVERRIDE
 
 MAX_MEASURED_ROWS = 5000
 SHARES = torch.linspace(0, 1, 5, dtype=torch.float64)
@@ -147,6 +149,34 @@ def calibrated_series(model: Assessor, encoded: Encoded, held_out: HeldOut) -> A
     return _with_history(model, replace(whole.trimmed(), widenings=widenings))
 
 
+def refuse_leap(model: Assessor, encoded: Encoded, labelled: Tensor) -> None:
+    """A mistyped year would leave all of a series' real periods in the past."""
+    if (history := history_of(model)) is None:
+        return
+    places = _lags(encoded).places
+    times = places.times[labelled.numpy() & ~np.isnan(places.times)]
+    known = np.unique(history.keys % SPAN - SPAN // 2)
+    periods = history.periods.of(times)
+    later = np.unique([known[-1], *periods[periods > known[-1]]])
+    gaps = np.diff(later)
+    is_leap = gaps > max(history.reach, 2 * np.diff(known).max(initial=0))
+    if is_leap.any():
+        time = history.clock.show(times[periods == later[1:][is_leap][0]][0])
+        raise InputError(
+            f"{history.time_column} = {time} is {gaps[is_leap][0]:,} periods after any outcome "
+            f"before it. Nothing was changed. Mend it, or if it is right, {OVERRIDE}."
+        )
+
+
+def is_held(model: Assessor, encoded: Encoded, labelled: Tensor, y: Tensor) -> Tensor:
+    """The rows whose series has this very outcome already, as after `calibrate`."""
+    found = torch.zeros_like(labelled)
+    if (history := history_of(model)) is not None:
+        held = torch.from_numpy(history.outcomes_at(_lags(encoded).places))
+        found[labelled] = held[labelled] == y
+    return found
+
+
 def moved_on(
     model: Assessor,
     before: Assessor,
@@ -164,8 +194,8 @@ def moved_on(
     whole = _with_doubts(
         history, places, y.numpy(), (np.abs(errors) > FAR_OUT) & (not accepts_change)
     )
-    # A batch that is sent again must not widen anything twice.
-    fresh = torch.from_numpy(is_new)
+    # Neither a batch that is sent again, nor the past of a new series, says how forecasts do.
+    fresh = torch.from_numpy(is_new & ~np.isnan(errors))
     if fresh.any():
         whole = _followed(before, encoded, whole, rows[fresh], y[fresh])
     return _with_history(model, whole.trimmed())

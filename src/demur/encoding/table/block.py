@@ -58,6 +58,8 @@ class Block(ABC):
     ranges: Floats = np.zeros((2, 0))
     """The lowest and highest training values of the leading coordinates, which corruption and
     chains may also move freely."""
+    unjudged: tuple[str, ...] = ()
+    """Columns of other blocks that the network sees, and the alarm does not."""
     weight: float = 1.0
     """What the coordinates are multiplied by in distances."""
 

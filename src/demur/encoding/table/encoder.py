@@ -11,6 +11,7 @@ import torch
 from torch import Generator, Tensor
 
 from demur.columns.frames import as_frame
+from demur.columns.index import with_named_levels
 from demur.columns.schema import Cells, Schema
 from demur.columns.text import cell_text
 from demur.encoding.drift_features import Axes, DriftFeature, Features
@@ -107,6 +108,8 @@ class TableEncoder(Encoder):
         return "text" if self.layout.is_embedded.all() else self.name
 
     def as_rows(self, inputs: Any) -> pd.DataFrame:
+        if self.history is not None:
+            inputs = with_named_levels(inputs, self.history.columns)
         return as_frame(self.schema.with_index(self._as_table(inputs)))
 
     def _as_table(self, inputs: Any) -> Any:
@@ -132,7 +135,7 @@ class TableEncoder(Encoder):
         return self.layout.names, self.space.columns
 
     def points(self, x: Tensor) -> Tensor:
-        return x * self.layout.weights
+        return x * (self.layout.weights * self.layout.is_judged)
 
     def reasons(self, stored: StoredInputs | None) -> Reasons | ReasonsByRange:
         """Kept, since one flagged row should not wait for what it works out from `stored`."""
@@ -238,12 +241,7 @@ class EncodedTable(Encoded):
     def doubts(self) -> dict[int, str]:
         if self.lags is None or self.encoder.history is None:
             return {}
-        horizons = self.lags.horizons
-        reach = self.encoder.history.reach
-        return {
-            row: f"it is {horizons[row]:,} periods ahead, and the model is calibrated for {reach}"
-            for row in np.flatnonzero(horizons > reach).tolist()
-        }
+        return self.encoder.history.weak_forecasts(self.lags)
 
     def __len__(self) -> int:
         return len(self.cells.numbers)

@@ -10,14 +10,15 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from demur.columns.dates import DateColumn
 from demur.columns.frames import as_frame
-from demur.columns.index import with_times_of_index
+from demur.columns.index import with_named_levels, with_times_of_index
 from demur.columns.names import match_names
 from demur.columns.schema import parser_from_json, parser_to_json
 from demur.columns.survey import Parser
 from demur.columns.text import cell_text, distinct
 from demur.encoding.scaling import Floats
-from demur.encoding.table.lags import Past, Smoothing
+from demur.encoding.table.lags import MIN_OUTCOMES, Past, Smoothing
 from demur.encoding.table.periods import Periods
 from demur.errors import InputError
 from demur.saved import Tree
@@ -31,7 +32,7 @@ SEPARATOR = " / "
 
 
 class Places(NamedTuple):
-    """Each row's series, which is empty if it has none, and its time, which may be NaN."""
+    """Each row's series, which is empty if it has none, and its local time, which may be NaN."""
 
     names: NDArray[np.object_]
     times: Floats
@@ -62,6 +63,11 @@ def series_names(frame: pd.DataFrame, columns: Sequence[str]) -> NDArray[np.obje
     return np.where(is_blank, "", names)
 
 
+def local_times(parser: Parser, cells: pd.Series) -> Floats:
+    """On the clock, so that eight in the morning keeps its place when summer time begins."""
+    return parser.times(cells).clock if isinstance(parser, DateColumn) else parser.read(cells)[0]
+
+
 @dataclass(frozen=True)
 class SeriesHistory:
     columns: list[str]
@@ -73,8 +79,8 @@ class SeriesHistory:
     reach: int
     """The furthest horizon that the model has learnt."""
     linear: Floats = field(default_factory=lambda: np.zeros((0, 0)))
-    """For each of the `bands`: a linear forecast from the scaled lags. Its weights, its intercept,
-    and the spread of its errors."""
+    """For each horizon: a linear forecast from the scaled lags. Its weights, and the
+    spread of its errors."""
     widenings: list[float] = field(default_factory=list)
     """Of the intervals, for each of the `bands`."""
     shares: list[float] = field(default_factory=lambda: [1.0, 1.0])
@@ -97,7 +103,15 @@ class SeriesHistory:
     def _index(self) -> pd.Index:
         return pd.Index(self.names, dtype=object)
 
+    @property
+    def clock(self) -> Parser:
+        """For writing `local_times`."""
+        if isinstance(self.parser, DateColumn):
+            return replace(self.parser, zone=None)
+        return self.parser
+
     def places(self, X: Any) -> Places:
+        X = with_named_levels(X, self.columns)
         frame = as_frame(with_times_of_index(X, self.time_column))
         needed = [*self.columns, self.time_column]
         try:
@@ -106,13 +120,23 @@ class SeriesHistory:
             raise InputError(
                 f"A model of series needs the columns {listed(needed)}. {error}"
             ) from error
-        return Places(series_names(frame, self.columns), self.parser.read(frame.iloc[:, place])[0])
+        return Places(
+            series_names(frame, self.columns), local_times(self.parser, frame.iloc[:, place])
+        )
 
     def keys_of(self, places: Places) -> Whole:
         """Negative for a row with no time, or of no known series."""
         series = np.where(np.isnan(places.times), -1, self._index.get_indexer(places.names))
         periods = self.periods.of(np.nan_to_num(places.times)).clip(-SPAN // 4, SPAN // 4)
         return series * SPAN + periods + SPAN // 2
+
+    def outcomes_at(self, places: Places) -> Floats:
+        """NaN where there is none."""
+        return self._values_of(self.keys_of(places))
+
+    def _values_of(self, keys: Whole) -> Floats:
+        found = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        return np.where(self.keys[found] == keys, self.values[found], np.nan)
 
     def with_outcomes(self, places: Places, outcomes: Floats) -> Self:
         """Several in one period count as their mean, and replace any that it had."""
@@ -154,17 +178,12 @@ class SeriesHistory:
         horizons = np.where(has_past, keys - origins, 0)
         parts = []
         for rows in np.array_split(np.arange(len(keys)), len(keys) // ROWS_AT_ONCE + 1):
-            window = self._window(origins[rows])
+            window = self._values_of(origins[rows, None] + np.arange(1 - self.smoothing.length, 1))
             window[~has_past[rows]] = 0
             parts.append(self.smoothing.past(window, horizons[rows].clip(1)))
         past = Past(*map(np.concatenate, zip(*parts, strict=True)))
         faults = {row: self._fault(places, keys, row) for row in np.flatnonzero(~has_past).tolist()}
         return Lags(places, past, keys // SPAN, horizons, faults)
-
-    def _window(self, origins: Whole) -> Floats:
-        wanted = origins[:, None] + np.arange(1 - self.smoothing.length, 1)
-        found = np.searchsorted(self.keys, wanted)
-        return np.where(self.keys[found] == wanted, self.values[found], np.nan)
 
     def _fault(self, places: Places, keys: Whole, row: int) -> str:
         if np.isnan(places.times[row]):
@@ -173,29 +192,41 @@ class SeriesHistory:
             return f"{' or '.join(self.columns)} is missing"
         if keys[row] < 0:
             return f"the series {quoted(places.names[row])} has no outcome yet: give one to update"
-        time = self.parser.show(places.times[row])
+        time = self.clock.show(places.times[row])
         return (
             f"{self.time_column} = {time} is in the past, and the model keeps no outcomes before it"
         )
 
+    def weak_forecasts(self, lags: Lags) -> dict[int, str]:
+        """The rows that get a forecast, but no promise."""
+        counts = lags.past.count
+        short = {
+            row: f"the series has only {counts[row]} recent outcome(s), and needs {MIN_OUTCOMES}"
+            for row in np.flatnonzero(counts < MIN_OUTCOMES).tolist()
+        }
+        ahead = lags.horizons
+        return short | {
+            row: f"it is {ahead[row]:,} periods ahead, and the model is calibrated for {self.reach}"
+            for row in np.flatnonzero(ahead > self.reach).tolist()
+        }
+
     def baseline(self, lags: Lags) -> Floats:
         """[N, 5]: each row's linear forecast, the unit of its error one period ahead, the widening
         for its horizon and its series, and the `shares`."""
-        logs = np.log(lags.horizons.clip(1))
-        bands = np.log(self.bands)
-        between = np.array([np.interp(logs, bands, own) for own in np.eye(len(bands))]).T
-        linear = between @ self.linear
+        horizons = lags.horizons.clip(1)
+        linear = self.linear[horizons.clip(max=self.reach) - 1]
         past = lags.past
-        forecast = past.level + past.spread * ((past.x * linear[:, :-2]).sum(1) + linear[:, -2])
+        forecast = past.level + past.spread * (past.x * linear[:, :-1]).sum(1)
         forecast[lags.horizons == 0] = np.nan
         # A series that the history does not have yet is not widened.
         own = np.append(self.own_widenings, 0)[
             np.where(lags.series < len(self.names), lags.series, -1)
         ]
         # Beyond all that is calibrated, errors are taken to grow as in a random walk.
-        beyond = (logs - bands[-1]).clip(0) / 2
+        beyond = np.log(horizons / self.reach).clip(0) / 2
         unit = self.linear[0, -1]
-        widening = linear[:, -1] / unit * np.exp(between @ np.log(self.widenings) + own + beyond)
+        of_bands = np.interp(horizons, self.bands, np.log(self.widenings))
+        widening = linear[:, -1] / unit * np.exp(of_bands + own + beyond)
         return np.stack(
             np.broadcast_arrays(forecast, unit * past.spread, widening, *self.shares), 1
         )

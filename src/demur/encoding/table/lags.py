@@ -10,9 +10,9 @@ from demur.encoding.scaling import Floats
 from demur.saved import Saved
 
 N_RECENT = 4
-N_OF_ORIGIN = N_RECENT + 4
-"""The first so many scaled lags are the same for every horizon."""
 N_STEPS = 20
+MIN_OUTCOMES = 5
+"""Fewer say too little of a series' spread."""
 FURTHEST = 20.0
 """Spreads from the level."""
 
@@ -26,6 +26,9 @@ class Past(NamedTuple):
     last: Floats
     a_season_ago: Floats
     """Or else the last value."""
+    is_near_zero: NDArray[np.bool_]
+    count: NDArray[np.int64]
+    """Of the outcomes that the row sees."""
 
 
 def _mean_step(window: Floats) -> Floats:
@@ -64,10 +67,16 @@ class Smoothing(Saved):
             return np.nan_to_num(np.array(gaps) / spread).clip(-FURTHEST, FURTHEST)
 
         recent = scaled(window[:, -N_RECENT:].T - level)
-        trend = scaled([np.nanmean(window, 1) - level, level - levels[:, -1 - self.level_span]])
+        trend = scaled(
+            [
+                np.nanmean(window[:, -self.spread_span :], 1) - level,
+                level - levels[:, -1 - self.level_span],
+            ]
+        )
         # The smaller a series' steps beside its spread, the more its last values tell.
         roughness = np.log((_mean_step(window) / spread).clip(0.3, 2))
-        x = [*recent, *trend, roughness, np.abs(level) < spread, *(roughness * recent[-2:])]
+        is_near_zero = np.abs(level) < spread
+        x = [*recent, *trend, roughness, is_near_zero, *(roughness * recent[-2:])]
         a_season_ago = window[:, -1]
         if self.n_seasons:
             before, rises = self._seasons(window, levels, horizons)
@@ -75,7 +84,8 @@ class Smoothing(Saved):
             x += [*scaled(before - level), *scaled(rises), *scaled(likeness * rises)]
             x += [np.isnan(before[1]), likeness]
             a_season_ago = np.where(np.isnan(before[1]), a_season_ago, before[1])
-        return Past(np.array(x).T, level, spread, window[:, -1], a_season_ago)
+        count = np.isfinite(window).sum(1)
+        return Past(np.array(x).T, level, spread, window[:, -1], a_season_ago, is_near_zero, count)
 
     def _smoothed(self, window: Floats) -> tuple[Floats, Floats]:
         """The level after each period, and the last spread."""

@@ -41,6 +41,8 @@ class Layout:
             [torch.full(b.column_ids.shape, b.is_embedded) for b in blocks]
         )
         self.weights = torch.cat([torch.full(b.column_ids.shape, b.weight) for b in blocks])
+        unjudged = [name for block in blocks for name in block.unjudged]
+        self.is_judged = torch.from_numpy(~np.isin(self.names, unjudged)[column_ids])
 
     def __iter__(self) -> Iterator[tuple[Block, slice]]:
         return zip(self.blocks, self.slices, strict=True)

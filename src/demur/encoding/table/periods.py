@@ -1,6 +1,6 @@
 """Times as whole numbers of periods, such as weeks or quarters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -13,22 +13,29 @@ MONTH = 30.4375
 MAX_SEASON = 288
 MAX_UNEVEN_PERIODS = 400
 ROUND_STEPS = (1 / 1440, 1 / 24, 1.0, 7.0)
+NUMBERINGS = {"quarters": (10, 4), "months": (100, 12), "weeks": (100, 53)}
+"""What a year is multiplied by, and the most periods that it has."""
+YEARS = range(1900, 2200)
 
 
 @dataclass(frozen=True)
 class Periods(Saved):
-    keys = "start step by_months season"
+    keys = "start step by_months season numbering"
     start: float
     step: float
     """In months, in days, or in the unit of a time that is a number."""
     by_months: bool
     season: int
     """The periods in a year, a week or a day, or else 1."""
+    numbering: str = ""
+    """One of `NUMBERINGS`, if times are numbers such as 202403."""
 
     @classmethod
     def fit(cls, times: Floats, are_dates: bool) -> Self:
         """`times` are days since 1970, or numbers. They have at least two values."""
         times = np.unique(times)
+        if not are_dates and (numbering := _numbering(times)):
+            return replace(cls.fit(_as_days(times, numbering), True), numbering=numbering)
         gaps = np.diff(times)
         step = float(np.quantile(gaps, 0.5, method="lower"))
         n_months = round(step / MONTH)
@@ -52,9 +59,33 @@ class Periods(Saved):
         return cls(float(times[0]), step, False, _season(step) if are_dates else 1)
 
     def of(self, times: Floats) -> NDArray[np.int64]:
+        if self.numbering:
+            times = _as_days(times, self.numbering)
         if self.by_months:
             return (_months(times) - int(self.start)) // int(self.step)
         return np.round((times - self.start) / self.step).astype(np.int64)
+
+
+def _numbering(times: Floats) -> str:
+    for name, (base, count) in NUMBERINGS.items():
+        years, places = np.divmod(times, base)
+        if np.isin(years, YEARS).all() and np.isin(places, range(1, count + 1)).all():
+            return name
+    return ""
+
+
+def _as_days(times: Floats, numbering: str) -> Floats:
+    base, count = NUMBERINGS[numbering]
+    years, places = np.divmod(times.clip(0, 9999 * base).astype(np.int64), base)
+    months = (years - 1970) * 12
+    if numbering != "weeks":
+        months += (places - 1) * 12 // count
+    days = months.astype("M8[M]").astype("M8[D]").astype(np.float64)
+    if numbering != "weeks":
+        return days
+    # The first ISO week holds the 4th of January, and 1970 began on a Thursday.
+    fourth = days + 3
+    return fourth - (fourth + 3) % 7 + 7 * (places - 1)
 
 
 def _months(days: Floats) -> NDArray[np.int64]:

@@ -66,7 +66,7 @@ class Reasons:
     def _compare(self, cells: Cells, rows: Tensor) -> tuple[Floats, Positions, Positions]:
         """For B rows: each column's deviation in spreads [B, C], the most suspect columns [B, S],
         and the points that are similar apart from each of those [B, S, k]."""
-        x = self.layout.encode(cells, rows)
+        x = self.layout.encode(cells, rows) * self.layout.is_judged
         usual = self._usual_gaps
         points = x * self.layout.weights
         closest = self.index.nearest(points, N_SIMILAR)[1]

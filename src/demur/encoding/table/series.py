@@ -1,6 +1,6 @@
-"""A row's series as one more column: its recent outcomes, less its level and over its spread.
+"""A row's series as one more column: whether it has lately been near zero.
 
-They do not depend on the horizon, so neither does the alarm.
+Its lags are for the linear forecast alone. A network would learn them for one period ahead only.
 """
 
 from typing import Any, Self
@@ -13,12 +13,10 @@ from demur.encoding.drift_features import DriftFeature, Features
 from demur.encoding.scaling import Floats
 from demur.encoding.table.block import Block, Positions, Similar
 from demur.encoding.table.history import Lags, SeriesHistory
-from demur.encoding.table.lags import N_OF_ORIGIN
 from demur.errors import InputError
 from demur.saved import Tree
 
 PAST = "(the series' past)"
-LARGEST = 6.0
 
 
 class SeriesBlock(Block):
@@ -27,9 +25,9 @@ class SeriesBlock(Block):
     def __init__(self, history: SeriesHistory) -> None:
         self.history = history
         self.names = [PAST]
-        self.column_ids = np.zeros(N_OF_ORIGIN, np.int64)
-        # The whole past counts in distances as much as one number does.
-        self.weight = N_OF_ORIGIN**-0.5
+        # All series share each date, so whole periods would be flagged for their place in the year.
+        self.unjudged = (history.time_column,)
+        self.column_ids = np.zeros(1, np.int64)
 
     @classmethod
     def fit(
@@ -47,7 +45,7 @@ class SeriesBlock(Block):
 
     def encode(self, cells: Cells, rows: Positions) -> Floats:
         lags: Lags = cells.parsed[PAST]
-        return lags.past.x[rows, :N_OF_ORIGIN].clip(-LARGEST, LARGEST)
+        return lags.past.is_near_zero[rows, None].astype(np.float64)
 
     def decode(self, x: Tensor) -> dict[str, Any]:
         raise InputError("A model of series cannot be sampled: each row needs a past.")
