@@ -227,9 +227,11 @@ def _learnt(
     for horizon in range(1, history.reach + 1):
         lags = history.lags(some, horizon, is_whole=True)
         # At the start of a series, the level lags less than it will, and horizons are cut short.
-        is_settled = (lags.horizons >= horizon) & (lags.past.count >= history.smoothing.level_span)
+        is_settled = (lags.horizons >= horizon) & (
+            lags.past.n_outcomes >= history.smoothing.level_span
+        )
         kept = is_settled if is_settled.sum() >= MIN_PERIODS else np.ones(len(rows), bool)
-        linear.append(_linear(Past(*(part[kept] for part in lags.past)), outcomes[rows][kept]))
+        linear.append(_linear(lags.past.take(kept), outcomes[rows][kept]))
     return replace(history, linear=np.array(linear), widenings=[1.0] * len(history.bands))
 
 

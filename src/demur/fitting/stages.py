@@ -10,6 +10,7 @@ import torch
 
 from demur.data.building import Arguments, Reading, build_dataset
 from demur.data.dataset import Dataset
+from demur.data.inputs import TableInputs
 from demur.data.series import with_series_as_columns, with_series_of_index
 from demur.data.split import (
     VALIDATION_ROWS,
@@ -108,8 +109,10 @@ def _read(
         given = with_series_of_index(given)
     arguments = with_series_as_columns(given)
     data = build_dataset(arguments, task, reading)
-    # A guarded model gets no column that was made from the index.
-    return arguments, replace(data, inputs=replace(data.inputs, given=given.X))
+    if isinstance(data.inputs, TableInputs):
+        # A guarded model gets no column that was made from the index.
+        data = replace(data, inputs=replace(data.inputs, given=given.X))
+    return arguments, data
 
 
 @dataclass(frozen=True)

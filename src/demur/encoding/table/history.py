@@ -199,7 +199,7 @@ class SeriesHistory:
 
     def weak_forecasts(self, lags: Lags) -> dict[int, str]:
         """The rows that get a forecast, but no promise."""
-        counts = lags.past.count
+        counts = lags.past.n_outcomes
         short = {
             row: f"the series has only {counts[row]} recent outcome(s), and needs {MIN_OUTCOMES}"
             for row in np.flatnonzero(counts < MIN_OUTCOMES).tolist()

@@ -27,8 +27,11 @@ class Past(NamedTuple):
     a_season_ago: Floats
     """Or else the last value."""
     is_near_zero: NDArray[np.bool_]
-    count: NDArray[np.int64]
-    """Of the outcomes that the row sees."""
+    n_outcomes: NDArray[np.int64]
+    """That the row sees."""
+
+    def take(self, rows: Any) -> "Past":
+        return self._make(part[rows] for part in self)
 
 
 def _mean_step(window: Floats) -> Floats:
