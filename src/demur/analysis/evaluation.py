@@ -37,7 +37,6 @@ from demur.trust import metrics
 from demur.trust.assessor import Assessor
 from demur.trust.calibration import SCORE
 from demur.trust.horizons import history_of, rolled
-from demur.trust.marks import with_doubts
 from demur.trust.overlap import training_rows_among
 from demur.trust.request import Request
 
@@ -272,7 +271,7 @@ def _score(
         members = members if history_of(model) is None else None
         epds = summary.pop().numpy()
     prediction = Prediction.of_summary(summary, members=members, temperature=temperature)
-    marks = with_doubts(model.marks(encoded, prediction), encoded, prediction, model.target)
+    marks = model.with_doubts(model.marks(encoded, prediction), encoded, prediction)
     marked = torch.from_numpy(marks != "")
     if request is None:
         return Scored(scores.numpy(), epds, None, []), prediction, marked

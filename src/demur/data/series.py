@@ -34,6 +34,7 @@ AMPLE_ROWS = 2000
 EARLIER_SHARE = 0.85
 N_REWEIGHTINGS = 6
 PENALTY = 40.0
+OLDEST_WEIGHT = 1 / 8
 LONE = 5.0
 """Times as far from the median of its series as any other outcome."""
 
@@ -223,6 +224,8 @@ def _learnt(
     rows = rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:MAX_MEASURED_ROWS])]
     some = places.take(rows)
     history = replace(history, smoothing=_with_usual_spreads(history, some))
+    ages = (some.times.max() - some.times) / (np.ptp(some.times) or 1)
+    recency = (OLDEST_WEIGHT if len(rows) >= AMPLE_ROWS else 1.0) ** ages
     linear = []
     for horizon in range(1, history.reach + 1):
         lags = history.lags(some, horizon, is_whole=True)
@@ -231,7 +234,7 @@ def _learnt(
             lags.past.n_outcomes >= history.smoothing.level_span
         )
         kept = is_settled if is_settled.sum() >= MIN_PERIODS else np.ones(len(rows), bool)
-        linear.append(_linear(lags.past.take(kept), outcomes[rows][kept]))
+        linear.append(_linear(lags.past.take(kept), outcomes[rows][kept], recency[kept]))
     return replace(history, linear=np.array(linear), widenings=[1.0] * len(history.bands))
 
 
@@ -246,20 +249,20 @@ def _with_usual_spreads(history: SeriesHistory, places: Places) -> Smoothing:
     return replace(smoothing, relative=relative, least=float(np.quantile(spreads, 0.02)))
 
 
-def _linear(past: Past, outcomes: Floats) -> Floats:
+def _linear(past: Past, outcomes: Floats, recency: Floats) -> Floats:
     """A row of `SeriesHistory.linear`. Huber's loss keeps a few shocks from setting the weights.
 
     An intercept would take a trend for a constant share of the spread, and so miss it later.
     """
     steps = ((outcomes - past.level) / past.spread).clip(-FURTHEST, FURTHEST)
-    weights = np.ones(len(steps))
+    weights = recency
     typical = 1.0
     for _ in range(N_REWEIGHTINGS):
         # The less noise there is, the less the weights need to shrink.
         ridge = Ridge(PENALTY * typical**2, fit_intercept=False).fit(past.x, steps, weights)
         sizes = np.abs(steps - ridge.predict(past.x))
         typical = max(np.median(sizes), 1e-3)
-        weights = 1 / (sizes / typical).clip(1)
+        weights = recency / (sizes / typical).clip(1)
     # A normal error exceeds its spread times this in a tenth of the rows.
     spread = max(np.quantile(sizes, 0.9) / 1.645, 1e-3)
     return np.array([*ridge.coef_, spread])

@@ -28,10 +28,10 @@ from demur.torch_settings import in_standard_torch
 from demur.trust.batch_check import BatchCheck, Counts, may_show_faults
 from demur.trust.calibration import Calibration
 from demur.trust.detector import UNREADABLE, Detector
-from demur.trust.marks import marks_for, views_of, with_doubts
+from demur.trust.marks import marks_for, views_of
 from demur.trust.overlap import BloomFilter
 from demur.trust.reference import Reference
-from demur.trust.request import Request, make_request, quantile_positions
+from demur.trust.request import USUAL_COVERAGE, Request, make_request, quantile_positions
 from demur.trust.signals.base import Observation
 from demur.trust.signals.output import Output, OutputDeviation
 from demur.trust.signals.priors import PriorEnergy
@@ -199,6 +199,24 @@ class Assessor:
         findings = self.batch_check.findings(views_of(encoded, output), counts)
         return marks_for(findings, encoded, self.reference, output)
 
+    def with_doubts(
+        self, marks: NDArray[np.object_], encoded: Encoded, prediction: Prediction
+    ) -> NDArray[np.object_]:
+        """Those are no faults of the data, so only `assess` and `evaluate` heed them."""
+        doubts = encoded.doubts()
+        has_series = encoded.baseline(torch.arange(0)) is not None
+        if has_series and isinstance(self.target, Quantity) and self.calibration is not None:
+            # The bound would turn such a forecast into an interval of no width.
+            lowest, highest = self.target.limits
+            beyond = (lowest - prediction.value).maximum(prediction.value - highest)
+            reach = min(self.calibration.conformity.bound(USUAL_COVERAGE), 1)
+            rows = (beyond > reach * prediction.deviation).nonzero()[:, 0].tolist()
+            reason = f"the series heads beyond the bounds {tuple(self.target.bounds)}"
+            doubts |= dict.fromkeys(rows, reason)
+        for row, doubt in doubts.items():
+            marks[row] = marks[row] or doubt
+        return marks
+
     def results(
         self, prediction: Prediction, scores: Tensor, request: Request, marked: Tensor | None = None
     ) -> dict[str, Tensor]:
@@ -229,9 +247,7 @@ class Assessor:
         self, encoded: Encoded, request: Request, index: Any = None, counts: Counts | None = None
     ) -> pd.DataFrame:
         prediction, scores = self.score_rows(encoded)
-        marks = with_doubts(
-            self.marks(encoded, prediction, counts), encoded, prediction, self.target
-        )
+        marks = self.with_doubts(self.marks(encoded, prediction, counts), encoded, prediction)
         results = self.results(prediction, scores, request, torch.from_numpy(marks != ""))
         if self.conformity is None:
             columns = [(name, values.numpy()) for name, values in results.items()]

@@ -22,7 +22,7 @@ from demur.trust.strays import OVERRIDE
 
 MAX_MEASURED_ROWS = 5000
 SHARES = torch.linspace(0, 1, 5, dtype=torch.float64)
-STEP = 1.5
+STEP = 1.0
 """A period in which a tenth too many are missed widens a horizon by a tenth of this."""
 FULL_STEP_ROWS = 20
 MARGIN = 0.015
@@ -90,13 +90,13 @@ def with_shares(
         return model, encoded
     baseline = cast(Tensor, encoded.baseline(rows))
     prediction = model.predictor.predict_rows(encoded, rows)
-    forecast, unit = baseline[:, :2].T
+    forecast, unit, widening = baseline[:, :3].T
     errors = ((y - forecast) / unit).clamp(-FAR_OUT, FAR_OUT)
     left = errors - SHARES[:, None] * (prediction.value - forecast) / unit
     best = int(left.abs().mean(1).argmin())
-    logs = SHARES[:, None] * (prediction.deviation / unit).log()
+    logs = SHARES[:, None] * (prediction.deviation / (unit * widening)).log()
     # Laplace's likelihood, at its best scale.
-    nll = (left[best].abs() / logs.exp()).mean(1).log() + logs.mean(1)
+    nll = (left[best].abs() / (widening * logs.exp())).mean(1).log() + logs.mean(1)
     shares = [float(SHARES[best]), float(SHARES[nll.argmin()])]
     return _changed(model, encoded, shares=shares)
 

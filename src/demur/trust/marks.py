@@ -13,9 +13,6 @@ from torch import Tensor
 from demur.encoding.encoder import ColumnView, Encoded
 from demur.neighbours import nearest
 from demur.notices import warn
-from demur.tasks.prediction import Prediction
-from demur.tasks.quantity import Quantity
-from demur.tasks.target import Target
 from demur.trust.batch_check import BLANK, FRACTION, Finding
 from demur.trust.reference import Reference
 from demur.trust.signals.output import Output
@@ -45,22 +42,6 @@ def marks_for(
         marks[fault.rows] = fault.reason
     for fault in faults:
         warn(_notice(fault))
-    return marks
-
-
-def with_doubts(
-    marks: NDArray[np.object_], encoded: Encoded, prediction: Prediction, target: Target | None
-) -> NDArray[np.object_]:
-    """Those are no faults of the data, so only `assess` and `evaluate` heed them."""
-    doubts = encoded.doubts()
-    if isinstance(target, Quantity) and encoded.baseline(torch.arange(0)) is not None:
-        # The bound would turn such a forecast into an interval of no width.
-        lowest, highest = target.limits
-        beyond = (lowest - prediction.value).maximum(prediction.value - highest)
-        rows = (beyond > prediction.deviation).nonzero()[:, 0].tolist()
-        doubts |= dict.fromkeys(rows, f"the series heads beyond the bounds {tuple(target.bounds)}")
-    for row, doubt in doubts.items():
-        marks[row] = marks[row] or doubt
     return marks
 
 

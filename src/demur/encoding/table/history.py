@@ -29,6 +29,8 @@ SPAN = 2**32
 """An outcome's key is its series times this, plus its period, plus half of this."""
 ROWS_AT_ONCE = 20_000
 SEPARATOR = " / "
+DOUBT = 0.3
+"""A forecast that leaves the level is unsure by this share of its step."""
 
 
 class Places(NamedTuple):
@@ -216,7 +218,8 @@ class SeriesHistory:
         horizons = lags.horizons.clip(1)
         linear = self.linear[horizons.clip(max=self.reach) - 1]
         past = lags.past
-        forecast = past.level + past.spread * (past.x * linear[:, :-1]).sum(1)
+        step = (past.x * linear[:, :-1]).sum(1)
+        forecast = past.level + past.spread * step
         forecast[lags.horizons == 0] = np.nan
         # A series that the history does not have yet is not widened.
         own = np.append(self.own_widenings, 0)[
@@ -226,7 +229,7 @@ class SeriesHistory:
         beyond = np.log(horizons / self.reach).clip(0) / 2
         unit = self.linear[0, -1]
         of_bands = np.interp(horizons, self.bands, np.log(self.widenings))
-        widening = linear[:, -1] / unit * np.exp(of_bands + own + beyond)
+        widening = np.hypot(linear[:, -1], DOUBT * step) / unit * np.exp(of_bands + own + beyond)
         return np.stack(
             np.broadcast_arrays(forecast, unit * past.spread, widening, *self.shares), 1
         )
