@@ -146,7 +146,9 @@ def test_one_mistyped_outcome_is_held_back_and_a_second_confirms_a_new_level(mod
 
     assert forecast([100]) == forecast([np.nan])
     assert forecast([100, 1, 1]) == forecast([np.nan, 1, 1])
-    assert forecast([10, 10, 10]) > 4 * forecast([1, 1, 1])
+    assert forecast([10, 10, 10]) > 6 * forecast([1, 1, 1])
+    doubting = copy.copy(model).update(X[week(120)], Y[week(120)].mask(X.shop == 5, 10 * Y))
+    assert doubting.assess(X[week(121)]).reason.str.contains("held back").sum() == 1
 
 
 def test_a_period_that_is_sent_twice_counts_once_and_the_history_stays_bounded(model):

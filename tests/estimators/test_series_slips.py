@@ -136,3 +136,15 @@ def test_series_may_be_a_level_of_the_index(model, series):
 def test_predict_says_which_forecasts_carry_no_promise(model):
     with pytest.warns(demur.DemurWarning, match="12 forecast.* no promise"):
         model.predict(X[X.week == WEEKS[150]])
+
+
+def test_a_run_of_promotions_does_not_raise_the_level():
+    model = demur.EnsembleRegressor(max_steps=100, n_members=2, random_state=0)
+    model.fit(X[PAST], Y[PAST], time="week", series="shop")
+    usual = Y / np.exp(0.3 * X.promo)
+    run = ~PAST & (X.week < WEEKS[126])
+    model.update(X[run].assign(promo=1), usual[run] * np.exp(0.3))
+    after = X.week == WEEKS[126]
+    ratios = model.predict(X[after].assign(promo=0)) / usual[after]
+    # With the promotions in the level, it would be 1.14.
+    assert ratios.mean() == pytest.approx(1, abs=0.07)

@@ -206,9 +206,7 @@ def _without_lone_spikes(history: SeriesHistory, unit: float) -> SeriesHistory:
     )
     is_open = is_lone & (np.diff(series, append=-1) != 0)
     doubts = dict(zip(history.keys[is_open].tolist(), values[is_open].tolist(), strict=True))
-    return replace(
-        history, keys=history.keys[~is_lone], values=history.values[~is_lone], doubts=doubts
-    )
+    return replace(history.take(~is_lone), doubts=doubts)
 
 
 def _learnt(

@@ -43,7 +43,7 @@ from demur.tasks.quantity import Quantity
 from demur.tasks.target import CLASSIFICATION, NOVELTY, REGRESSION, Target, check_applies
 from demur.trust.assessor import Assessor, Record
 from demur.trust.batch_check import BatchCheck
-from demur.trust.horizons import with_shares, with_widenings
+from demur.trust.horizons import fitted_series, with_widenings
 from demur.trust.marks import OUTPUT
 from demur.trust.overlap import BloomFilter, refuse_training_rows
 from demur.trust.renewal import HeldOut, calibrated
@@ -289,12 +289,11 @@ def _calibrate(model: Assessor, job: Job) -> Assessor:
     encoded = job.encoded
     if job.data.series is not None:
         later = job.validation.joined(rows)
-        model, encoded = with_shares(
-            model, encoded, later.index, later.encode_targets(model.target)
+        model, encoded, whole = fitted_series(
+            model, encoded, job.data.series.history, job.data, later
         )
-        model, encoded = with_widenings(
-            model, encoded, job.data.series.history, rows.index, rows.encode_targets(model.target)
-        )
+        y = rows.encode_targets(model.target)
+        model, encoded = with_widenings(model, encoded, whole, rows.index, y)
     all_labelled = torch.ones(len(rows), dtype=torch.bool)
     y = rows.encode_targets(model.target)
     held_out = HeldOut(rows.index, y, all_labelled, rows.dependence, _unlisted_classes(job))

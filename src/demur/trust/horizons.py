@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from demur.data.dataset import Dataset
 from demur.encoding.encoder import Encoded
 from demur.encoding.scaling import Floats
 from demur.encoding.table.encoder import EncodedTable, TableEncoder
@@ -31,6 +32,8 @@ OWN_STEP = 0.15
 """The same for a series that misses more than the others."""
 OWN_WIDENINGS = (0.7, 4.0)
 WIDENINGS = (0.5, 8.0)
+GAIN = 0.98
+"""Effects are taken out of the past only if that leaves less than this share of the error."""
 FAR_OUT = 10.0
 """Predicted standard deviations."""
 
@@ -78,7 +81,38 @@ def _sizes_by_band(
     return sizes
 
 
-def with_shares(
+def _with_effects(
+    model: Assessor, encoded: Encoded, whole: SeriesHistory, rows: Tensor
+) -> SeriesHistory:
+    """With the network's corrections for the `rows`, whose outcomes `whole` has."""
+    places = _lags(encoded).places
+    seen = cast(EncodedTable, encoded).with_lags(whole.lags(places, 1, is_whole=True))
+    linear = cast(Tensor, seen.baseline(rows))[:, 0]
+    effects = model.predictor.predict_rows(seen, rows).value - linear
+    return whole.with_effects(places.take(rows.numpy()), effects.numpy())
+
+
+def fitted_series(
+    model: Assessor, encoded: Encoded, whole: SeriesHistory, data: Dataset, later: Dataset
+) -> tuple[Assessor, Encoded, SeriesHistory]:
+    """With the network's part settled on the `later` rows, which it has not learnt."""
+    if model.predictor.reads_given or not len(later):
+        return model, encoded, whole
+    y = later.encode_targets(model.target)
+    model, encoded = _with_shares(model, encoded, later.index, y)
+    net = _with_effects(model, encoded, whole, data.index)
+    from_net = cast(EncodedTable, encoded).with_lags(net.lags(_lags(encoded).places, 1, True))
+    plain_error, net_error = (
+        _errors(model, each, later.index, y).abs().clamp_max(FAR_OUT).nanmean()
+        for each in (encoded, from_net)
+    )
+    if not net_error < GAIN * plain_error:
+        return model, encoded, whole
+    kept = net.trimmed()
+    return *_changed(model, from_net, effects=kept.effects, has_effects=True), net
+
+
+def _with_shares(
     model: Assessor, encoded: Encoded, rows: Tensor, y: Tensor
 ) -> tuple[Assessor, Encoded]:
     """The network counts as far as it beats the linear forecast on these later rows.
@@ -86,8 +120,6 @@ def with_shares(
     Series share their shocks, so a network has in effect one row for each period to learn those
     from, and may take a price or a season for their cause.
     """
-    if model.predictor.reads_given or not len(rows):
-        return model, encoded
     baseline = cast(Tensor, encoded.baseline(rows))
     prediction = model.predictor.predict_rows(encoded, rows)
     forecast, unit, widening = baseline[:, :3].T
@@ -132,6 +164,8 @@ def rolled(
     outcomes = np.full(len(encoded), np.nan)
     outcomes[rows.numpy()] = y.numpy()
     whole = history.with_outcomes(places, outcomes)
+    if whole.has_effects and len(rows):
+        whole = _with_effects(model, encoded, whole, rows)
     periods = history.keys_of(places) % SPAN
     first = periods[~np.isnan(places.times)].min(initial=SPAN)
     lags = whole.lags(places, (periods - first) % history.reach + 1, is_whole=True)
@@ -194,6 +228,8 @@ def moved_on(
     whole = _with_doubts(
         history, places, y.numpy(), (np.abs(errors) > FAR_OUT) & (not accepts_change)
     )
+    if whole.has_effects:
+        whole = _with_effects(before, encoded, whole, rows)
     # Neither a batch that is sent again, nor the past of a new series, says how forecasts do.
     fresh = torch.from_numpy(is_new & ~np.isnan(errors))
     if fresh.any():

@@ -29,6 +29,7 @@ SPAN = 2**32
 """An outcome's key is its series times this, plus its period, plus half of this."""
 ROWS_AT_ONCE = 20_000
 SEPARATOR = " / "
+HELD_BACK = "the series' latest outcome was far out, and is held back until the next one"
 DOUBT = 0.3
 """A forecast that leaves the level is unsure by this share of its step."""
 
@@ -93,6 +94,10 @@ class SeriesHistory:
     keys: Whole = field(default_factory=lambda: np.zeros(0, np.int64))
     """Rising."""
     values: Floats = field(default_factory=lambda: np.zeros(0))
+    effects: Floats = field(default_factory=lambda: np.zeros(0))
+    """For each of the `values`: what the other columns added to it, as a promotion does."""
+    has_effects: bool = False
+    """Whether forecasts are better without those. Otherwise they stay zero."""
     doubts: dict[int, float] = field(default_factory=dict)
     """By key: outcomes so far out that they count only if the next one is too."""
 
@@ -134,11 +139,11 @@ class SeriesHistory:
 
     def outcomes_at(self, places: Places) -> Floats:
         """NaN where there is none."""
-        return self._values_of(self.keys_of(places))
+        return self._at(self.values, self.keys_of(places))
 
-    def _values_of(self, keys: Whole) -> Floats:
+    def _at(self, values: Floats, keys: Whole) -> Floats:
         found = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        return np.where(self.keys[found] == keys, self.values[found], np.nan)
+        return np.where(self.keys[found] == keys, values[found], np.nan)
 
     def with_outcomes(self, places: Places, outcomes: Floats) -> Self:
         """Several in one period count as their mean, and replace any that it had."""
@@ -154,12 +159,24 @@ class SeriesHistory:
 
     def with_values(self, keys: Whole, values: Floats) -> Self:
         keys, first = np.unique(np.concatenate([keys, self.keys]), return_index=True)
-        return replace(self, keys=keys, values=np.concatenate([values, self.values])[first])
+        effects = np.concatenate([np.zeros(len(values)), self.effects])[first]
+        values = np.concatenate([values, self.values])[first]
+        return replace(self, keys=keys, values=values, effects=effects)
+
+    def with_effects(self, places: Places, effects: Floats) -> Self:
+        means = pd.Series(effects).groupby(self.keys_of(places)).mean().reindex(self.keys)
+        return replace(self, effects=np.where(means.isna(), self.effects, means), has_effects=True)
+
+    def take(self, which: NDArray[np.bool_]) -> Self:
+        """Some of the outcomes."""
+        return replace(
+            self, keys=self.keys[which], values=self.values[which], effects=self.effects[which]
+        )
 
     def trimmed(self) -> Self:
         """With no more than a row looks back, from any origin within `reach` of a series' end."""
         is_needed = self._ends(self.keys) - self.keys < self.smoothing.length + self.reach
-        return replace(self, keys=self.keys[is_needed], values=self.values[is_needed])
+        return self.take(is_needed)
 
     def _ends(self, keys: Whole) -> Whole:
         """The key of the last outcome of each one's series."""
@@ -180,9 +197,15 @@ class SeriesHistory:
         horizons = np.where(has_past, keys - origins, 0)
         parts = []
         for rows in np.array_split(np.arange(len(keys)), len(keys) // ROWS_AT_ONCE + 1):
-            window = self._values_of(origins[rows, None] + np.arange(1 - self.smoothing.length, 1))
+            wanted = origins[rows, None] + np.arange(1 - self.smoothing.length, 1)
+            window = self._at(self.values, wanted)
             window[~has_past[rows]] = 0
-            parts.append(self.smoothing.past(window, horizons[rows].clip(1)))
+            net = (
+                window - np.nan_to_num(self._at(self.effects, wanted))
+                if self.has_effects
+                else window
+            )
+            parts.append(self.smoothing.past(window, net, horizons[rows].clip(1)))
         past = Past(*map(np.concatenate, zip(*parts, strict=True)))
         faults = {row: self._fault(places, keys, row) for row in np.flatnonzero(~has_past).tolist()}
         return Lags(places, past, keys // SPAN, horizons, faults)
@@ -206,11 +229,17 @@ class SeriesHistory:
             row: f"the series has only {counts[row]} recent outcome(s), and needs {MIN_OUTCOMES}"
             for row in np.flatnonzero(counts < MIN_OUTCOMES).tolist()
         }
+        is_doubted = np.isin(lags.series, [key // SPAN for key in self.doubts])
+        doubted = dict.fromkeys(np.flatnonzero(is_doubted).tolist(), HELD_BACK)
         ahead = lags.horizons
-        return short | {
-            row: f"it is {ahead[row]:,} periods ahead, and the model is calibrated for {self.reach}"
-            for row in np.flatnonzero(ahead > self.reach).tolist()
-        }
+        return (
+            short
+            | doubted
+            | {
+                row: f"it is {ahead[row]:,} periods ahead, and the model is calibrated for {self.reach}"
+                for row in np.flatnonzero(ahead > self.reach).tolist()
+            }
+        )
 
     def baseline(self, lags: Lags) -> Floats:
         """[N, 5]: each row's linear forecast, the unit of its error one period ahead, the widening
@@ -249,6 +278,8 @@ class SeriesHistory:
             "own_widenings": torch.from_numpy(self.own_widenings),
             "keys": torch.from_numpy(self.keys),
             "values": torch.from_numpy(self.values),
+            "effects": torch.from_numpy(self.effects),
+            "has_effects": self.has_effects,
             "doubts": [list(pair) for pair in self.doubts.items()],
         }
 
@@ -262,6 +293,7 @@ class SeriesHistory:
             "own_widenings": tree["own_widenings"].numpy(),
             "keys": tree["keys"].numpy(),
             "values": tree["values"].numpy(),
+            "effects": tree["effects"].numpy(),
             "doubts": dict(tree["doubts"]),
         }
         return cls(**tree | restored)
