@@ -146,5 +146,4 @@ def test_a_run_of_promotions_does_not_raise_the_level():
     model.update(X[run].assign(promo=1), usual[run] * np.exp(0.3))
     after = X.week == WEEKS[126]
     ratios = model.predict(X[after].assign(promo=0)) / usual[after]
-    # With the promotions in the level, it would be 1.14.
     assert ratios.mean() == pytest.approx(1, abs=0.07)

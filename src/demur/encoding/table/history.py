@@ -232,14 +232,11 @@ class SeriesHistory:
         is_doubted = np.isin(lags.series, [key // SPAN for key in self.doubts])
         doubted = dict.fromkeys(np.flatnonzero(is_doubted).tolist(), HELD_BACK)
         ahead = lags.horizons
-        return (
-            short
-            | doubted
-            | {
-                row: f"it is {ahead[row]:,} periods ahead, and the model is calibrated for {self.reach}"
-                for row in np.flatnonzero(ahead > self.reach).tolist()
-            }
-        )
+        too_far = {
+            row: f"it is {ahead[row]:,} periods ahead, and the model is calibrated for {self.reach}"
+            for row in np.flatnonzero(ahead > self.reach).tolist()
+        }
+        return short | doubted | too_far
 
     def baseline(self, lags: Lags) -> Floats:
         """[N, 5]: each row's linear forecast, the unit of its error one period ahead, the widening
