@@ -163,7 +163,7 @@ def drift(
     kind, codes = _exchangeable(fitted.structure.kind, old, new, chosen, rng)
     labellings = LABELLINGS[kind](n_old, len(chosen), codes, level, rng)
     values = (feature.values() for feature in features)
-    if old.scores is None:
+    if old.scores is None or calibration.is_cross_validated:
         values = (_without_rare_categories(feature, n_old, codes) for feature in features)
     test = permutation_test(values, labellings)
 
@@ -312,7 +312,8 @@ def _own_reference(model: Assessor, n_new: int, rng: np.random.Generator) -> _Ol
     if codes is None:
         return _OldRows(points, alarms.scores[:n_stored], None, 1.0)
     training = model.stored.training
-    if (training_codes := training.dependence.codes) is None:
+    training_codes = training.dependence.codes
+    if training_codes is None or model.calibrated().is_cross_validated:
         return _OldRows(
             points, alarms.scores[:n_stored], codes[:n_stored], n_stored / n_calibration
         )

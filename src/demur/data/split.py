@@ -44,6 +44,7 @@ class Shares(NamedTuple):
     """What a small set may give up for the alarm's power."""
     fewest_rows: int = 0
     """So many calibrate in any case."""
+    fewest_training: int = MIN_TRAINING_ROWS
 
 
 class Split(NamedTuple):
@@ -63,7 +64,7 @@ def held_out_sizes(n_rows: int, fraction: float | None, shares: Shares) -> tuple
         n_calibration = max(n_calibration, shares.fewest_rows)
     n_rest = n_rows - n_calibration
     n_validation = int(np.clip(round(shares.validation * n_rest), *VALIDATION_ROWS))
-    return n_calibration, min(n_validation, max(n_rest - MIN_TRAINING_ROWS, 0))
+    return n_calibration, min(n_validation, max(n_rest - shares.fewest_training, 0))
 
 
 @dataclass(frozen=True)
@@ -210,6 +211,11 @@ def advise_on_calibration(split: Split) -> None:
             "The latest rows calibrate. The promises hold for later ones only while nothing "
             "drifts, so feed outcomes back with `update`."
         )
+    advise_on_count(count, unit)
+
+
+def advise_on_count(count: int, unit: str) -> None:
+    """Of the rows or the groups that calibrate."""
     if count < CALIBRATION_GROUPS:
         note(
             f"{count} calibration {unit} promise a false-alarm rate no lower than "

@@ -42,6 +42,8 @@ so this floor is the variance that they settle at."""
 
 def train_ensemble(job: Job, run: Run) -> Trained:
     options = job.options
+    if job.is_fold:
+        run = replace(run, checkpoints=None, resumed=None)
     identity = claim(run, job)
     if run.resumed is None:
         plan = _plan(job)
@@ -94,12 +96,16 @@ def train_ensemble(job: Job, run: Run) -> Trained:
 def _announce(job: Job, plan: Plan, rows: Dataset) -> None:
     network = repr(plan.network) if isinstance(plan.network, Network) else "your network"
     limit = "up to " if plan.recipe.patience < 1 else ""
-    others = f"{len(job.validation):,} more validate and {job.n_calibration:,} calibrate"
+    others = f"; {len(job.validation):,} more validate" if len(job.validation) else ""
     if plan.recipe.folds:
-        others = f"the members take turns to validate, and {job.n_calibration:,} more calibrate"
+        others = "; the members take turns to validate"
+    if job.n_calibration and plan.recipe.folds:
+        others += f", and {job.n_calibration:,} more calibrate"
+    elif job.n_calibration:
+        others += f"{' and' if others else ';'} {job.n_calibration:,} calibrate"
     note(
         f"Training {plan.n_members} × {network} with {job.options.method.name} for "
-        f"{limit}{plan.recipe.max_steps:,} steps on {len(rows):,} rows; {others}."
+        f"{limit}{plan.recipe.max_steps:,} steps on {len(rows):,} rows{others}."
     )
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from demur.data.dataset import Dataset
@@ -11,6 +13,7 @@ from demur.fitting.kind import InputKind
 from demur.fitting.options import Options
 from demur.predictors.base import Predictor
 from demur.storage.runs import Start
+from demur.tasks.classes import Classes
 from demur.tasks.conformity import Trial
 from demur.tasks.target import Target
 
@@ -27,6 +30,8 @@ class Job:
     training: Dataset
     """Like `validation`, with the weights to train by, and without absurd targets."""
     validation: Dataset
+    is_fold: bool = False
+    """Whether its model only judges one fold of a small data set, and is then dropped."""
 
     @property
     def n_calibration(self) -> int:
@@ -43,6 +48,15 @@ class Job:
         if (baseline := self.encoded.baseline(rows.index)) is None:
             return y
         return ((y - baseline[:, 0]) / baseline[:, 1]).clamp(-FURTHEST_STEP, FURTHEST_STEP)
+
+    def unlisted(self, y: Tensor) -> Tensor:
+        """Which of the calibration rows' targets `y` are of a class that no other row has."""
+        if not isinstance(self.target, Classes):
+            return torch.zeros(len(y), dtype=torch.bool)
+        listed = self.target.codes(self.training.joined(self.validation).targets)
+        if (known := self.options.target.known_labels) is not None:
+            listed = np.append(listed, self.target.codes(np.array(list(known), object)))
+        return ~torch.isin(y, torch.from_numpy(listed))
 
     def points(self, rows: Dataset) -> Tensor:
         return self.encoded.collect(lambda chunk: (chunk.points.float(),), rows.index)[0]

@@ -25,6 +25,12 @@ class InputKind(ABC):
     ) -> Encoded:
         """All the inputs of `data`, through an encoder that learnt from the rows `known`."""
 
+    def encode_again(
+        self, encoded: Any, data: Dataset, known: Dataset, classes: Tensor | None, options: Options
+    ) -> Encoded:
+        """`encode` with other rows `known`. What learnt from no row may be taken from `encoded`."""
+        return self.encode(data, known, classes, options)
+
     @abstractmethod
     def training_space(self, encoded: Any, known: Dataset, target: Target | None) -> InputSpace:
         """The encoder's space, with the variations to train on."""

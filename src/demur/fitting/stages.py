@@ -1,7 +1,9 @@
 """From a data set to a calibrated assessor, for any predictor. Each stage returns its part."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -10,6 +12,7 @@ import torch
 
 from demur.data.building import Arguments, Reading, build_dataset
 from demur.data.dataset import Dataset
+from demur.data.folds import fold_splits, is_few, split_whole
 from demur.data.inputs import TableInputs
 from demur.data.series import with_series_as_columns, with_series_of_index
 from demur.data.split import (
@@ -21,8 +24,10 @@ from demur.data.split import (
     shares_for,
     split_dataset,
 )
+from demur.encoding.encoder import Encoded
 from demur.encoding.table.encoder import EncodedTable
 from demur.errors import InputError
+from demur.fitting.cross_validation import CrossValidation, judge_fold
 from demur.fitting.detector import fit_detector
 from demur.fitting.images import ImageKind
 from demur.fitting.job import Job, Trained
@@ -32,8 +37,9 @@ from demur.fitting.options import Options
 from demur.fitting.screening import screened
 from demur.fitting.tables import TableKind
 from demur.microaggregation import coarse_levels
-from demur.notices import note, recording, showing, warn
+from demur.notices import note, recording, showing, silenced, warn
 from demur.predictors.base import Predictor
+from demur.progress import progress_bar
 from demur.storage.runs import SavedRun, Start
 from demur.tasks import TASKS
 from demur.tasks.classes import Classes
@@ -46,7 +52,7 @@ from demur.trust.batch_check import BatchCheck
 from demur.trust.horizons import fitted_series, with_widenings
 from demur.trust.marks import OUTPUT
 from demur.trust.overlap import BloomFilter, refuse_training_rows
-from demur.trust.renewal import HeldOut, calibrated
+from demur.trust.renewal import HeldOut, calibrated_on, score_held_out
 from demur.trust.signals.base import OrdinaryRows
 from demur.trust.stored import HOLDS_ROWS, StoredRows, TrainingRows
 from demur.trust.summaries import Centres, Summaries
@@ -72,14 +78,16 @@ def fit_assessor(
         arguments, data = _read(arguments, task, options, reading)
         if resumed is None or resumed.is_screened:
             data = screened(data, task, arguments, options)
-        start = _start(data, _FreshStart(KINDS[data.inputs.kind], task, options), resumed)
-        start = _with_lags(start, data)
+        fresh = _FreshStart(KINDS[data.inputs.kind], task, options)
+        start = _with_lags(_start(data, fresh, resumed), data)
         target = _fit_target(task, data, start.split, options)
         job = _job(options, data, start, target)
         trained = train(job)
         job = replace(job, target=with_loading(job, trained.predictor))
         conformity = _fit_conformity(job, trained)
-        detector, ordinary = fit_detector(job, trained.predictor)
+        crossed = _cross_validate(job, fresh, train)
+        fit = fit_detector if crossed is None else crossed.fit_detector
+        detector, ordinary = fit(job, trained.predictor)
         model = Assessor(
             encoder=start.encoded.encoder,
             target=job.target,
@@ -95,7 +103,7 @@ def fit_assessor(
             confidences=_confidences(job, trained.predictor),
         )
         model = replace(model, batch_check=_batch_check(job, model))
-        model = _calibrate(model, job)
+        model = _calibrate(model, job) if crossed is None else crossed.calibrate(model, job)
         if model.stored is not None:
             note(HOLDS_ROWS.format(model.stored.n_rows, model.encoder.noun))
     return replace(model, record=replace(model.record, notes=[n.message for n in notices]))
@@ -129,14 +137,22 @@ class _FreshStart:
     def shares(self) -> Shares:
         return self.options.held_out_shares or self.kind.held_out_shares
 
+    def cross_validates(self, data: Dataset) -> bool:
+        """A `Guard` has little to learn, so it can spare rows to calibrate on."""
+        is_open = self.options.calibration_fraction is None and not self.options.target.is_guarded
+        return is_open and is_few(data)
+
     def split(self, data: Dataset) -> Split:
+        if self.cross_validates(data):
+            return split_whole(data, self.shares, self.options.seed)
         shares = shares_for(data, self.task, self.shares)
         return split_dataset(data, self.options.calibration_fraction, shares, self.options.seed)
 
     def with_options(self, **changes: Any) -> "_FreshStart":
         return replace(self, options=replace(self.options, **changes))
 
-    def encode(self, data: Dataset, split: Split) -> Start:
+    def encode(self, data: Dataset, split: Split, earlier: Encoded | None = None) -> Start:
+        """`earlier` is the same data, through an encoder that learnt from other rows."""
         known = known_rows(split, self.options.seed)
         if len(known) < self.options.min_rows:
             raise InputError(
@@ -147,8 +163,9 @@ class _FreshStart:
         classes = None
         if self.task == CLASSIFICATION and known.targets is not None:
             classes = torch.from_numpy(pd.factorize(known.targets)[0])
+        encode = self.kind.encode if earlier is None else partial(self.kind.encode_again, earlier)
         with recording() as notices:
-            encoded = self.kind.encode(data, known, classes, self.options)
+            encoded = encode(data, known, classes, self.options)
         return Start(split, encoded, notices)
 
 
@@ -201,6 +218,28 @@ def _job(options: Options, data: Dataset, start: Start, target: Target | None) -
         training,
         rows.take(is_kept & ~is_training),
     )
+
+
+def _cross_validate(
+    job: Job, fresh: _FreshStart, train: Callable[[Job], Trained]
+) -> CrossValidation | None:
+    """A run that an earlier release began may have calibration rows, and keeps to them."""
+    if job.n_calibration or not fresh.cross_validates(job.data):
+        return None
+    splits = fold_splits(job.data, fresh.shares, job.options.seed)
+    folds = []
+    with progress_bar("Cross-validating", len(splits), job.options.verbose) as report:
+        for done, split in enumerate(splits, 1):
+            # These models are never saved, so they may learn from fewer than five rows.
+            min_rows = min(job.options.min_rows, len(known_rows(split, job.options.seed)))
+            quiet = fresh.with_options(verbose=False, min_rows=min_rows)
+            # A fold may hold all that varies in a tiny table. The others then calibrate alone.
+            with silenced(), showing(False), suppress(InputError):
+                start = quiet.encode(job.data, split, job.encoded)
+                own = _job(quiet.options, job.data, start, job.target)
+                folds.append(judge_fold(replace(own, is_fold=True), train))
+            report(done)
+    return CrossValidation.of(folds)
 
 
 def _fit_conformity(job: Job, trained: Trained) -> Conformity | None:
@@ -296,15 +335,5 @@ def _calibrate(model: Assessor, job: Job) -> Assessor:
         model, encoded = with_widenings(model, encoded, whole, rows.index, y)
     all_labelled = torch.ones(len(rows), dtype=torch.bool)
     y = rows.encode_targets(model.target)
-    held_out = HeldOut(rows.index, y, all_labelled, rows.dependence, _unlisted_classes(job))
-    return calibrated(model, encoded, held_out)
-
-
-def _unlisted_classes(job: Job) -> torch.Tensor | None:
-    """Those that only the calibration rows have."""
-    if not isinstance(job.target, Classes):
-        return None
-    listed = job.target.codes(job.training.joined(job.validation).targets)
-    if (known := job.options.target.known_labels) is not None:
-        listed = np.append(listed, job.target.codes(np.array(list(known), object)))
-    return torch.from_numpy(np.setdiff1d(np.arange(len(job.target.classes)), listed))
+    scored = score_held_out(model, encoded, HeldOut(rows.index, y, all_labelled, rows.dependence))
+    return calibrated_on(model, encoded, scored, job.unlisted(scored.y))

@@ -205,6 +205,7 @@ def _calibration(old: Tree) -> Tree:
         "weight_unit": 1.0,
         "least_effects": {},
         "receipts": {"inputs": ledger, "outcomes": ledger, "times": none.double()},
+        "is_cross_validated": False,
     }
 
 

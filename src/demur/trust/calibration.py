@@ -53,6 +53,8 @@ class Calibration:
     """The design effects of the calibration groups' errors, in all and for each class. Outcomes
     could only hide them: a group that comes in several batches looks like several groups."""
     receipts: Receipts = field(default_factory=Receipts)
+    is_cross_validated: bool = False
+    """Whether its rows also trained the model, and were judged by models of the other folds."""
 
     @property
     def is_weighted(self) -> bool:
@@ -205,6 +207,7 @@ class Calibration:
             "weight_unit": self.weight_unit,
             "least_effects": self.least_effects,
             "receipts": self.receipts.to_tree(),
+            "is_cross_validated": self.is_cross_validated,
         }
 
     @classmethod
@@ -220,6 +223,7 @@ class Calibration:
             weight_unit=tree["weight_unit"],
             least_effects=tree["least_effects"],
             receipts=Receipts.from_tree(tree["receipts"]),
+            is_cross_validated=tree["is_cross_validated"],
         )
 
 

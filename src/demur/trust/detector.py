@@ -21,7 +21,7 @@ SURPRISE_WEIGHT = 2.0
 MIN_SPREAD = 0.05
 
 
-def _measure(signals: Iterable[Signal], seen: Observation) -> Tensor:
+def measure_signals(signals: Iterable[Signal], seen: Observation) -> Tensor:
     return torch.stack([signal.score(seen) for signal in signals], 1)
 
 
@@ -42,9 +42,9 @@ class Fusion(Saved):
     surprise_weight: float
 
     @classmethod
-    def fit(cls, weights: Mapping[Signal, float], held_out: Iterable[Observation]) -> Self:
-        """`held_out` are ordinary rows, but not calibration rows."""
-        values = torch.cat([_measure(weights, seen) for seen in held_out]).nan_to_num(0, 0, 0)
+    def fit(cls, weights: Mapping[Signal, float], values: Tensor) -> Self:
+        """`values` [n, S] are of ordinary rows that the signals were not fitted on."""
+        values = values.nan_to_num(0, 0, 0)
         # Where rows repeat, most distances are exactly zero. A thousandth is beneath any notice.
         floors = 0.1 * values.quantile(0.9, dim=0) + 1e-3 * values.mean(0) + 1e-6
         logs = (values + floors).log()
@@ -67,10 +67,13 @@ class Detector:
 
     def evidence(self, seen: Observation) -> Tensor:
         """Each signal's part of the score: [B, len(signals)]."""
-        return self.fusion.evidence(_measure(self.signals, seen))
+        return self.fusion.evidence(measure_signals(self.signals, seen))
 
     def score(self, seen: Observation) -> Tensor:
-        fused = self.evidence(seen).sum(1) + self.fusion.surprise_weight * seen.chunk.surprise
+        return self.fused(measure_signals(self.signals, seen), seen.chunk.surprise)
+
+    def fused(self, values: Tensor, surprise: Tensor) -> Tensor:
+        fused = self.fusion.evidence(values).sum(1) + self.fusion.surprise_weight * surprise
         return fused.nan_to_num(UNREADABLE, UNREADABLE).clamp_max(UNREADABLE)
 
     def to_tree(self) -> Tree:

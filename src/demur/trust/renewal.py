@@ -21,6 +21,7 @@ from demur.trust.calibration import CONFORMITY, SCORE, Calibration, by_weight
 from demur.trust.conformal import Alarms, Columns
 from demur.trust.detector import UNREADABLE
 from demur.trust.marks import views_of
+from demur.trust.tallies import Tallies
 
 
 class HeldOut(NamedTuple):
@@ -31,8 +32,6 @@ class HeldOut(NamedTuple):
     """Encoded, for the rows that are `labelled`. For novelty, all rows are, with zeros."""
     labelled: Tensor
     dependence: Dependence
-    unlisted: Tensor | None = None
-    """For classes: those that the model lists only because these rows have them."""
 
     def weighted(self, weights: NDArray[np.float64]) -> "HeldOut":
         """Without the rows whose weight is zero."""
@@ -103,7 +102,7 @@ def figures_of(model: Assessor, encoded: Encoded, scored: Scored, seed: int) -> 
 
 
 def _with_drift_reference(
-    model: Assessor, encoded: Encoded, rows: Tensor, dependence: Dependence
+    model: Assessor, encoded: Encoded, rows: Tensor, dependence: Dependence, have_trained: bool
 ) -> Assessor:
     def first_points(count: int) -> Tensor:
         return encoded.collect(lambda chunk: (chunk.points.float(),), rows[:count])[0]
@@ -114,6 +113,9 @@ def _with_drift_reference(
     if model.summaries is None:
         return model
     tallies = model.summaries.tallies
+    if have_trained:
+        tallies = Tallies.of_halves(model.encoder, first_points(len(rows)), dependence) or tallies
+        return replace(model, summaries=replace(model.summaries, tallies=tallies))
     count = tallies.n_wanted(len(rows))
     tallies = tallies.calibrated(model.encoder, first_points(count), dependence.take(slice(count)))
     return replace(model, summaries=replace(model.summaries, tallies=tallies))
@@ -148,7 +150,17 @@ def _weight_unit(model: Assessor, weights: Tensor, has_targets: bool) -> float:
 
 def calibrated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor:
     """Both guarantees renewed. Without targets the alarm's is, and the coverage's stays."""
-    scored = score_held_out(model, encoded, held_out)
+    return calibrated_on(model, encoded, score_held_out(model, encoded, held_out))
+
+
+def calibrated_on(
+    model: Assessor,
+    encoded: Encoded,
+    scored: Scored,
+    is_unlisted: Tensor | None = None,
+    is_cross_validated: bool = False,
+) -> Assessor:
+    """`is_unlisted` marks the rows whose class the model lists only because they have it."""
     seed = model.record.seed
     # The drift test needs the first rows to be a random sample, even of a sorted file.
     order = torch.randperm(len(scored.rows), generator=seeded(seed))
@@ -158,7 +170,8 @@ def calibrated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor
         kept_weights = records.rounded_weights(weights) * (weights.max() / unit)
         scored = scored._replace(dependence=replace(scored.dependence, weights=kept_weights))
     alarms = Alarms(scored.scores[order], scored.dependence.take(order))
-    model = _with_drift_reference(model, encoded, scored.rows[order], alarms.dependence)
+    rows = scored.rows[order]
+    model = _with_drift_reference(model, encoded, rows, alarms.dependence, is_cross_validated)
     if not len(scored.y):
         kept = model.calibrated()
         renewed = (SCORE, by_weight(SCORE))
@@ -169,9 +182,9 @@ def calibrated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor
         return replace(model, calibration=kept)
 
     columns = figures_of(model, encoded, scored, seed)
-    if held_out.unlisted is not None:
+    if is_unlisted is not None and is_unlisted.any():
         # New rows will as often have a class that the model cannot name.
-        columns[CONFORMITY][torch.isin(scored.y, held_out.unlisted)] = math.inf
+        columns[CONFORMITY][is_unlisted] = math.inf
     columns = records.of_calibration(
         columns,
         model.corrected(scored.raw).value,
@@ -181,6 +194,7 @@ def calibrated(model: Assessor, encoded: Encoded, held_out: HeldOut) -> Assessor
         seed,
     )
     calibration = Calibration(alarms, columns, model.predictor.tolerance, weight_unit=unit)
+    calibration = replace(calibration, is_cross_validated=is_cross_validated)
     if (old := model.calibration) is not None:
         # The new thresholds were measured with the correction, so it must go on as it was.
         calibration = replace(calibration, bias=old.bias, n_outcomes=old.n_outcomes)

@@ -82,6 +82,20 @@ class Tallies(Saved):
         training = tallies._blocks(encoder, points[first], dependence.take(first))
         return replace(tallies, share=share, training=training)
 
+    @classmethod
+    def of_halves(cls, encoder: Encoder, points: Tensor, dependence: Dependence) -> Self | None:
+        """For rows that both train and calibrate, if there are enough. The second half chooses the
+        axes, because rows spread further along their own axes than new rows do."""
+        is_first = torch.arange(len(points)) < len(points) // 2
+        if dependence.groups is not None:
+            is_first = dependence.groups.unique(return_inverse=True)[1] % 2 == 0
+        n_first = int(is_first.sum())
+        n_second = len(points) - n_first
+        if min(n_first, n_second) < MIN_ROWS:
+            return None
+        tallies = cls.fit(encoder, points[~is_first], dependence.take(~is_first), n_second, n_first)
+        return tallies.calibrated(encoder, points[is_first], dependence.take(is_first))
+
     def n_wanted(self, n_calibration: int) -> int:
         return min(math.ceil(self.share * n_calibration), most_rows(len(self.levels)))
 
