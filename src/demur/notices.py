@@ -126,6 +126,10 @@ def showing(verbose: bool) -> AbstractContextManager[bool]:
     return _setting(_is_verbose, verbose)
 
 
+def is_showing() -> bool:
+    return _is_verbose.get()
+
+
 @contextmanager
 def silenced() -> Iterator[list[Notice]]:
     """The block's notices go to this list alone."""

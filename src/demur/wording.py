@@ -26,12 +26,12 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 999.5 <= abs(value) < 1e12 else f"{value:#.3g}".removesuffix(".")
 
 
-def shortened(text: object, length: int = 36, keep_end: bool = False) -> str:
+def shortened(text: object, length: int = 36) -> str:
     """Users' text for a figure: without control characters, which SVG cannot hold."""
     shown = "".join(c if c.isprintable() else " " for c in str(text))
     if len(shown) <= length:
         return shown
-    return "…" + shown[1 - length :] if keep_end else shown[: length - 1] + "…"
+    return shown[: length - 1] + "…"
 
 
 def quoted(text: object, limit: int = 60) -> str:

@@ -11,9 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from demur.analysis.anomaly_maps import AnomalyMaps, check_has_maps
 from demur.analysis.forecasts import forecasts_of, scaled_errors
 from demur.analysis.importance import Importance
+from demur.analysis.masks import masks_for, pixel_auroc
 from demur.analysis.outcomes import condensed, mean_size, outcomes
+from demur.analysis.overlays import SMALL_SIDE, overlay
 from demur.analysis.slices import COLUMNS, coverage_by, periods
 from demur.columns.index import has_column
 from demur.columns.notation import Notation
@@ -25,6 +28,7 @@ from demur.data.structure import (
     read_fact,
 )
 from demur.encoding.encoder import Chunk, Encoded
+from demur.encoding.images.listing import images_of
 from demur.errors import InputError
 from demur.estimators.base import Estimator, assessor_of, rate_for
 from demur.likelihood.base import Likelihood
@@ -113,6 +117,7 @@ def evaluate(
     y: Any = None,
     *,
     outliers: Any = None,
+    masks: Any = None,
     false_alarm_rate: float | None = None,
     coverage: float = 0.9,
     per_class: bool = False,
@@ -128,6 +133,8 @@ def evaluate(
         y: Their targets. Without them, only the alarms are measured. A model of series takes
             them in after each run of as many periods as it forecasts ahead.
         outliers: Inputs that should be flagged, or a dict from names to several such sets.
+        masks: For a detector of defects, which pixels of the outliers are faulty: a folder of
+            masks named like them, or masks in the same form as `outliers`.
         false_alarm_rate, coverage, per_class, max_error: As for `assess`.
         groups, time: An array or a column of X, by which to break the coverage down. By default
             they are the fit's, or for `time` a column of dates.
@@ -151,6 +158,10 @@ def evaluate(
         request = fitted.request(
             false_alarm_rate, coverage, per_class=per_class, max_error=max_error
         )
+    sets = named_sets(outliers)
+    if masks is not None:
+        check_has_maps(fitted, "A pixel AUROC")
+        masks = masks_for({name: images_of(inputs) for name, inputs in sets.items()}, masks)
     encoded = fitted.encode(X)
     targets = None if y is None else fitted.read_targets(y, len(encoded))
     if targets is not None and history_of(fitted) is not None:
@@ -218,12 +229,15 @@ def evaluate(
             fitted, flagged, own, slice(None), 1 - false_alarm_rate, SCORE
         )
 
-    sets = named_sets(outliers)
-    strange = {name: _score(fitted, fitted.encode(sets[name]), request)[0] for name in sets}
+    encoded_sets = {name: fitted.encode(inputs) for name, inputs in sets.items()}
+    strange = {name: _score(fitted, own, request)[0] for name, own in encoded_sets.items()}
     figures |= _all_detection(inliers, strange)
+    if masks is not None:
+        figures["pixel_auroc"] = pixel_auroc(fitted, encoded, encoded_sets, masks)
     history = facts.pop("history", None)
     facts |= {"input": fitted.encoder.kind, "noun": fitted.encoder.noun, "task": fitted.task}
     facts |= {f"{part}_rows": count for part, count in fitted.record.row_counts.items()}
+    facts["cross_validated"] = bool(fitted.calibration and fitted.calibration.is_cross_validated)
     facts["target"] = model.target_name_
     return Evaluation(figures, facts, fitted.task, history, inliers, strange, **details)
 
@@ -283,6 +297,10 @@ def _score(
     wanted = torch.zeros_like(flagged).index_fill(0, top, True)
     reasons = model.reasons(encoded, scores, wanted, marks, request.false_alarm_rate)
     examples = [Example(float(p_values[i]), reasons[i], *encoded.identify(i)) for i in top.tolist()]
+    if (maps := AnomalyMaps.of(model, encoded)) is not None:
+        for place, row in enumerate(top.tolist()):
+            if (drawn := overlay(maps, row, SMALL_SIDE)) is not None:
+                examples[place] = examples[place]._replace(image=drawn)
     return Scored(scores.numpy(), epds, flagged.numpy(), examples), prediction, marked
 
 

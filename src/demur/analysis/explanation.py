@@ -20,7 +20,8 @@ def explain(model: Estimator, X: Any) -> Any:
 
     Shares say where a row departs from the training rows most like it, not how far: read them
     for the rows that `assess` flags. For images, the result holds Grad-CAM maps and means of
-    similar training images, which `demur.plots.contact_sheet` draws.
+    similar training images, which `demur.plots.contact_sheet` draws. From a detector of defects,
+    it also holds `anomaly_maps`.
 
     Examples:
         >>> import demur

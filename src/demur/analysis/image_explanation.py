@@ -1,6 +1,6 @@
 """Where the members look in an image, where they disagree, and what it resembles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from demur.analysis.anomaly_maps import AnomalyMaps
 from demur.analysis.gradcam import Maps, grad_cam
+from demur.analysis.overlays import SMALL_SIDE, overlay
 from demur.encoding.encoder import Chunk
 from demur.encoding.images.embeddings import EmbeddingEncoder
 from demur.encoding.images.encoder import EncodedImages, mean_thumbnails, points_per_thumbnail
@@ -41,6 +43,9 @@ class ImageExplanation:
         neighbours: The most similar training images, as thumbnails that are each a mean of five:
             uint8 [N, k, H', W', C].
         neighbour_names: Their captions: [N][k].
+        anomaly_maps: From a detector of defects, or else None: how unusual each pixel is, [N][H, W]
+            at each image's own size. Good images seldom exceed 1. An unreadable one's is empty.
+        overlays: Those maps drawn over small copies of the images: [N] of uint8 [H', W', 3].
     """
 
     names: list[str]
@@ -52,6 +57,8 @@ class ImageExplanation:
     epds: NDArray[np.float64]
     neighbours: NDArray[np.uint8]
     neighbour_names: list[list[str]]
+    anomaly_maps: list[NDArray[np.float32]] | None = None
+    overlays: list[NDArray[np.uint8]] | None = None
 
 
 def explain_images(model: Assessor, encoded: EncodedImages) -> ImageExplanation:
@@ -86,7 +93,7 @@ def explain_images(model: Assessor, encoded: EncodedImages) -> ImageExplanation:
         )
 
     images, outputs, maps, disagreement, near = encoded.collect(measure)
-    return ImageExplanation(
+    explanation = ImageExplanation(
         names=[encoded.resized.images.name(row) for row in range(len(encoded))],
         images=images.numpy(),
         predictions=[caption(members) for members in outputs],
@@ -96,6 +103,15 @@ def explain_images(model: Assessor, encoded: EncodedImages) -> ImageExplanation:
         epds=predictor.likelihood.epds(outputs.transpose(0, 1)).numpy(),
         neighbours=near.numpy(),
         neighbour_names=[["mean of 5 images"] * near.shape[1] for _ in near],
+    )
+    if (found := AnomalyMaps.of(model, encoded)) is None:
+        return explanation
+    rows = range(len(encoded))
+    drawn = (overlay(found, row, SMALL_SIDE) for row in rows)
+    return replace(
+        explanation,
+        anomaly_maps=[found.at(row) for row in rows],
+        overlays=[explanation.images[row] if own is None else own for row, own in enumerate(drawn)],
     )
 
 

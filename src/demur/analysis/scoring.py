@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from demur.analysis.anomaly_maps import AnomalyMaps
+from demur.analysis.overlays import OverlayFolder
 from demur.data.files import Batches, DataSource
 from demur.io.tables.writing import keeps_types, table_writer
 from demur.notices import Notice, issue, silenced, warn
@@ -28,7 +30,12 @@ class Tally(NamedTuple):
 
 
 def score_file(
-    model: Assessor, data: DataSource, output: Path | None, request: Request, verbose: bool
+    model: Assessor,
+    data: DataSource,
+    output: Path | None,
+    request: Request,
+    verbose: bool,
+    overlays: OverlayFolder | None = None,
 ) -> Tally:
     """Write the input's columns, then the results. Warnings speak of the file as a whole."""
     done = n_flagged = n_decided = n_unreadable = 0
@@ -43,7 +50,10 @@ def score_file(
         counts = _symptoms(model, batches, n_rows)
         for passed, inputs in batches():
             with silenced() as said:
-                results = model.assess(model.encoder.encode(inputs), request, counts=counts)
+                encoded = model.encoder.encode(inputs)
+                results = model.assess(encoded, request, counts=counts)
+            if overlays is not None and (maps := AnomalyMaps.of(model, encoded)):
+                results["map"] = overlays.write(maps, done)
             notices |= dict.fromkeys(said)
             renamed = _making_room(passed.columns, results.columns)
             write(pd.concat([passed.rename(columns=renamed), results], axis=1))

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from demur.cli import arguments, console
 from demur.cli.arguments import flag, option
 from demur.cli.table_options import protect, reads_tables
+from demur.notices import showing
 
 
 @reads_tables
@@ -13,6 +14,9 @@ def evaluate(
     model: arguments.ModelFile,
     data: arguments.Data,
     outliers: arguments.Outliers = None,
+    masks: Annotated[
+        Path | None, option("The outliers' defects, in white on black: gives pixel AUROC.", "DIR")
+    ] = None,
     report: arguments.Report = None,
     identifiers: Annotated[
         bool, flag("--identifiers", "In the report, show IDs, file names and the groups' names.")
@@ -40,6 +44,7 @@ def evaluate(
     Without the target column, only the alarms are measured.
     """
     import demur
+    from demur.analysis.anomaly_maps import has_maps
     from demur.analysis.corrupted import mean_figures
     from demur.data.files import open_data
     from demur.report.verdict import verdict
@@ -47,6 +52,9 @@ def evaluate(
     protect(report, model, data, *outliers or ())
     estimator = demur.load(model, device=device)
     fitted = estimator.model_
+    title = f"{model.name} on {data.name}"
+    if fitted.target is None:
+        data, outliers, masks = _sorted_out(data, outliers or [], masks, has_maps(fitted))
     extra = [*fitted.context_columns, *filter(None, (group, time))]
     X, y = open_data(data, reading, extra).labelled(
         fitted.encoder, fitted.target, target, estimator.target_name_
@@ -57,18 +65,20 @@ def evaluate(
     strange = {
         name: open_data(paths[name], reading, extra).inputs(fitted.encoder) for name in paths
     }
-    result = demur.evaluate(
-        estimator,
-        X,
-        y,
-        outliers=strange,
-        false_alarm_rate=false_alarm_rate,
-        coverage=coverage,
-        per_class=per_class,
-        max_error=max_error,
-        groups=group,
-        time=time,
-    )
+    with showing(has_maps(fitted)):
+        result = demur.evaluate(
+            estimator,
+            X,
+            y,
+            outliers=strange,
+            masks=masks,
+            false_alarm_rate=false_alarm_rate,
+            coverage=coverage,
+            per_class=per_class,
+            max_error=max_error,
+            groups=group,
+            time=time,
+        )
     figures = dict(result)
     if corrupted or cifar_c:
         levels: Any = {"false_alarm_rate": false_alarm_rate, "coverage": coverage}
@@ -77,9 +87,26 @@ def evaluate(
         figures |= means
         console.say(notice)
     if report is not None:
-        title = f"{model.name} on {data.name}"
         demur.write_report(result, report, title, identifiers=identifiers)
         console.say(f"Wrote {report}.")
     if not as_json:
         console.show("\n".join(finding.text for finding in verdict(result).findings) + "\n")
     console.show_facts(figures, as_json)
+
+
+def _sorted_out(
+    data: Path, outliers: list[Path], masks: Path | None, takes_masks: bool
+) -> tuple[Path, list[Path], Path | None]:
+    """A folder in the MVTec layout holds good images, faulty ones and masks all together."""
+    from demur.io.images.inspection import tests_in
+
+    if (own := tests_in(data)) is not None:
+        outliers = outliers or [data]
+        data = own.good
+    faulty = []
+    for path in outliers:
+        tests = tests_in(path)
+        faulty += [path] if tests is None else tests.faulty
+        if tests is not None and takes_masks:
+            masks = masks or tests.masks
+    return data, faulty, masks

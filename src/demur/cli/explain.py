@@ -9,6 +9,7 @@ from demur.cli import arguments, console
 from demur.cli.arguments import written
 from demur.cli.table_options import protect, reads_tables
 from demur.errors import InputError
+from demur.notices import showing
 
 
 @reads_tables
@@ -26,6 +27,7 @@ def explain(
 ) -> None:
     """Show what makes inputs strange: each column's share, or contact sheets of images."""
     import demur
+    from demur.analysis.anomaly_maps import has_maps
     from demur.data.files import open_data
     from demur.estimators.base import rate_for
     from demur.report.writers import WRITERS
@@ -36,12 +38,11 @@ def explain(
         protect(output / name, data, model)
     estimator = demur.load(model, device=device)
     assessor = estimator.model_
-    encoded = assessor.encode(
-        open_data(data, reading, assessor.predictor.columns).inputs(assessor.encoder)
-    )
-    results = assessor.assess(
-        encoded, assessor.alarm_request(rate_for(estimator, false_alarm_rate))
-    )
+    inputs = open_data(data, reading, assessor.predictor.columns).inputs(assessor.encoder)
+    request = assessor.alarm_request(rate_for(estimator, false_alarm_rate))
+    with showing(has_maps(assessor)):
+        encoded = assessor.encode(inputs)
+        results = assessor.assess(encoded, request)
     write = WRITERS[assessor.encoder.kind].explanation
     noun = assessor.encoder.noun
     files, strangest = write(estimator, encoded, results, output, top)

@@ -1,6 +1,7 @@
 """`demur fit`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -56,6 +57,9 @@ def fit(
     network: Annotated[
         str, option("mlp, cnn, wrn-16-4, or a pretrained encoder's hub name or folder.", "NAME")
     ] = "auto",
+    size: Annotated[
+        int | None, option("The resolution of images: about N × N pixels.", "N")
+    ] = None,
     max_steps: Annotated[int | None, option("Training steps.", "N")] = None,
     batch_size: Annotated[int | None, option("Rows in a step.", "N")] = None,
     learning_rate: Annotated[float | None, option("The optimiser's step size.", "RATE")] = None,
@@ -123,7 +127,7 @@ def fit(
     with showing(not quiet and console.is_first_rank()):
         X, y, chosen = open_data(data, reading).for_fitting(target, task and task.value, kinds)
     settings = {
-        "network": network,
+        "network": network if size is None else _sized(network, size, X),
         "calibration_fraction": calibration_fraction,
         "split": split,
         "columns": kinds or None,
@@ -169,6 +173,17 @@ def fit(
     if console.is_first_rank():
         model.save(output)
     say(f"Wrote {output}.")
+
+
+def _sized(network: str, size: int, X: Any) -> Any:
+    from demur.data.inputs import find_images
+    from demur.ensemble import Pretrained
+    from demur.ensemble.names import resolve_network
+
+    settings: Any = resolve_network(network) or Pretrained()
+    if not hasattr(settings, "size") or find_images(X, None) is None:
+        raise InputError("--size applies to images, with a pretrained encoder, cnn or wrn.")
+    return replace(settings, size=size)
 
 
 def _parse_bounds(text: str) -> tuple[float | None, float | None]:

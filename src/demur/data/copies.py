@@ -15,12 +15,14 @@ from sklearn.neighbors import NearestNeighbors
 
 from demur.columns.text import distinct
 from demur.data.dataset import Dataset
+from demur.data.folds import MAX_FOLDED_ROWS
 from demur.data.inputs import ImageInputs, TableInputs
 
 Codes = NDArray[np.int64]
 
 MIN_ORIGINALS = 40
 """Fewer different rows are a list of cases, which cannot be split."""
+MIN_FOLDED_ORIGINALS = 12
 BY_CHANCE = 0.05
 """A row that chance would give so many equals is taken to repeat by chance."""
 MIN_SINGLE_SHARE = 0.3
@@ -49,7 +51,7 @@ def find_copies(data: Dataset) -> Codes | None:
     if (equal := equal_rows(data)) is None:
         return None
     first = np.unique(equal, return_index=True)[1]
-    if len(first) < MIN_ORIGINALS:
+    if _are_cases(equal):
         return None
     originals = data.take(first)
     # Near copies in other groups, or at other times, are what new rows will be like.
@@ -59,6 +61,17 @@ def find_copies(data: Dataset) -> Codes | None:
         by_chance = _repeat_by_chance(data.inputs, originals, equal)
         codes = np.where(by_chance[equal], len(first) + np.arange(len(data)), codes)
     return codes if len(np.unique(codes)) < len(codes) else None
+
+
+def _are_cases(codes: Codes) -> bool:
+    """Whether the different rows are too few to be kept apart. A small data set needs fewer."""
+    if (n_originals := codes.max() + 1) >= MIN_ORIGINALS:
+        return False
+    return (
+        n_originals < MIN_FOLDED_ORIGINALS
+        or len(codes) > MAX_FOLDED_ROWS
+        or _recur_at_random(codes)
+    )
 
 
 def _repeat_by_chance(inputs: TableInputs, originals: Dataset, codes: Codes) -> NDArray[np.bool_]:
@@ -114,7 +127,7 @@ def _near_copies(data: Dataset) -> Codes | None:
         n_sets = pd.Series(codes).groupby(data.targets).transform("nunique").to_numpy()
         codes = np.where(n_sets == 1, len(codes) + np.arange(len(codes)), codes)
     codes = pd.factorize(codes)[0]
-    return None if codes.max() + 1 < MIN_ORIGINALS or _recur_at_random(codes) else codes
+    return None if _are_cases(codes) or _recur_at_random(codes) else codes
 
 
 def _measurements(data: Dataset) -> NDArray[np.float32]:

@@ -14,11 +14,13 @@ from demur.columns.names import name_key
 from demur.data.table_file import TableFile, open_table
 from demur.data.tables import load_table
 from demur.encoding.encoder import Encoder
+from demur.encoding.images.filing import TESTS, is_inspection_set
 from demur.encoding.images.listing import remember_folder
 from demur.errors import InputError
 from demur.io.images.folders import holds_images, read_images
 from demur.io.tables.options import ReadOptions
 from demur.notices import log
+from demur.paths import user_path
 from demur.tasks.target import CLASSIFICATION, NOVELTY, REGRESSION, Target, check_applies
 from demur.tasks.target_column import read_target
 from demur.wording import aligned, quoted
@@ -174,12 +176,16 @@ class TableSource(DataSource):
 class ImageSource(DataSource):
     """A folder of images, one image, or a file of arrays."""
 
-    def _read(self, encoder: Encoder | None, target: str | None = None) -> tuple[Any, Any]:
+    def _read(
+        self, encoder: Encoder | None, target: str | None = None, part: str = TESTS
+    ) -> tuple[Any, Any]:
+        """Of an inspection set, only one `part`."""
         if encoder is not None and encoder.schema is not None:
             raise InputError(
                 f"This model was trained on a table, and {self.path} is not a table file."
             )
-        images, labels = read_images(self.path, target)
+        path = user_path(self.path)
+        images, labels = read_images(path / part if is_inspection_set(path) else path, target)
         if not len(images):
             raise InputError(f"{self.path} holds no images.")
         return images, labels
@@ -187,8 +193,11 @@ class ImageSource(DataSource):
     def for_fitting(
         self, target: str | None, task: str | None, kinds: Mapping[str, str]
     ) -> TrainingData:
+        if task is None and target is None and is_inspection_set(user_path(self.path)):
+            log(f"{self.path} has only good images to train on, so the task is novelty.")
+            task = NOVELTY
         needs_target = _needs_target(target, task)
-        images, labels = self._read(None, target)
+        images, labels = self._read(None, target, "" if needs_target else "train")
         found = f"Found {len(images):,} images in {self.path}"
         if not needs_target:
             log(f"{found}.")
@@ -246,6 +255,9 @@ def places(images: Any, start: int = 0) -> pd.DataFrame:
     """A column that says which image each row is about."""
     if isinstance(images, np.ndarray):
         return pd.DataFrame({"image": np.arange(start, start + len(images))})
-    # A name that is not UTF-8 could not be written.
-    names = [str(path or "").encode(errors="backslashreplace").decode() for path in images]
-    return pd.DataFrame({"path": names})
+    return pd.DataFrame({"path": [spelled(path or "") for path in images]})
+
+
+def spelled(path: Path | str) -> str:
+    """A name that is not UTF-8 could not be written."""
+    return str(path).encode(errors="backslashreplace").decode()

@@ -11,7 +11,7 @@ from demur.data.split import Shares, Split, split_dataset
 from demur.microaggregation import MIN_ROWS
 from demur.randomness import derive_seed
 
-MAX_ROWS = 200
+MAX_FOLDED_ROWS = 200
 """With more, setting some aside costs little, and makes the guarantees exact."""
 N_FOLDS = 5
 MIN_GROUPS = 3
@@ -22,7 +22,7 @@ MOST_VALIDATION = 0.2
 def is_few(data: Dataset) -> bool:
     """Rows in time never are: a model must be judged on later rows than it learnt from."""
     originals = data.originals()
-    if data.times is not None or not N_FOLDS <= len(originals) <= MAX_ROWS:
+    if data.times is not None or not N_FOLDS <= len(originals) <= MAX_FOLDED_ROWS:
         return False
     return originals.groups is None or len(np.unique(originals.groups)) > MIN_GROUPS
 

@@ -34,6 +34,8 @@ class Chunk(NamedTuple):
     given: Any = None
     baseline: Tensor | None = None
     """For series, in the target's coding: `SeriesHistory.baseline`."""
+    patches: Any = None
+    """As `Encoded.patches`."""
 
 
 class ColumnView(NamedTuple):
@@ -108,7 +110,7 @@ class Encoder(ABC):
 
     @property
     def profile(self) -> str:
-        """What the inputs are to the alarm: "table", "text", "pixels" or "embeddings"."""
+        """What the inputs are to the alarm: a key of its `WEIGHTS`."""
         return self.name
 
     @abstractmethod
@@ -180,6 +182,8 @@ class Encoded(ABC):
     given: Any
     faults: dict[int, str]
     """Why a row cannot be read, by position. Such a row still encodes, to something finite."""
+    patches: Any = None
+    """The `Patches` of images in which defects are looked for."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -245,6 +249,7 @@ class Encoded(ABC):
                 index,
                 self.given,
                 self.baseline(index),
+                self.patches,
             )
 
     def collect(

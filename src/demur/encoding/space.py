@@ -52,7 +52,7 @@ class InputSpace(ABC):
     """
 
     kind: str = "table"
-    """Which of a method's defaults apply: "table", "image" or "embedding"."""
+    """Which of a method's defaults apply: "table", "image", "embedding" or "patch"."""
 
     shape: tuple[int, ...]
 

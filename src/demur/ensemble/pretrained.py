@@ -8,7 +8,8 @@ from torch import Generator
 from demur.ensemble.base import Bodies, Network
 from demur.ensemble.mlp import MLP
 from demur.errors import InputError
-from demur.settings import check_count
+from demur.limits import MAX_ENCODER_SIDE
+from demur.settings import check_count, check_range
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,8 @@ class Pretrained(Network):
             the default stands for sentence-transformers/all-MiniLM-L6-v2.
         revision: A branch, tag or commit on the hub. The model file records the commit.
         size: The side of the square that the encoder sees. None takes the encoder's own, but
-            enlarges small images no more than four times.
+            enlarges small images no more than four times. Where a `NoveltyDetector` looks for
+            defects, a picture keeps its shape, and gets as many pixels as this square.
         hidden: The widths of each member's hidden layers.
         cache: Keep embeddings on disk, so that nothing is embedded twice.
 
@@ -44,6 +46,7 @@ class Pretrained(Network):
         object.__setattr__(self, "source", os.fspath(self.source))
         object.__setattr__(self, "hidden", MLP(self.hidden).hidden)
         check_count("size", self.size)
+        check_range("size", self.size, 1, MAX_ENCODER_SIDE, ends="[]")
 
     def bodies(self, input_shape: tuple[int, ...], n_members: int, generator: Generator) -> Bodies:
         return MLP(self.hidden, "silu").bodies(input_shape, n_members, generator)

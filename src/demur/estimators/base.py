@@ -17,6 +17,8 @@ from demur.columns.schema import Schema
 from demur.data.building import Arguments
 from demur.data.structure import Weighting
 from demur.encoding.encoder import Chunk, Encoded
+from demur.encoding.images.encoder import EncodedImages
+from demur.encoding.images.filing import refuse_filed_faults
 from demur.errors import InputError
 from demur.fitting.job import Job, Trained
 from demur.fitting.options import Options
@@ -318,6 +320,8 @@ def _new_rows(
     refuse_training_rows(model.seen, encoded, torch.arange(n_rows))
     check_applies(model.target, y=has_targets(y))
     if model.target is None:
+        if isinstance(encoded, EncodedImages):
+            refuse_filed_faults(list(encoded.given))
         return encoded, torch.ones(n_rows, dtype=torch.bool), torch.zeros(n_rows)
     if not has_targets(y):
         return encoded, torch.zeros(n_rows, dtype=torch.bool), torch.empty(0)

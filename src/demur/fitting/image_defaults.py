@@ -11,6 +11,7 @@ from torch import Tensor
 
 from demur.encoding.images.backbone import Backbone
 from demur.encoding.images.encoder import point_size, small_copies
+from demur.encoding.images.patches import Patching
 from demur.encoding.images.pictures import within
 from demur.encoding.images.resized import Pixels
 from demur.encoding.images.space import ImageSpace
@@ -18,6 +19,7 @@ from demur.ensemble import CNN, Factory, Network
 from demur.ensemble.cnn import ImageNetwork
 from demur.method import Plan, Recipe
 from demur.neighbours import nearest
+from demur.notices import warn
 
 MAX_SIDE = 64
 MAX_SIDE_FOR_FACTORIES = 224
@@ -26,6 +28,15 @@ MAX_ENLARGEMENT = 4
 MIN_ENCODER_SIDE = 64
 PHOTO_SIDE = {"colour": 32, "grey": 96}
 """Images at least this large are taken for photographs, which a pretrained encoder suits."""
+
+MIN_PATCHED_SIDE = 96
+PATCHED_SIDES = (224, 672)
+"""By default, a picture has as many pixels as a square between these when it is cut up."""
+PATCH_DEPTH = 0.75
+"""The last blocks describe the object, and no longer its surface."""
+MIN_STRIDE = 8
+CONVOLUTION_STRIDE = 16
+SIDE_BESIDE_PATCHES = 112
 
 N_MIRROR_PROBES = 1000
 EPOCHS = 60
@@ -56,6 +67,33 @@ def encoder_side(size: tuple[float, float], backbone: Backbone) -> int:
     """Enlarging adds no detail, so small images are not blown up to the encoder's full size."""
     wanted = max(MAX_ENLARGEMENT * round(max(size)), MIN_ENCODER_SIDE)
     side = wanted - wanted % backbone.patch
+    return side if side < backbone.side and backbone.accepts(side) else backbone.side
+
+
+def patching_for(
+    sizes: NDArray[np.int64], asked: int | None, backbone: Backbone
+) -> Patching | None:
+    """For good images of these `sizes` [N, 2]. Small ones have no detail that the whole lacks."""
+    sides = np.sqrt(sizes.prod(1))
+    if (asked or np.median(sides)) < MIN_PATCHED_SIDE:
+        return None
+    block = math.ceil(PATCH_DEPTH * len(backbone.blocks))
+    stride = backbone.patch if backbone.patch >= MIN_STRIDE else CONVOLUTION_STRIDE
+    if not backbone.gives_patches(block, stride):
+        warn(
+            "This encoder gives no patches, so images are judged only as wholes, and small defects "
+            "are missed. Choose another, such as a DINOv2, a ViT or a ResNet."
+        )
+        return None
+    if asked is not None:
+        return Patching(block, stride, asked, asked)
+    smallest, largest = np.quantile(sides, [0.05, 0.95]).clip(*PATCHED_SIDES).round().tolist()
+    return Patching(block, stride, int(smallest), int(largest))
+
+
+def side_beside_patches(backbone: Backbone) -> int:
+    """The whole image then only has to tell a wrong object, which takes few pixels."""
+    side = SIDE_BESIDE_PATCHES - SIDE_BESIDE_PATCHES % backbone.patch
     return side if side < backbone.side and backbone.accepts(side) else backbone.side
 
 

@@ -1,6 +1,7 @@
 """Images as a kind of input: as pixels, or as a pretrained encoder's embeddings."""
 
 import importlib.util
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, cast
 
@@ -11,9 +12,11 @@ from torch import Tensor
 from demur.data.dataset import Dataset
 from demur.data.inputs import ImageInputs
 from demur.data.split import Shares
-from demur.encoding.images.backbone import load_backbone
-from demur.encoding.images.embeddings import EmbeddingEncoder, Embeddings, ImageEmbedder
-from demur.encoding.images.encoder import EncodedImages, PixelEncoder, point_size
+from demur.encoding.images.backbone import Backbone, load_backbone
+from demur.encoding.images.embedder import ImageEmbedder
+from demur.encoding.images.embeddings import EmbeddingEncoder, Embeddings
+from demur.encoding.images.encoder import EncodedImages, ImageEncoder, PixelEncoder, point_size
+from demur.encoding.images.patches import Patching
 from demur.encoding.images.resized import Pixels, Resized
 from demur.encoding.images.space import ImageSpace
 from demur.encoding.images.traits import TraitRanges
@@ -31,6 +34,8 @@ from demur.notices import log, note, warn
 from demur.tasks.target import Target
 
 Size = tuple[float, float]
+NOTABLY_SHRUNK = 1.2
+MEMBERS_BESIDE_PATCHES = 2
 
 
 class ImageKind(InputKind):
@@ -42,29 +47,50 @@ class ImageKind(InputKind):
         self, data: Dataset, known: Dataset, classes: Tensor | None, options: Options
     ) -> EncodedImages:
         images = cast(ImageInputs, data.inputs).images
-        height, width = np.median(images.survey.sizes[known.rows], axis=0)
+        sizes = images.survey.sizes[known.rows]
+        height, width = np.median(sizes, axis=0)
         size = (height, width)
         colour_share = float(images.survey.in_colour[known.rows].mean())
-        embedder = None
+        backbone = None
         if isinstance(options.network, Pretrained):
-            embedder = _embedder(options.network, size, options.device)
+            backbone = _backbone(options.network, options.device)
         elif options.network is None and defaults.is_photographic(size, colour_share):
-            embedder = _default_embedder(size, options)
+            backbone = _default_backbone(options)
 
-        if embedder is None:
+        if backbone is None:
             shape = defaults.pixel_shape(size, colour_share, options.network)
-            pixels = Pixels(images, shape, options.verbose)
-            space = defaults.augmented_space(options.network, pixels, known.rows, classes)
-            note(f"Images are read as {_seen(pixels)}{_variations(space)}.")
-            traits = TraitRanges.fit(pixels.traits[known.rows])
-            return EncodedImages(PixelEncoder(space, traits, point_size(space.shape)), pixels)
+            encoded = _as_pixels(Pixels(images, shape, options.verbose), known, classes, options)
+            note(f"Images are read as {_seen(encoded.resized)}{_variations(encoded.encoder)}.")
+            return encoded
 
+        network = cast(Pretrained, options.network or Pretrained())
+        patching = None
+        if data.targets is None and not options.is_older_run:
+            patching = defaults.patching_for(sizes, network.size, backbone)
+        side = network.size or defaults.encoder_side(size, backbone)
+        if patching is not None:
+            side = defaults.side_beside_patches(backbone)
+        embedder = _embedder(network, backbone, side, options.device)
         embedded = Embeddings(images, embedder, options.verbose)
         advice = "" if options.network else ' For a network trained from scratch, ask for "cnn".'
         note(f"Images are embedded by {embedder.origin}, at {_seen(embedded)}.{advice}")
-        traits = TraitRanges.fit(embedded.traits[known.rows])
-        encoder = EmbeddingEncoder.fit(embedder, embedded[known.index], traits)
-        return EncodedImages(encoder, embedded)
+        if patching is not None:
+            note(_describe_patches(patching, size))
+        return _embedding_encoder(embedder, embedded, known, patching).encoded(embedded)
+
+    def encode_again(
+        self,
+        encoded: EncodedImages,
+        data: Dataset,
+        known: Dataset,
+        classes: Tensor | None,
+        options: Options,
+    ) -> EncodedImages:
+        old = encoded.encoder
+        if not isinstance(old, EmbeddingEncoder):
+            return _as_pixels(cast(Pixels, encoded.resized), known, classes, options)
+        encoder = _embedding_encoder(old.embedder, encoded.resized, known, old.patching)
+        return EncodedImages(encoder, encoded.resized, encoded.patches)
 
     def training_space(
         self, encoded: EncodedImages, known: Dataset, target: Target | None
@@ -75,23 +101,44 @@ class ImageKind(InputKind):
 
     def plan(self, encoder: Any, x: Rows, target: Target | None, options: Options) -> Plan:
         if isinstance(encoder, EmbeddingEncoder):
-            return embedding_plan(options.network or Pretrained(), len(x))
+            plan = embedding_plan(options.network or Pretrained(), len(x))
+            return replace(plan, n_members=MEMBERS_BESIDE_PATCHES) if encoder.patching else plan
         return defaults.pixel_plan(options.network, encoder.space.shape, len(x))
 
 
-def _embedder(network: Pretrained, size: Size, device: torch.device) -> ImageEmbedder:
+def _as_pixels(
+    pixels: Pixels, known: Dataset, classes: Tensor | None, options: Options
+) -> EncodedImages:
+    space = defaults.augmented_space(options.network, pixels, known.rows, classes)
+    traits = TraitRanges.fit(pixels.traits[known.rows])
+    return EncodedImages(PixelEncoder(space, traits, point_size(space.shape)), pixels)
+
+
+def _embedding_encoder(
+    embedder: ImageEmbedder, embedded: Resized, known: Dataset, patching: Patching | None
+) -> EmbeddingEncoder:
+    traits = TraitRanges.fit(embedded.traits[known.rows])
+    return EmbeddingEncoder.fit(embedder, embedded[known.index], traits, patching)
+
+
+def _backbone(network: Pretrained, device: torch.device) -> Backbone:
     source = in_full(network.source)
     if not Path(source).is_dir():
         log(f"Loading {source}, which is downloaded on first use.")
-    backbone = load_backbone(source, network.revision, device)
-    side = network.size or defaults.encoder_side(size, backbone)
+    return load_backbone(source, network.revision, device)
+
+
+def _embedder(
+    network: Pretrained, backbone: Backbone, side: int, device: torch.device
+) -> ImageEmbedder:
+    source = in_full(network.source)
     if not backbone.accepts(side):
         raise InputError(f"{source} cannot embed images of {side}×{side} pixels.")
     origin = Origin.of(source, backbone.revision, backbone.fingerprints, network.cache)
     return ImageEmbedder(origin, device, side)
 
 
-def _default_embedder(size: Size, options: Options) -> ImageEmbedder | None:
+def _default_backbone(options: Options) -> Backbone | None:
     finding = "These images look like photographs, on which a pretrained encoder is far better"
     if importlib.util.find_spec("transformers") is None:
         warn(
@@ -100,7 +147,7 @@ def _default_embedder(size: Size, options: Options) -> ImageEmbedder | None:
         )
         return None
     try:
-        return _embedder(Pretrained(), size, options.device)
+        return _backbone(Pretrained(), options.device)
     except EncoderUnavailableError as error:
         if options.is_older_run:
             return None
@@ -111,12 +158,24 @@ def _default_embedder(size: Size, options: Options) -> ImageEmbedder | None:
         ) from error
 
 
+def _describe_patches(patching: Patching, size: Size) -> str:
+    height, width = (patching.stride * count for count in patching.grid(*size))
+    text = f"Defects are looked for in patches of {patching.stride} pixels, at {width}×{height}."
+    if (shrunk := size[1] / width) < NOTABLY_SHRUNK:
+        return text
+    return (
+        f"{text} That is {shrunk:.2g} times smaller than the images. For finer defects, raise "
+        f"--size from {patching.largest} (in Python: network=demur.Pretrained(size=...))."
+    )
+
+
 def _seen(resized: Resized) -> str:
     channels, height, width = resized.shape
     return f"{width}×{height} pixels in {'colour' if channels == 3 else 'grey'}"
 
 
-def _variations(space: ImageSpace) -> str:
+def _variations(encoder: ImageEncoder) -> str:
+    space = cast(ImageSpace, encoder.space)
     changes = {"mirrored": space.flip, f"shifted by up to {space.pad} px": space.pad}
     varied = " and ".join(change for change, made in changes.items() if made)
     return f", and in training {varied}" if varied else ""

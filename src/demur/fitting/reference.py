@@ -12,6 +12,7 @@ from demur.data.dataset import Dataset
 from demur.encoding.encoder import Chunk
 from demur.encoding.scaling import plausible
 from demur.fitting.job import Job
+from demur.fitting.patches import train_patches
 from demur.fitting.priors import train_priors
 from demur.method.ebde import EBDE
 from demur.microaggregation import MIN_ROWS, cluster_means, cluster_rows
@@ -21,6 +22,7 @@ from demur.trust.reference import StoredFeatures, joined_features
 from demur.trust.signals.base import OrdinaryRows, without_text
 from demur.trust.signals.features import FeatureDistance
 from demur.trust.signals.output import OutputDeviation, outputs_of
+from demur.trust.signals.patches import PatchEnergy
 from demur.trust.signals.priors import PriorEnergy
 from demur.trust.stored import TrainingRows
 from demur.trust.summaries import Centres, rough_means, rough_spreads
@@ -55,6 +57,8 @@ def ordinary_rows(
     if features and PriorEnergy.name in signals and isinstance(job.options.method, EBDE):
         plain = without_text(points, rows.text_ids)
         rows = replace(rows, priors=train_priors(plain, features.rows, job.options.seed))
+    if PatchEnergy.name in signals:
+        rows = replace(rows, patches=train_patches(job, job.encoded.patches, known))
     if OutputDeviation.name in signals:
         rows = replace(rows, outputs=_outputs(job, predictor))
     if not max_rows:

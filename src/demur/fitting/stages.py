@@ -34,6 +34,7 @@ from demur.fitting.job import Job, Trained
 from demur.fitting.kind import InputKind
 from demur.fitting.large_losses import with_loading
 from demur.fitting.options import Options
+from demur.fitting.patches import keep_patches
 from demur.fitting.screening import screened
 from demur.fitting.tables import TableKind
 from demur.microaggregation import coarse_levels
@@ -85,6 +86,7 @@ def fit_assessor(
         trained = train(job)
         job = replace(job, target=with_loading(job, trained.predictor))
         conformity = _fit_conformity(job, trained)
+        keep_patches(job)
         crossed = _cross_validate(job, fresh, train)
         fit = fit_detector if crossed is None else crossed.fit_detector
         detector, ordinary = fit(job, trained.predictor)

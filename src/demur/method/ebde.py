@@ -57,6 +57,15 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "langevin_steps": 1,
         "step_length": 0.05,
     },
+    "patch": {
+        "bound": "logistic",
+        "weight": 0.6,
+        "data_weight": 1.0,
+        "margin": 0.05,
+        "negatives": 0.5,
+        "langevin_steps": 3,
+        "step_length": 0.05,
+    },
 }
 BUFFERED_BATCHES = 16
 

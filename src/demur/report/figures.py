@@ -16,7 +16,7 @@ from PIL import Image
 from demur.atomic import replacing
 from demur.notices import ignoring_warnings
 
-THUMBNAIL_SIDE = 128
+THUMBNAIL_SIDE = 256
 
 Draw = Callable[[Axes], object]
 

@@ -54,6 +54,7 @@ TERMS = {
     "false_alarm_rate": Term("False alarms", "Ordinary inputs that are flagged.", True),
     "detected": Term("Caught", "Outliers that are flagged.", True, max),
     "auroc": Term("AUROC", "Chance that an outlier scores above an ordinary input.", best=max),
+    "pixel_auroc": Term("Pixel AUROC", "Chance that a defect's pixel scores above a good one."),
     "epds_auroc": Term("EPDS AUROC", "The same, by the members' disagreement alone.", best=max),
     "fpr95_outliers_positive": Term(
         "FPR at 95% TPR, outliers positive", "False alarms when 95% of outliers are caught.", True

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -20,6 +20,7 @@ PANEL_INCHES = 1.25
 CAPTION_INCHES = 0.3
 LABEL_INCHES = 0.2
 TITLE_INCHES = 0.3
+MIN_SHEET_INCHES = 7.5
 DOTS_PER_INCH = 100
 CHARS_PER_PANEL = 20
 MIN_TILE_SIDE = 96
@@ -48,6 +49,8 @@ def _extent(pixels: NDArray[Any]) -> tuple[float, float, float, float]:
 def contact_sheet(explanation: ImageExplanation, captions: list[str] | None = None) -> Figure:
     """A row for each image: itself, the members' maps, their disagreement, and its neighbours.
 
+    From a detector of defects, the anomaly map takes the place of the other maps.
+
     Examples:
         >>> import demur
         >>> from sklearn.datasets import load_digits
@@ -58,12 +61,10 @@ def contact_sheet(explanation: ImageExplanation, captions: list[str] | None = No
         >>> model = model.fit(images[:200], y[:200])
         >>> demur.plots.contact_sheet(demur.explain(model, images[200:203])).savefig("sheet.png")
     """
-    n_members = explanation.maps.shape[1]
-    n_near = explanation.neighbours.shape[1]
-    titles = ["image", *(f"member {i + 1}" for i in range(n_members)), "disagreement"]
-    titles += [f"nearest {i + 1}" for i in range(n_near)]
+    rows = [_panels(explanation, row) for row in range(len(explanation.names))]
+    titles = [panel.title for panel in rows[0]]
     row_inches = CAPTION_INCHES + PANEL_INCHES + LABEL_INCHES
-    width = len(titles) * PANEL_INCHES
+    width = max(len(titles) * PANEL_INCHES, MIN_SHEET_INCHES)
     height = TITLE_INCHES + len(explanation.names) * row_inches
     figure = Figure(figsize=(width, height), dpi=DOTS_PER_INCH)
 
@@ -72,29 +73,46 @@ def contact_sheet(explanation: ImageExplanation, captions: list[str] | None = No
 
     for column, title in enumerate(titles):
         write((column + 0.5) * PANEL_INCHES, 0.2, title, ha="center", size=9, weight="bold")
-    for row, pixels in enumerate(explanation.images):
+    for row, panels in enumerate(rows):
         top = TITLE_INCHES + row * row_inches + CAPTION_INCHES
         caption = (captions or explanation.names)[row]
         write(0.04, top - 0.1, shortened(caption, int(14 * width)), size=9)
-        labels = [explanation.predictions[row], *explanation.votes[row]]
-        labels += [f"EPDS {explanation.epds[row]:.2g}", *explanation.neighbour_names[row]]
-        for column, label in enumerate(labels):
+        for column, panel in enumerate(panels):
             left = column * PANEL_INCHES + 0.04
             side = PANEL_INCHES - 0.08
             axes = figure.add_axes(
                 (left / width, 1 - (top + side) / height, side / width, side / height)
             )
-            if column == 0:
-                draw_image(axes, pixels)
-            elif column <= n_members:
-                draw_map(axes, pixels, explanation.maps[row, column - 1])
-            elif column == n_members + 1:
-                draw_map(axes, pixels, explanation.disagreement[row])
+            if panel.heat is None:
+                draw_image(axes, panel.pixels)
             else:
-                draw_image(axes, explanation.neighbours[row, column - n_members - 2])
-            text = shortened(label, CHARS_PER_PANEL, keep_end=column > n_members + 1)
+                draw_map(axes, panel.pixels, panel.heat)
+            text = shortened(panel.label, CHARS_PER_PANEL)
             write(left + side / 2, top + side + 0.11, text, ha="center", size=7.5)
     return figure
+
+
+class _Panel(NamedTuple):
+    title: str
+    label: str
+    pixels: NDArray[Any]
+    heat: NDArray[Any] | None = None
+
+
+def _panels(explanation: ImageExplanation, row: int) -> list[_Panel]:
+    pixels = explanation.images[row]
+    panels = [_Panel("image", explanation.predictions[row], pixels)]
+    if explanation.overlays is not None:
+        panels.append(_Panel("where", "", explanation.overlays[row]))
+    else:
+        votes = zip(explanation.votes[row], explanation.maps[row], strict=True)
+        panels += [
+            _Panel(f"member {n}", vote, pixels, heat) for n, (vote, heat) in enumerate(votes, 1)
+        ]
+        epds = f"EPDS {explanation.epds[row]:.2g}"
+        panels.append(_Panel("disagreement", epds, pixels, explanation.disagreement[row]))
+    near = zip(explanation.neighbour_names[row], explanation.neighbours[row], strict=True)
+    return panels + [_Panel(f"nearest {n}", *own) for n, own in enumerate(near, 1)]
 
 
 def check_grid_path(path: Path | None, count: int) -> Path:

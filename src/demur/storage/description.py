@@ -44,6 +44,7 @@ def describe_file(
             "split_by": f"{structure.kind} {structure.column or ''}".strip() or None,
             "seed": model["record"]["seed"],
             **{f"{part}_rows": count for part, count in model["record"]["row_counts"].items()},
+            "cross_validated": bool(calibration and calibration.is_cross_validated),
             "smallest_false_alarm_rate": calibration and calibration.scores.smallest,
             "outcomes_followed": calibration and calibration.n_outcomes,
             "stored_rows": stored.n_rows if stored else 0,

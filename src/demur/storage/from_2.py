@@ -90,7 +90,7 @@ def _encoder(old: Tree) -> Tree:
     encoder = old | {"traits": old["gallery"]["traits"]}
     if old["name"] == "embeddings":
         encoder |= {"side": old["origin"]["side"], "preparations": [NORMALISED_ANYWAY]}
-        encoder["origin"] = _origin(old["origin"])
+        encoder |= {"origin": _origin(old["origin"]), "patching": None}
     return encoder
 
 

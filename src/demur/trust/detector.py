@@ -19,6 +19,8 @@ UNREADABLE = 1e6
 
 SURPRISE_WEIGHT = 2.0
 MIN_SPREAD = 0.05
+NINE_IN_TEN = 1.2816
+"""That quantile of a standard normal."""
 
 
 def measure_signals(signals: Iterable[Signal], seen: Observation) -> Tensor:
@@ -49,9 +51,14 @@ class Fusion(Saved):
         floors = 0.1 * values.quantile(0.9, dim=0) + 1e-3 * values.mean(0) + 1e-6
         logs = (values + floors).log()
         centres = logs.quantile(0.5, dim=0)
-        spreads = ((logs.quantile(0.9, dim=0) - centres) / 1.2816).clamp_min(MIN_SPREAD)
+        spreads = ((logs.quantile(0.9, dim=0) - centres) / NINE_IN_TEN).clamp_min(MIN_SPREAD)
         shares = torch.tensor(list(weights.values()), dtype=torch.float64)
         return cls(shares / shares.sum(), floors, centres, spreads, SURPRISE_WEIGHT)
+
+    @property
+    def usual_highest(self) -> Tensor:
+        """What each signal stays below on nine ordinary rows in ten."""
+        return (self.centres + NINE_IN_TEN * self.spreads).exp() - self.floors
 
     def evidence(self, values: Tensor) -> Tensor:
         z = ((values + self.floors).log() - self.centres) / self.spreads

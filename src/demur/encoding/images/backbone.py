@@ -3,13 +3,14 @@
 import inspect
 import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d
 
 from demur.encoding.pretrained import hub
 from demur.encoding.pretrained.weights import Fingerprints, WeightHashes
@@ -18,6 +19,10 @@ from demur.errors import InputError
 IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 USUAL_SIDE = 224
 UNSUPPORTED_STEPS = ("do_flip_channel_order", "do_flip_channels", "rescale_offset", "include_top")
+
+
+class _Reached(Exception):
+    """Ends a pass at the block that is wanted, and carries its output."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,11 +55,11 @@ class Backbone:
         pixels = ((x + 1) / 2 - self.mean.to(x)) / self.spread.to(x)
         accepted = inspect.signature(self.model.forward).parameters
         options: dict[str, Any] = {}
-        if "interpolate_pos_encoding" in accepted and x.shape[2] != self.side:
+        if "interpolate_pos_encoding" in accepted and x.shape[2:] != (self.side, self.side):
             options["interpolate_pos_encoding"] = True
         if "noise" in accepted:
             # A masked autoencoder shuffles its patches by this.
-            n_patches = (x.shape[2] // self.patch) ** 2
+            n_patches = (x.shape[2] // self.patch) * (x.shape[3] // self.patch)
             options["noise"] = torch.arange(n_patches).to(x).expand(len(x), -1)
         return self.model(pixel_values=pixels, **options).last_hidden_state
 
@@ -68,9 +73,50 @@ class Backbone:
     def embed(self, x: Tensor) -> Tensor:
         return self._pool(self._last_state(x))
 
-    def accepts(self, side: int) -> bool:
+    @property
+    def blocks(self) -> nn.ModuleList:
+        """A transformer's layers, or a convolutional network's stages."""
+        return max((m for m in self.model.modules() if isinstance(m, nn.ModuleList)), key=len)
+
+    @torch.no_grad()
+    def embed_patches(self, x: Tensor, block: int, stride: int) -> Tensor:
+        """[B, 3, H, W] -> [B, H / stride, W / stride, D], from a `block` that counts from 1."""
+        grid = x.shape[2] // stride, x.shape[3] // stride
+        state = self._state_after(x, block)
+        if state.ndim == 4:
+            return adaptive_avg_pool2d(state, grid).movedim(1, 3)
+        # Class tokens and registers come first.
+        tokens = state[:, -math.prod(grid) :].unflatten(1, grid)
+        norms = (m for m in self.model.children() if isinstance(m, nn.LayerNorm))
+        for norm in list(norms)[-1:]:
+            tokens = norm(tokens)
+        return tokens
+
+    def _state_after(self, x: Tensor, block: int) -> Tensor:
+        thread = threading.get_ident()  # other threads' passes meet the same hook
+
+        def stop(layer: nn.Module, inputs: object, output: Any) -> None:
+            if threading.get_ident() == thread:
+                raise _Reached(output[0] if isinstance(output, tuple) else output)
+
         try:
-            self.embed(torch.zeros(1, 3, side, side, device=next(self.model.parameters()).device))
+            with self.blocks[block - 1].register_forward_hook(stop):
+                self._last_state(x)
+        except _Reached as reached:
+            return reached.args[0]
+        raise ValueError(f"block {block} was never run")
+
+    def accepts(self, side: int) -> bool:
+        return self._runs(self.embed, side, side)
+
+    def gives_patches(self, block: int, stride: int) -> bool:
+        """In pictures of any shape."""
+        embed = partial(self.embed_patches, block=block, stride=stride)
+        return self._runs(embed, 5 * stride, 7 * stride)
+
+    def _runs(self, embed: Callable[[Tensor], Tensor], height: int, width: int) -> bool:
+        try:
+            embed(torch.zeros(1, 3, height, width, device=next(self.model.parameters()).device))
         except (RuntimeError, ValueError, AttributeError):
             return False
         return True
@@ -83,8 +129,7 @@ class Backbone:
                 state = state.mT.unflatten(2, (math.isqrt(state.shape[1]), -1))
             return self._pool(state), state
         # The patches last reach the class token through the final block's attention.
-        blocks = max((m for m in self.model.modules() if isinstance(m, nn.ModuleList)), key=len)
-        norms = [(n, m) for n, m in blocks[-1].named_modules() if isinstance(m, nn.LayerNorm)]
+        norms = [(n, m) for n, m in self.blocks[-1].named_modules() if isinstance(m, nn.LayerNorm)]
         norm = norms[0][1]
         grid = x.shape[2] // self.patch
         seen = []

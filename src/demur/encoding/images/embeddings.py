@@ -1,7 +1,6 @@
 """Images as the embeddings of a frozen encoder."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +11,8 @@ from torch.nn.functional import normalize
 
 from demur.encoding.encoder import StoredInputs
 from demur.encoding.gaussian import GaussianFit
-from demur.encoding.images.backbone import Backbone, load_backbone
 from demur.encoding.images.collection import Images
+from demur.encoding.images.embedder import ImageEmbedder
 from demur.encoding.images.encoder import (
     EncodedImages,
     ImageEncoder,
@@ -21,37 +20,21 @@ from demur.encoding.images.encoder import (
     points_per_thumbnail,
 )
 from demur.encoding.images.listing import images_of
-from demur.encoding.images.resized import Resized, as_tensor
+from demur.encoding.images.patches import Patches, Patching
+from demur.encoding.images.resized import Resized
 from demur.encoding.images.traits import TraitRanges
 from demur.encoding.pretrained.cache import EmbeddingCache
-from demur.encoding.pretrained.embedder import Embedder, Origin
+from demur.encoding.pretrained.embedder import Origin
 from demur.encoding.pretrained.space import EmbeddingSpace
 from demur.encoding.space import index_chunks
 from demur.errors import InputError
-from demur.notices import warn
+from demur.notices import is_showing, warn
 from demur.progress import progress_bar
 from demur.saved import Tree
 
 BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**23}
-
-
-@dataclass
-class ImageEmbedder(Embedder):
-    side: int
-    """Images are embedded as squares of so many pixels."""
-    preparations: list[dict[str, Any]] = field(default_factory=list)
-    """Overrides of the encoder's own settings for pixels, if the model may have had such. The
-    fingerprint tells which."""
-
-    def _candidates(self) -> Iterator[Backbone]:
-        for overrides in (*self.preparations, None):
-            yield load_backbone(self.origin.source, self.origin.revision, self.device, overrides)
-
-    def _compute(self, items: list[NDArray[np.uint16]]) -> Tensor:
-        x = as_tensor(np.stack(items)).to(self.device)
-        # Rounding depends on the batch's size, which depends on what the cache held.
-        batches = x.split(1) if self.device.type == "cpu" else [x]
-        return torch.cat([self.encoder.embed(batch) for batch in batches]).cpu()
+SLOW_BATCH = 16
+"""Patches take up to a second an image, and progress is shown batch by batch."""
 
 
 class Embeddings(Resized):
@@ -93,22 +76,38 @@ class EmbeddingEncoder(ImageEncoder):
     centre: Tensor
     scale: float
     traits: TraitRanges
+    patching: Patching | None = None
+    """Only for finding defects."""
 
     def __post_init__(self) -> None:
         self.space = EmbeddingSpace.noiseless(len(self.centre))
+        if self.patching is not None:
+            self.batch_size = SLOW_BATCH
+
+    @property
+    def profile(self) -> str:
+        return self.name if self.patching is None else "patches"
 
     @classmethod
-    def fit(cls, embedder: ImageEmbedder, x: Tensor, traits: TraitRanges) -> Self:
+    def fit(
+        cls, embedder: ImageEmbedder, x: Tensor, traits: TraitRanges, patching: Patching | None
+    ) -> Self:
         unit = normalize(x, dim=1)
         centre = unit.mean(0)
         scale = float((unit - centre).square().mean().sqrt()) or 1.0
-        return cls(embedder, centre, scale, traits)
+        return cls(embedder, centre, scale, traits, patching)
 
     def standardise(self, kept: Tensor) -> Tensor:
         return (normalize(kept, dim=1) - self.centre.to(kept)) / self.scale
 
     def encode(self, inputs: Any) -> EncodedImages:
-        return EncodedImages(self, Embeddings(images_of(inputs), self.embedder))
+        return self.encoded(Embeddings(images_of(inputs), self.embedder, is_showing()))
+
+    def encoded(self, embeddings: Embeddings) -> EncodedImages:
+        if self.patching is None:
+            return EncodedImages(self, embeddings)
+        patches = Patches(embeddings.images, self.embedder, self.patching)
+        return EncodedImages(self, embeddings, patches)
 
     def decode(self, x: Tensor, stored: StoredInputs | None) -> NDArray[np.uint8]:
         no_way_back = "A pretrained encoder has no way back from embeddings to pixels"
@@ -131,10 +130,13 @@ class EmbeddingEncoder(ImageEncoder):
             "traits": self.traits.to_tree(),
             "centre": self.centre,
             "scale": self.scale,
+            "patching": self.patching and self.patching.to_tree(),
         }
 
     @classmethod
     def from_tree(cls, tree: Tree, device: torch.device) -> Self:
         origin = Origin.from_tree(tree["origin"])
         embedder = ImageEmbedder(origin, device, tree["side"], tree["preparations"])
-        return cls(embedder, tree["centre"], tree["scale"], TraitRanges.from_tree(tree["traits"]))
+        traits = TraitRanges.from_tree(tree["traits"])
+        patching = tree["patching"] and Patching.from_tree(tree["patching"])
+        return cls(embedder, tree["centre"], tree["scale"], traits, patching)

@@ -14,6 +14,7 @@ from demur.encoding.drift_features import Axes, DriftFeature, Features, distribu
 from demur.encoding.encoder import Encoded, Encoder, Findings, StoredInputs
 from demur.encoding.gaussian import GaussianFit
 from demur.encoding.images.listing import images_of
+from demur.encoding.images.patches import Patches
 from demur.encoding.images.pictures import within
 from demur.encoding.images.resized import Pixels, Resized, as_bytes
 from demur.encoding.images.space import ImageSpace
@@ -63,8 +64,11 @@ class ImageEncoder(Encoder):
 class EncodedImages(Encoded):
     encoder: ImageEncoder
 
-    def __init__(self, encoder: ImageEncoder, resized: Resized) -> None:
+    def __init__(
+        self, encoder: ImageEncoder, resized: Resized, patches: Patches | None = None
+    ) -> None:
         self.encoder = encoder
+        self.patches = patches
         self.resized = resized
         self.given = resized.images.items
         self.faults = resized.faults

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.columns.names import name_words
+from demur.errors import InputError
 from demur.notices import warn
 from demur.wording import listed
 
@@ -17,12 +18,48 @@ _FAULTY |= {"defects", "defective", "fail", "failed", "fault", "faults", "faulty
 _FAULTY |= {"outlier", "outliers", "reject", "rejected", "rejects"}
 _NEGATIONS = {"no", "non", "not", "free", "without"}
 _MASKS = {"ground_truth", "masks"}
+TESTS = "test"
+GOOD = "good"
+
+
+def is_inspection_set(folder: Path) -> bool:
+    """Whether it is in the layout of MVTec AD."""
+    trained = [own.name for own in (folder / "train").glob("[!._@]*") if own.is_dir()]
+    return trained == [GOOD] and (folder / TESTS).is_dir()
 
 
 def are_filed_as_good(items: Sequence[object]) -> NDArray[np.bool_]:
-    """False in a folder that is named like faults, or that lies beside one named like good ones."""
+    """Which images a fit may learn from. It warns of the others."""
+    is_good, names = _filing(items)
+    if names:
+        warn(
+            f"Left out {(~is_good).sum():,} image(s) whose folders seem to hold faults, masks or "
+            "tests, since a detector of novelty learns from good ones only. To keep them, rename "
+            "the folders.",
+            f"They are in {listed(names)}.",
+        )
+    return is_good
+
+
+def refuse_filed_faults(items: Sequence[object]) -> None:
+    """They would raise the alarm's threshold until it missed their like."""
+    is_good, names = _filing(items)
+    if names:
+        raise InputError(
+            f"{(~is_good).sum():,} of these images seem to be faulty, since they are in "
+            f"{listed(names)}. Give only good ones, or rename the folders."
+        )
+
+
+def _filing(items: Sequence[object]) -> tuple[NDArray[np.bool_], list[str]]:
+    """Which images are good, and the folders of the others.
+
+    Those are named like faults, or lie beside one named like good ones, or hold the tests of an
+    inspection set whose training images are among the `items`.
+    """
+    all_good = np.ones(len(items), bool), list[str]()
     if not all(isinstance(item, str | os.PathLike) for item in items if item is not None):
-        return np.ones(len(items), bool)
+        return all_good
     homes = [None if item is None else Path(str(item)).absolute().parent for item in items]
     distinct = set(filter(None, homes))
     folders = {folder for home in distinct for folder in (home, *home.parents)}
@@ -30,17 +67,13 @@ def are_filed_as_good(items: Sequence[object]) -> NDArray[np.bool_]:
     folders -= {f for f in folders if all(home.is_relative_to(f) for home in distinct)}
     sorted_in = {folder.parent for folder in folders if _says_good(folder)}
     faulty = {folder for folder in folders if _is_faulty(folder, folder.parent in sorted_in)}
+    roots = {home.parent.parent for home in distinct if home.parts[-2:] == ("train", GOOD)}
+    faulty |= {root / TESTS for root in roots if is_inspection_set(root)} & folders
     bad_homes = {home for home in distinct if not faulty.isdisjoint([home, *home.parents])}
     if not bad_homes or bad_homes == distinct:
-        return np.ones(len(items), bool)
+        return all_good
     is_good = np.array([home not in bad_homes for home in homes])
-    names = sorted({folder.name for folder in faulty if faulty.isdisjoint(folder.parents)})
-    warn(
-        f"Left out {(~is_good).sum():,} image(s) whose folders seem to hold faults or masks, since "
-        "a detector of novelty learns from good ones only. To keep them, rename the folders.",
-        f"They are in {listed(names)}.",
-    )
-    return is_good
+    return is_good, sorted({folder.name for folder in faulty if faulty.isdisjoint(folder.parents)})
 
 
 def _is_faulty(folder: Path, is_beside_good: bool) -> bool:

@@ -10,6 +10,8 @@ from demur.encoding.space import InputSpace
 from demur.randomness import normal, uniform
 
 BOX = 10.0
+LEAST_NOISE = 0.3
+SWAPPED_SHARES = (0.1, 0.5)
 
 
 class EmbeddingSpace(InputSpace):
@@ -50,3 +52,24 @@ class EmbeddingSpace(InputSpace):
         own = uniform(generator, len(x), 1).to(x) / 2
         mixed = own * normalize(x, dim=1) + (1 - own) * normalize(blended, dim=1)
         return normalize(mixed, dim=1) * x.norm(dim=1, keepdim=True)
+
+
+class PatchSpace(InputSpace):
+    """The embeddings of patches, centred, and with a root mean square of 1."""
+
+    kind = "patch"
+
+    def __init__(self, width: int) -> None:
+        self.shape = (width,)
+
+    def clamp(self, x: Tensor) -> Tensor:
+        return x.clamp(-BOX, BOX)
+
+    def corrupt(self, x: Tensor, generator: Generator) -> Tensor:
+        """Half get noise, and half take some of their coordinates from another patch."""
+        strength = uniform(generator, len(x), 1).to(x)
+        noisy = x + LEAST_NOISE**strength * normal(generator, *x.shape).to(x)
+        low, high = SWAPPED_SHARES
+        is_swapped = uniform(generator, *x.shape).to(x) < low + (high - low) * strength
+        swapped = x.roll(1, 0).where(is_swapped, x)
+        return noisy.where(uniform(generator, len(x), 1).to(x) < 0.5, swapped)

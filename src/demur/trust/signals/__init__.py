@@ -10,6 +10,7 @@ from demur.trust.signals.features import FeatureDistance
 from demur.trust.signals.isolation import Isolation
 from demur.trust.signals.mahalanobis import Mahalanobis
 from demur.trust.signals.output import OutputDeviation
+from demur.trust.signals.patches import PatchEnergy
 from demur.trust.signals.priors import PriorEnergy
 from demur.trust.signals.ranks import RankDistance
 from demur.trust.signals.text import TextDistance
@@ -27,6 +28,7 @@ SIGNALS: dict[str, type[Signal]] = {
         Isolation,
         Mahalanobis,
         OutputDeviation,
+        PatchEnergy,
         PriorEnergy,
         RankDistance,
         TextDistance,

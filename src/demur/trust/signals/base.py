@@ -40,6 +40,8 @@ class OrdinaryRows:
     """If that is centres: the points of all the rows behind them, and each one's cluster."""
     priors: tuple[Any, Any, float] | None = None
     """What `train_priors` gave, if members with random priors were trained."""
+    patches: Any = None
+    """What `train_patches` gave, if the inputs have patches."""
     outputs: tuple[Tensor, Tensor] | None = None
     """Of a predictor that is someone else's: some points, and its outputs for them."""
 

@@ -42,6 +42,7 @@ WEIGHTS: dict[str, dict[str, dict[str, float]]] = {
         "text": {"epds": 0.5, "distance": 2.0, "whitened": 1.0, "isolation": 0.5},
         "pixels": {"epds": 0.5, "distance": 2.0, "whitened": 2.0, "isolation": 1.0},
         "embeddings": {"epds": 0.5, "distance": 1.0, "whitened": 2.0, "isolation": 1.0},
+        "patches": {"patches": 8.0, "epds": 0.25, "distance": 0.5, "whitened": 0.5},
     },
 }
 """By the task, and then by the encoder's profile, or "single" for a predictor without members."""
