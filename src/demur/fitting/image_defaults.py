@@ -30,9 +30,9 @@ PHOTO_SIDE = {"colour": 32, "grey": 96}
 """Images at least this large are taken for photographs, which a pretrained encoder suits."""
 
 MIN_PATCHED_SIDE = 96
-PATCHED_SIDES = (224, 672)
+PATCHED_SIDES = (168, 672)
 """By default, a picture has as many pixels as a square between these when it is cut up."""
-PATCH_DEPTH = 0.75
+PATCH_DEPTH = 0.8
 """The last blocks describe the object, and no longer its surface."""
 MIN_STRIDE = 8
 CONVOLUTION_STRIDE = 16
@@ -77,7 +77,7 @@ def patching_for(
     sides = np.sqrt(sizes.prod(1))
     if (asked or np.median(sides)) < MIN_PATCHED_SIDE:
         return None
-    block = math.ceil(PATCH_DEPTH * len(backbone.blocks))
+    block = round(PATCH_DEPTH * len(backbone.blocks))
     stride = backbone.patch if backbone.patch >= MIN_STRIDE else CONVOLUTION_STRIDE
     if not backbone.gives_patches(block, stride):
         warn(

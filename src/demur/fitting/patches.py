@@ -13,6 +13,7 @@ from demur.encoding.images.patches import Patches
 from demur.encoding.pretrained.space import PatchSpace
 from demur.fitting.job import Job
 from demur.likelihood.spherical import Spherical
+from demur.method.base import Method
 from demur.method.deep_ensemble import DeepEnsemble
 from demur.method.ebde import EBDE
 from demur.method.plan import Recipe
@@ -22,9 +23,9 @@ from demur.trust.signals.patches import PatchEnergy, members
 
 MAX_IMAGES = 300
 """The members learn from the patches of so many."""
-HIDDEN = (128, 128)
-N_OUTPUTS = 32
-N_MEMBERS = 4
+HIDDEN = (96, 96)
+N_OUTPUTS = 64
+N_MEMBERS = 6
 N_STRANGEST = 3
 RECIPE = Recipe(
     max_steps=400,
@@ -57,14 +58,21 @@ def train_patches(job: Job, patches: Patches, known: Dataset) -> PatchEnergy:
     scale = float(x.norm()) / math.sqrt(x.numel()) or 1.0
     x.div_(scale)
     ensemble = members(HIDDEN, x.shape[1], N_OUTPUTS, N_MEMBERS, seed)
-    # The other methods have no negatives, and nothing to add to members that learn a constant.
-    method = job.options.method if isinstance(job.options.method, EBDE) else DeepEnsemble()
+    method = _method(job.options.method)
     data = training.Dataset(x, torch.zeros(len(x)))
     space = PatchSpace(x.shape[1])
     Trainer(ensemble, Spherical(N_OUTPUTS), method, RECIPE, space, data, seed=seed).run()
     signal = PatchEnergy(ensemble, centre, scale, N_STRANGEST)
     rare = float(signal.strangeness(embeddings).quantile(0.99))
     return replace(signal, rare=rare)
+
+
+def _method(asked: Method) -> Method:
+    """The others have nothing to add to members that learn a constant."""
+    if not isinstance(asked, EBDE):
+        return DeepEnsemble()
+    # A replayed chain ends among the good patches, and would raise their energy too.
+    return replace(asked, replay=0.0)
 
 
 def _sample(patches: Patches, rows: list[int], seed: int) -> Tensor:

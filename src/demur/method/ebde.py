@@ -59,7 +59,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     },
     "patch": {
         "bound": "logistic",
-        "weight": 0.6,
+        "weight": 0.9,
         "data_weight": 1.0,
         "margin": 0.05,
         "negatives": 0.5,

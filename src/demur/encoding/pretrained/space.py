@@ -10,7 +10,7 @@ from demur.encoding.space import InputSpace
 from demur.randomness import normal, uniform
 
 BOX = 10.0
-LEAST_NOISE = 0.3
+NOISE_SIZES = (0.5, 1.5)
 SWAPPED_SHARES = (0.1, 0.5)
 
 
@@ -68,7 +68,8 @@ class PatchSpace(InputSpace):
     def corrupt(self, x: Tensor, generator: Generator) -> Tensor:
         """Half get noise, and half take some of their coordinates from another patch."""
         strength = uniform(generator, len(x), 1).to(x)
-        noisy = x + LEAST_NOISE**strength * normal(generator, *x.shape).to(x)
+        least, most = NOISE_SIZES
+        noisy = x + least * (most / least) ** strength * normal(generator, *x.shape).to(x)
         low, high = SWAPPED_SHARES
         is_swapped = uniform(generator, *x.shape).to(x) < low + (high - low) * strength
         swapped = x.roll(1, 0).where(is_swapped, x)

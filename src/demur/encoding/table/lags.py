@@ -32,7 +32,7 @@ class Past(NamedTuple):
     """That the row sees."""
 
     def take(self, rows: Any) -> "Past":
-        return self._make(part[rows] for part in self)
+        return Past(*(part[rows] for part in self))
 
 
 def _mean_step(window: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """The energy of an image's strangest patches, under members that learnt the good ones'."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from demur.encoding.images.patches import Patches
 from demur.ensemble.ensemble import Ensemble
-from demur.ensemble.mlp import MLP
+from demur.ensemble.mlp import MLP, BatchedMLP
 from demur.likelihood.spherical import Spherical
 from demur.saved import Tree
 from demur.tasks.target import Target
@@ -80,8 +80,9 @@ class PatchEnergy(Signal):
         return f"an unusual region at the {place} (x {left} to {right}, y {top} to {bottom})"
 
     def to_tree(self) -> Tree:
+        layers = cast(BatchedMLP, self.ensemble.bodies).linears
         return {
-            "hidden": [layer.weight.shape[2] for layer in self.ensemble.bodies.linears],
+            "hidden": [layer.weight.shape[2] for layer in layers],
             "weights": {name: weight.half() for name, weight in self.ensemble.state_dict().items()},
             "centre": self.centre,
             "scale": self.scale,
