@@ -11,7 +11,8 @@ import demur
 from demur import DemurWarning, EnsembleClassifier, InputError, Pretrained
 from demur.encoding.images import backbone
 from demur.encoding.images.backbone import Backbone, load_backbone
-from demur.encoding.images.embeddings import Embeddings, ImageEmbedder
+from demur.encoding.images.embedder import ImageEmbedder
+from demur.encoding.images.embeddings import Embeddings
 from demur.encoding.pretrained import cache as embedding_cache
 from demur.encoding.pretrained.embedder import Origin
 from demur.method import METHODS

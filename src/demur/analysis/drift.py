@@ -151,7 +151,9 @@ def drift(
         trained_on = training_rows_among(fitted.seen, new.encoded, new.rows)
     if trained_on:
         warn(f"{trained_on} {LESS_STRANGE}")
-    if old.scores is not None and not ignored and not trained_on:
+    # The folds' models knew fewer rows, so their scores are a little higher than this model's.
+    is_comparable = old.points is None or not calibration.is_cross_validated
+    if old.scores is not None and is_comparable and not ignored and not trained_on:
         change = f"a new row is stranger than an old one in {auroc:.0%} of pairs"
         features.append(
             distribution(SCORE, torch.cat([old.scores, scores[chosen]]).numpy(), n_old, change)
