@@ -70,6 +70,7 @@ nav:
           - No target: novelty.md
           - Text: text.md
           - Images: images.md
+          - Defects in photographs: defects.md
       - Your model:
           - Guarding your own model: guard.md
           - Training: training.md
@@ -90,6 +91,7 @@ nav:
       - Time, groups, rare classes and skew: evidence/benchmarks-promises.md
       - Many series: evidence/benchmarks-series.md
       - No target, text and Guard: evidence/benchmarks-alarms.md
+      - Defects and small tables: evidence/benchmarks-few.md
       - Images: evidence/results-images.md
       - The papers reproduced: evidence/results.md
       - The papers' tables: evidence/results-tables.md

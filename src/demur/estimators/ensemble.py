@@ -33,7 +33,8 @@ class EnsembleEstimator(Estimator):
             `factory(input_shape)` that returns a module from [B, ...] to features [B, H].
         n_members, max_steps, batch_size, learning_rate: Chosen from the data unless given.
         calibration_fraction: The share of the rows set aside for the guarantees. Chosen from the
-            data unless given. With 0, `assess` needs a call to `calibrate` first.
+            data unless given: up to 200 rows are cross-validated instead. With 0, `assess` needs a
+            call to `calibrate` first.
         split: "auto" keeps apart any groups, times and copies that the data shows, so that the
             promises hold for new groups and later rows. "random" takes all rows as independent.
         columns: Overrides the guess for a column: "number", "category", "date", "text" or
