@@ -115,6 +115,9 @@ def cases(encoder=ENCODER, sentences=SENTENCES):
     known_inputs = {"reference": mass[0].assign(bill_length_mm=mass[0].bill_length_mm + 0.5)}
     balanced = classifier(class_weight="balanced", **TABLE)
     if FORMAT_VERSION >= 3:
+        fine = demur.Pretrained(str(encoder), size=96, hidden=(4,), cache=False)
+        detector = demur.NoveltyDetector(network=fine, **TINY | {"max_stored_rows": 0})
+        found["defects"] = Case(detector, images[0][:20], None, images[2])
         sales, sold = shops(3)
         by_shop = {"time": "week", "series": "shop"}
         next_week = (sales[180:183], sold[180:183])

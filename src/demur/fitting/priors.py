@@ -1,5 +1,7 @@
 """Training members with random priors, which give `ebde` its energy where a target cannot."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,6 +10,7 @@ from demur import training
 from demur.encoding.table.space import TableSpace
 from demur.ensemble.ensemble import Ensemble
 from demur.ensemble.priors import PriorMLP
+from demur.fitting.options import Options
 from demur.likelihood.spherical import Spherical
 from demur.method.deep_ensemble import DeepEnsemble
 from demur.method.plan import Plan, Recipe
@@ -43,7 +46,9 @@ def prior_plan(n_rows: int, effort: float = 1.0) -> Plan:
     return Plan(PriorMLP(), N_MEMBERS, recipe)
 
 
-def train_priors(points: Tensor, features: Tensor, seed: int) -> tuple[PriorMLP, Ensemble, float]:
+def train_priors(
+    points: Tensor, features: Tensor, options: Options
+) -> tuple[PriorMLP, Ensemble, float]:
     """The network, its members, and the weight of the features beside the points.
 
     It is soon done, so it runs on the CPU and has no checkpoint.
@@ -53,10 +58,12 @@ def train_priors(points: Tensor, features: Tensor, seed: int) -> tuple[PriorMLP,
     x = prior_inputs(points, features, weight)
     plan = prior_plan(len(x), EFFORT_BESIDE_A_TARGET)
     network = PriorMLP().adapted(x)
-    seed = derive_seed(seed, 6)
+    n_steps = min(plan.recipe.max_steps, options.max_steps or MAX_STEPS)
+    recipe = replace(plan.recipe, max_steps=n_steps)
+    seed = derive_seed(options.seed, 6)
     ensemble = Ensemble(network, x.shape[1:], network.n_outputs, plan.n_members, seed=seed)
     data = training.Dataset(x, torch.zeros(len(x)))
     likelihood = Spherical(network.n_outputs)
     space = TableSpace.around(x)
-    Trainer(ensemble, likelihood, PRIOR_LOSS, plan.recipe, space, data, seed=seed).run()
+    Trainer(ensemble, likelihood, PRIOR_LOSS, recipe, space, data, seed=seed).run()
     return network, ensemble, weight

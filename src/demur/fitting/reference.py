@@ -56,7 +56,7 @@ def ordinary_rows(
         features = _features(job, predictor, measured, known)
     if features and PriorEnergy.name in signals and isinstance(job.options.method, EBDE):
         plain = without_text(points, rows.text_ids)
-        rows = replace(rows, priors=train_priors(plain, features.rows, job.options.seed))
+        rows = replace(rows, priors=train_priors(plain, features.rows, job.options))
     if PatchEnergy.name in signals:
         rows = replace(rows, patches=train_patches(job, job.encoded.patches, known))
     if OutputDeviation.name in signals:
