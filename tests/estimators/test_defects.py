@@ -115,7 +115,8 @@ def test_the_pixel_auroc_is_that_of_the_maps(detector):
     maps = demur.explain(detector, np.concatenate([good, FAULTY])).anomaly_maps
     truth = np.concatenate([0 * good, wrong_place]).ravel() > 0
     expected = roc_auc_score(truth, np.ravel(maps))
-    for masks in (wrong_place, wrong_place > 0, wrong_place // 255):
+    painted = [Image.fromarray(np.dstack([own | 255, own])) for own in wrong_place]
+    for masks in (wrong_place, wrong_place > 0, wrong_place // 255, painted):
         found = demur.evaluate(detector, good, outliers=FAULTY, masks=masks)["pixel_auroc"]
         assert found == pytest.approx(expected, abs=1e-3)
     assert 0.7 < expected < 0.97
@@ -123,7 +124,12 @@ def test_the_pixel_auroc_is_that_of_the_maps(detector):
 
 @pytest.mark.parametrize(
     ("masks", "message"),
-    [(MASKS[:2], "a mask for each"), (0 * MASKS, "mark no pixel"), (MASKS.mT, "another shape")],
+    [
+        (MASKS[:2], "a mask for each"),
+        (0 * MASKS, "mark no pixel"),
+        (~MASKS, "nearly every pixel"),
+        (MASKS.mT, "another shape"),
+    ],
 )
 def test_masks_that_do_not_fit_are_refused(detector, masks, message):
     with pytest.raises(InputError, match=message):
@@ -176,19 +182,22 @@ def test_python_learns_only_the_training_images_of_such_a_folder(network, mvtec)
     with demur.collect_notices():
         model = fit(network, demur.read_images(mvtec).images)
     assert model.model_.record.row_counts["training"] == 8
-    with pytest.raises(InputError, match="4 of these images seem to be faulty"):
+    with pytest.raises(InputError, match="'dent' and 'spot' seem to be faulty"):
         model.calibrate(demur.read_images(mvtec / "test").images)
+    with pytest.raises(InputError, match="'dent' seem to be faulty"):
+        model.update(demur.read_images(mvtec / "test/dent").images)
 
 
 def test_overlays_colour_only_the_defect_and_a_damaged_file_is_a_marked_row(saved, mvtec, tmp_path):
     (mvtec / "test/good/cut.png").write_bytes((mvtec / "test/good/0.png").read_bytes()[:200])
     Image.fromarray(FAULTY[0]).save(mvtec / "test/dent/0.bmp")
+    Image.fromarray(FAULTY[0]).save(mvtec / f"test/dent/{'é' * 125}.png")
     run("predict", saved, mvtec, "--maps", tmp_path / "maps", "-o", tmp_path / "out.csv")
     rows = pd.read_csv(tmp_path / "out.csv")
     [damaged] = rows[rows["map"].isna()].itertuples()
     assert damaged.is_ood
     assert "cannot be read" in damaged.reason
-    assert rows["map"].nunique() == len(list((tmp_path / "maps").rglob("*.png"))) == 11
+    assert rows["map"].nunique() == len(list((tmp_path / "maps").rglob("*.png"))) == 12
 
     def coloured(name):
         return np.ptp(np.asarray(Image.open(tmp_path / "maps" / name)), axis=2) > 60
@@ -200,6 +209,12 @@ def test_overlays_colour_only_the_defect_and_a_damaged_file_is_a_marked_row(save
 
 def test_maps_are_refused_where_they_would_mislead(saved, mvtec, tmp_path):
     assert "is inside" in run("predict", saved, mvtec, "--maps", mvtec / "maps", status=2)[1]
+    assert (
+        "other images"
+        in run("predict", saved, mvtec / "test", "--maps", mvtec / "train/good", status=2)[1]
+    )
+    mixed_up = "--outliers", mvtec / "test/dent", "--masks", mvtec / "ground_truth/spot"
+    assert "another kind" in run("evaluate", saved, mvtec / "test/good", *mixed_up, status=2)[1]
     shutil.copy(mvtec / "ground_truth/dent/0_mask.png", mvtec / "ground_truth/dent/0.png")
     assert "could be the mask of" in run("evaluate", saved, mvtec, status=2)[1]
     whole = fit(demur.CNN(channels=2, size=8), parts(8))
@@ -274,3 +289,19 @@ def test_the_guides_washers_are_an_inspection_set(tmp_path):
         [tmp_path / "test/chip"],
         tmp_path / "ground_truth",
     )
+
+
+def test_one_black_frame_among_few_images_does_not_silence_the_alarm(network):
+    images = parts(20)
+    images[7] = 0
+    with pytest.warns(DemurWarning, match="far stranger.*It is image 7"):
+        model = fit(network, images, max_steps=60)
+    assert model.assess(FAULTY).is_ood.all()
+
+
+def test_a_reason_names_no_region_that_the_map_does_not_show(detector):
+    images = parts(12, 5)
+    peaks = [own.max() for own in demur.explain(detector, images).anomaly_maps]
+    reasons = detector.assess(images, false_alarm_rate=0.99).reason[np.array(peaks) < 0.9]
+    assert reasons.any()
+    assert not reasons.str.contains("region").any()

@@ -122,3 +122,23 @@ def test_the_drift_test_keeps_its_level_though_the_old_rows_trained_the_model():
         p_values.append(demur.drift(model.fit(images[:60]), images[60:]).p_value)
     assert sum(p <= 0.05 for p in p_values) <= 2
     assert demur.drift(model, images[60:] // 2).drifted
+
+
+def test_copies_of_a_handful_count_once():
+    model = demur.NoveltyDetector(max_steps=2, random_state=0).fit(pd.concat([table(7, 0)[0]] * 5))
+    assert len(model.model_.calibration.alarms.scores) == 7
+    assert len(model.model_.reference.points) == 1
+
+    noise = np.random.default_rng(0).integers(2, size=(24, 16, 16), dtype=np.uint8)
+    bursts = shapes(8)[0].repeat(3, 0) // 2 + noise
+    model.set_params(network=demur.MLP((4,))).fit(bursts)
+    assert len(model.model_.calibration.alarms.scores) == 8
+    with pytest.raises(demur.InputError, match="needs 5 different"):
+        model.fit(bursts[::3][:2].repeat(5, 0))
+
+
+def test_a_small_batch_is_tested_for_drift_by_its_score():
+    X = table(30, 0)[0]
+    model = demur.NoveltyDetector(max_steps=20, random_state=0).fit(X[:20])
+    with pytest.warns(DemurWarning, match="only the score"):
+        assert [demur.drift(model, X[20:] + shift).drifted for shift in (0, 5)] == [False, True]

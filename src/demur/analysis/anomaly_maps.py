@@ -61,5 +61,6 @@ def check_has_maps(model: Assessor, asked: str) -> None:
         raise InputError(
             f"{asked} needs a model that looks for defects, and this one judges its "
             f"{model.encoder.noun} as wholes. Fit one on good photographs, with --task novelty (in "
-            "Python: NoveltyDetector) and a pretrained encoder."
+            "Python: NoveltyDetector) and a pretrained encoder. If they are under 96×96 pixels, "
+            "add --size 168."
         )

@@ -139,7 +139,7 @@ def drift(
     ignored = _ignored(fitted, ignore)
     new = _sample(fitted, X, rng, groups, time)
     old = _given_reference(fitted, reference, rng) if reference is not None else None
-    old = old or _own_reference(fitted, len(new.rows), rng)
+    old = old or _own_reference(fitted, len(new.rows), level, rng)
     prediction, scores = fitted.score_rows(new.encoded, new.rows)
     auroc = metrics.auroc(calibration.alarms.scores, scores)
 
@@ -168,6 +168,9 @@ def drift(
     if old.scores is None or calibration.is_cross_validated:
         values = (_without_rare_categories(feature, n_old, codes) for feature in features)
     test = permutation_test(values, labellings)
+    if calibration.is_cross_validated and old.points is None and auroc < 0.5:
+        # For the same reason, only higher scores count as drift.
+        test = test._replace(p_value=1.0, p_values=np.ones_like(test.p_values))
 
     checks = _responsible(features, test.p_values, test.strengths, level)
     p_value = test.p_value
@@ -297,13 +300,17 @@ def _tallied_reference(tallies: Tallies, alarms: Alarms, rng: np.random.Generato
     return _OldRows(torch.cat([earlier, points]), None, blocks, tallies.share, blocks)
 
 
-def _own_reference(model: Assessor, n_new: int, rng: np.random.Generator) -> _OldRows:
+def _own_reference(model: Assessor, n_new: int, level: float, rng: np.random.Generator) -> _OldRows:
     alarms = model.calibrated().alarms
     codes = alarms.dependence.codes
     if model.summaries is not None and model.summaries.tallies.calibration is not None:
-        if n_new >= MIN_ROWS:
+        n_blocks = len(model.summaries.tallies.calibration.blocks.unique())
+        # Whole blocks change sides, and a few can do so in too few ways.
+        are_few = codes is None and math.comb(n_blocks + n_new // MIN_ROWS, n_blocks) < 2 / level
+        if n_new >= MIN_ROWS and not (are_few and model.calibrated().is_cross_validated):
             return _tallied_reference(model.summaries.tallies, alarms, rng)
-        warn(f"Of fewer than {MIN_ROWS} rows, only the score is compared.")
+        few = f"fewer than {MIN_ROWS}" if n_new < MIN_ROWS else "so few old and new"
+        warn(f"Of {few} rows, only the score is compared.")
         return _OldRows(None, alarms.scores, codes, 1.0)
     n_calibration = len(alarms.scores)
     if model.stored is None or len(model.stored.calibration) < min(MIN_STORED_ROWS, n_calibration):

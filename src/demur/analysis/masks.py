@@ -10,21 +10,25 @@ from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from demur.analysis.anomaly_maps import AnomalyMaps, Map
 from demur.encoding.encoder import Encoded
 from demur.encoding.images.collection import Images, as_images
-from demur.encoding.images.pictures import UnreadableError, within
+from demur.encoding.images.pictures import FORMATS, UnreadableError, within
 from demur.errors import InputError
 from demur.io.images.folders import read_images
 from demur.notices import silenced, warn
+from demur.paths import user_path
 from demur.trust.assessor import Assessor
 
 N_BINS = 8192
 HIGHEST = 100.0
 MAX_SIDE = 1024
 """A map has no finer detail than this."""
+MAX_MARKED = 0.75
+"""Masks that mark more of all their pixels are black on white."""
 MAX_LABEL = 32
 """A mask with no higher value numbers its regions. In any other, dim pixels are compression's."""
 _MASK_ENDING = re.compile(r"[-_. ](mask|gt|label|seg)s?$", re.IGNORECASE)
@@ -60,6 +64,7 @@ def pixel_auroc(
     for row in range(len(good.patches.images)):
         if good.grid(row).numel():
             counts.add(good.at(row, _counted_size(good, row)))
+    n_of_good_images = counts.counts.sum()
     for name, encoded in outliers.items():
         maps = replace(good, patches=encoded.patches)
         for row, mask in enumerate(masks[name]):
@@ -68,8 +73,10 @@ def pixel_auroc(
                 counts.add(
                     maps.at(row, size), _read_mask(mask, size, maps.patches.images.name(row))
                 )
-    if not counts.counts[1].any():
-        raise InputError("The masks mark no pixel. A defect must be white, and all else black.")
+    n_marked = counts.counts[1].sum()
+    if not 0 < n_marked < MAX_MARKED * (counts.counts.sum() - n_of_good_images):
+        found = "nearly every pixel" if n_marked else "no pixel"
+        raise InputError(f"The masks mark {found}. A defect must be white, and all else black.")
     return counts.auroc
 
 
@@ -85,7 +92,9 @@ def _read_mask(mask: Any, size: tuple[int, int], image: str) -> NDArray[np.bool_
         raise InputError(f"The mask of {image} is of no use: {error}.") from error
     if abs(np.log(height * size[1] / (width * size[0]))) > 0.02 + 1 / min(*size, height, width):
         raise InputError(f"The mask of {image} has another shape than it: {width}×{height}.")
-    values = picture.max(2)
+    values = _painted(mask)
+    if values is None:
+        values = picture.max(2)
     top = int(values.max())
     is_faulty = values > (0 if top <= MAX_LABEL else top // 4)
     rows, columns = (
@@ -93,6 +102,17 @@ def _read_mask(mask: Any, size: tuple[int, int], image: str) -> NDArray[np.bool_
         for new, old in zip(size, (height, width), strict=True)
     )
     return is_faulty[np.ix_(rows, columns)]
+
+
+def _painted(mask: Any) -> NDArray[np.uint8] | None:
+    """The opacity of a mask that is drawn on a transparent layer, which would read as white."""
+    if isinstance(mask, str | os.PathLike):
+        with Image.open(user_path(mask), formats=[f for f in FORMATS if f in Image.OPEN]) as image:
+            return _painted(image)
+    if isinstance(mask, Image.Image) and mask.has_transparency_data:
+        mask = np.asarray(mask.convert("RGBA"))
+    has_alpha = isinstance(mask, np.ndarray) and mask.shape[2:] in ((2,), (4,))
+    return mask[..., -1] if has_alpha and not mask[..., -1].all() else None
 
 
 def masks_for(outliers: Mapping[str, Images], masks: Any) -> dict[str, Sequence[Any]]:
@@ -148,4 +168,10 @@ def _mask_of(image: Any, by_name: Mapping[str, list[Path]], kinds: set[str]) -> 
         named = [path for path in named if path.parent.name == image.parent.name]
     if len(named) > 1:
         raise InputError(f"Both {named[0]} and {named[1]} could be the mask of {image}.")
+    for path in named:
+        own = path.absolute().parent.with_name(image.parent.name)
+        if own.is_dir() and own not in (path.absolute().parent, image.parent):
+            raise InputError(
+                f"{path} seems to be of another kind of defect than {image}. See {own}."
+            )
     return next(iter(named), None)

@@ -1,5 +1,7 @@
 """Anomaly maps drawn over their images, on one colour scale."""
 
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from PIL import Image
 from demur.analysis.anomaly_maps import AnomalyMaps
 from demur.atomic import replacing
 from demur.data.files import spelled
+from demur.encoding.images.collection import has_image_suffix
 from demur.encoding.images.pictures import WHITE, resized, with_channels, within
 from demur.errors import InputError
 from demur.paths import user_path
@@ -18,6 +21,7 @@ LEVELS = (0.9, 1.2, 1.6)
 COLOURS = ((255, 230, 0), (255, 140, 0), (230, 0, 0))
 OPACITIES = (0.0, 0.55, 0.7)
 """At each of the `LEVELS`. Below the first, the picture is left alone."""
+MAX_STEM_BYTES = 200
 MAX_SIDE = 2048
 SMALL_SIDE = 256
 """In a report, or on a contact sheet."""
@@ -50,6 +54,11 @@ class OverlayFolder:
                 f"{folder} is inside {source}, so the maps would be taken for images next time. "
                 "Choose a folder outside it."
             )
+        for path in self.folder.glob("*"):
+            if has_image_suffix(path) and not re.search(r"_map(_\d+)?\.png$", path.name):
+                raise InputError(
+                    f"{folder} holds other images. Give the maps a folder of their own."
+                )
 
     def write(self, maps: AnomalyMaps, first_row: int) -> list[str]:
         """The file of each image in a batch, or "" for one that cannot be read."""
@@ -73,6 +82,11 @@ class OverlayFolder:
             yield f"{row}_map.png"
             return
         is_below = self.source.is_dir() and item.is_relative_to(self.source)
-        place = item.relative_to(self.source) if is_below else Path(item.name)
-        yield f"{place.with_suffix('')}_map.png"
-        yield f"{place.with_suffix('')}_map_{row}.png"
+        place = (
+            item.relative_to(self.source)
+            if is_below
+            else Path(item.absolute().parent.name.strip("."), item.name)
+        )
+        stem = os.fsencode(place.stem)[:MAX_STEM_BYTES].decode(errors="ignore")
+        yield str(place.parent / f"{stem}_map.png")
+        yield str(place.parent / f"{stem}_map_{row}.png")

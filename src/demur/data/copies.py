@@ -15,14 +15,13 @@ from sklearn.neighbors import NearestNeighbors
 
 from demur.columns.text import distinct
 from demur.data.dataset import Dataset
-from demur.data.folds import MAX_FOLDED_ROWS
 from demur.data.inputs import ImageInputs, TableInputs
 
 Codes = NDArray[np.int64]
 
 MIN_ORIGINALS = 40
-"""Fewer different rows are a list of cases, which cannot be split."""
-MIN_FOLDED_ORIGINALS = 12
+"""Fewer different rows that recur at random are a list of cases, which cannot be split."""
+MIN_SEARCHED = 12
 BY_CHANCE = 0.05
 """A row that chance would give so many equals is taken to repeat by chance."""
 MIN_SINGLE_SHARE = 0.3
@@ -51,7 +50,7 @@ def find_copies(data: Dataset) -> Codes | None:
     if (equal := equal_rows(data)) is None:
         return None
     first = np.unique(equal, return_index=True)[1]
-    if _are_cases(equal):
+    if len(first) < MIN_ORIGINALS and _recur_at_random(equal) and len(first) < len(data):
         return None
     originals = data.take(first)
     # Near copies in other groups, or at other times, are what new rows will be like.
@@ -61,17 +60,6 @@ def find_copies(data: Dataset) -> Codes | None:
         by_chance = _repeat_by_chance(data.inputs, originals, equal)
         codes = np.where(by_chance[equal], len(first) + np.arange(len(data)), codes)
     return codes if len(np.unique(codes)) < len(codes) else None
-
-
-def _are_cases(codes: Codes) -> bool:
-    """Whether the different rows are too few to be kept apart. A small data set needs fewer."""
-    if (n_originals := codes.max() + 1) >= MIN_ORIGINALS:
-        return False
-    return (
-        n_originals < MIN_FOLDED_ORIGINALS
-        or len(codes) > MAX_FOLDED_ROWS
-        or _recur_at_random(codes)
-    )
 
 
 def _repeat_by_chance(inputs: TableInputs, originals: Dataset, codes: Codes) -> NDArray[np.bool_]:
@@ -127,7 +115,9 @@ def _near_copies(data: Dataset) -> Codes | None:
         n_sets = pd.Series(codes).groupby(data.targets).transform("nunique").to_numpy()
         codes = np.where(n_sets == 1, len(codes) + np.arange(len(codes)), codes)
     codes = pd.factorize(codes)[0]
-    return None if _are_cases(codes) or _recur_at_random(codes) else codes
+    # A few large sets are kinds of thing, and no bursts.
+    are_kinds = codes.max() + 1 < min(MIN_ORIGINALS, len(codes) ** 0.5)
+    return None if are_kinds or _recur_at_random(codes) else codes
 
 
 def _measurements(data: Dataset) -> NDArray[np.float32]:
@@ -151,7 +141,7 @@ def _standardised(values: NDArray[Any], axis: int) -> NDArray[np.float32]:
 
 def _close_sets(points: NDArray[np.float32], gap: float) -> Codes | None:
     """Links each point with its nearest ones, if a `gap` sets them apart from all others."""
-    if not points.shape[1]:
+    if not points.shape[1] or len(points) < MIN_SEARCHED:
         return None
     search = NearestNeighbors(n_neighbors=min(MAX_NEAR_COPIES, len(points) // 4)).fit(points)
 

@@ -18,13 +18,19 @@ from demur.data.split import advise_on_count
 from demur.encoding.encoder import Chunk
 from demur.fitting.detector import fit_signals_of
 from demur.fitting.job import Job, Trained
-from demur.notices import note
+from demur.notices import note, warn
 from demur.predictors.base import Predictor
 from demur.tasks.prediction import Prediction
 from demur.trust.assessor import Assessor
 from demur.trust.detector import Detector, Fusion, measure_signals
 from demur.trust.renewal import Scored, calibrated_on
 from demur.trust.signals.base import Observation, OrdinaryRows, Signal
+
+MAX_ROWS_UNDER_ONE = 38
+"""With so many, the threshold for 5% is the single highest score."""
+STRAY = 2.0
+USUAL_HIGHEST = 1.5
+"""The fused score that one ordinary input in ten reaches."""
 
 
 class Fold(NamedTuple):
@@ -66,7 +72,7 @@ class CrossValidation:
     @classmethod
     def of(cls, folds: Iterable[Fold]) -> Self | None:
         judged = [fold for fold in folds if len(fold.rows)]
-        return cls(judged) if judged else None
+        return cls(judged) if len(judged) > 1 else None
 
     def _joined(self, name: str) -> Tensor:
         return torch.cat([getattr(fold, name) for fold in self.folds])
@@ -89,15 +95,17 @@ class CrossValidation:
 
     def calibrate(self, model: Assessor, job: Job) -> Assessor:
         rows = reduce(Dataset.joined, (fold.rows for fold in self.folds))
+        scored = self._scored(rows, model.detector)
+        if job.encoded.patches is not None:
+            scored = _without_a_stray(scored, job)
         unit = "rows" if rows.groups is None else "groups"
-        count = len(rows) if rows.groups is None else len(np.unique(rows.groups))
+        count = len(scored.rows) if rows.groups is None else len(np.unique(rows.groups))
         note(
             f"With so few {unit}, each one both trains and calibrates, by cross-validation. The "
             "promises are then close, but not exact. To set some aside instead, use "
             "--calibration-fraction (in Python: calibration_fraction)."
         )
         advise_on_count(count, unit)
-        scored = self._scored(rows, model.detector)
         is_unlisted = self._joined("is_unlisted")
         return calibrated_on(model, job.encoded, scored, is_unlisted, is_cross_validated=True)
 
@@ -111,3 +119,24 @@ class CrossValidation:
             raw=Prediction.of_summary([torch.cat(parts) for parts in summaries]),
             y=self._joined("y"),
         )
+
+
+def _without_a_stray(scored: Scored, job: Job) -> Scored:
+    """Among few photographs, one faulty one would set the threshold above every defect."""
+    (highest, second), (place, _) = (part.tolist() for part in scored.scores.topk(2))
+    if len(scored.rows) > MAX_ROWS_UNDER_ONE or highest < STRAY * max(second, USUAL_HIGHEST):
+        return scored
+    warn(
+        "One image is far stranger than all the others, so it does not calibrate the alarm. If it "
+        "is faulty, remove it and fit again: until then, its kind of defect may pass.",
+        f"It is {job.encoded.identify(int(scored.rows[place]))[1]}.",
+    )
+    kept = torch.arange(len(scored.rows)) != place
+    return Scored(
+        scored.rows[kept],
+        scored.scores[kept],
+        scored.dependence.take(kept),
+        scored.labelled[kept],
+        scored.raw.take(kept),
+        scored.y[kept],
+    )

@@ -19,7 +19,7 @@ from demur.ensemble import CNN, Factory, Network
 from demur.ensemble.cnn import ImageNetwork
 from demur.method import Plan, Recipe
 from demur.neighbours import nearest
-from demur.notices import warn
+from demur.notices import note, warn
 
 MAX_SIDE = 64
 MAX_SIDE_FOR_FACTORIES = 224
@@ -76,6 +76,11 @@ def patching_for(
     """For good images of these `sizes` [N, 2]. Small ones have no detail that the whole lacks."""
     sides = np.sqrt(sizes.prod(1))
     if (asked or np.median(sides)) < MIN_PATCHED_SIDE:
+        note(
+            f"Under {MIN_PATCHED_SIDE}×{MIN_PATCHED_SIDE} pixels, images are judged only as "
+            f"wholes, and have no maps of defects. For those, use --size {PATCHED_SIDES[0]} (in "
+            "Python: network=demur.Pretrained(size=...))."
+        )
         return None
     block = round(PATCH_DEPTH * len(backbone.blocks))
     stride = backbone.patch if backbone.patch >= MIN_STRIDE else CONVOLUTION_STRIDE

@@ -73,7 +73,8 @@ class ImageKind(InputKind):
         embedder = _embedder(network, backbone, side, options.device)
         embedded = Embeddings(images, embedder, options.verbose)
         advice = "" if options.network else ' For a network trained from scratch, ask for "cnn".'
-        note(f"Images are embedded by {embedder.origin}, at {_seen(embedded)}.{advice}")
+        whole = "Images" if patching is None else "Whole images"
+        note(f"{whole} are embedded by {embedder.origin}, at {_seen(embedded)}.{advice}")
         if patching is not None:
             note(_describe_patches(patching, size))
         return _embedding_encoder(embedder, embedded, known, patching).encoded(embedded)
@@ -160,7 +161,10 @@ def _default_backbone(options: Options) -> Backbone | None:
 
 def _describe_patches(patching: Patching, size: Size) -> str:
     height, width = (patching.stride * count for count in patching.grid(*size))
-    text = f"Defects are looked for in patches of {patching.stride} pixels, at {width}×{height}."
+    text = (
+        f"To find defects, they are also scaled to {width}×{height}, and cut into patches of "
+        f"{patching.stride} pixels."
+    )
     if (shrunk := size[1] / width) < NOTABLY_SHRUNK:
         return text
     return (

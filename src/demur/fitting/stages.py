@@ -158,9 +158,9 @@ class _FreshStart:
         known = known_rows(split, self.options.seed)
         if len(known) < self.options.min_rows:
             raise InputError(
-                f"With n_samples={len(known)} training rows, the model would give them away: it "
-                f"needs {self.options.min_rows}. To allow that, use --max-stored-rows (in Python: "
-                "max_stored_rows=5)."
+                f"Training needs {self.options.min_rows} different rows or images, and has "
+                f"n_samples={len(known)}. With fewer, the model would give them away. To allow "
+                "that, use --max-stored-rows (in Python: max_stored_rows=5)."
             )
         classes = None
         if self.task == CLASSIFICATION and known.targets is not None:

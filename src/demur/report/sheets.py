@@ -101,10 +101,12 @@ class _Panel(NamedTuple):
 
 def _panels(explanation: ImageExplanation, row: int) -> list[_Panel]:
     pixels = explanation.images[row]
-    panels = [_Panel("image", explanation.predictions[row], pixels)]
     if explanation.overlays is not None:
-        panels.append(_Panel("where", "", explanation.overlays[row]))
+        drawn = explanation.overlays[row]
+        in_its_shape = np.asarray(Image.fromarray(pixels).resize(drawn.shape[1::-1]))
+        panels = [_Panel("image", "", in_its_shape), _Panel("where", "", drawn)]
     else:
+        panels = [_Panel("image", explanation.predictions[row], pixels)]
         votes = zip(explanation.votes[row], explanation.maps[row], strict=True)
         panels += [
             _Panel(f"member {n}", vote, pixels, heat) for n, (vote, heat) in enumerate(votes, 1)

@@ -7,6 +7,7 @@ import torch
 
 from demur.data.structure import Structure
 from demur.encoding.encoder import Encoder
+from demur.encoding.images.embeddings import EmbeddingEncoder
 from demur.encoding.table.encoder import TableEncoder
 from demur.saved import Tree
 from demur.storage.model_file import encoder_from_tree, read_model, target_from_tree
@@ -49,6 +50,7 @@ def describe_file(
             "outcomes_followed": calibration and calibration.n_outcomes,
             "stored_rows": stored.n_rows if stored else 0,
             **_of_series(encoder),
+            **_of_patches(encoder),
             "clusters": len(summaries.centres.points) if summaries else None,
             "signals": ", ".join(signal.label for signal in detector.signals),
             "format_version": tree["format_version"],
@@ -65,6 +67,12 @@ def _of_series(encoder: Encoder) -> dict[str, Any]:
         "periods_ahead": history.reach,
         "stored_outcomes": len(history.values),
     }
+
+
+def _of_patches(encoder: Encoder) -> dict[str, Any]:
+    if not isinstance(encoder, EmbeddingEncoder) or encoder.patching is None:
+        return {}
+    return {"maps_defects_at_size": encoder.patching.largest}
 
 
 def _of_ensemble(tree: Tree) -> dict[str, Any]:

@@ -299,8 +299,8 @@ class Assessor:
     def _findings(self, encoded: Encoded, rows: Tensor) -> Iterator[str]:
         for chunk in encoded.chunks(rows):
             seen = Observation(chunk, self.predictor.predict(chunk), self.predictor.likelihood)
-            for row, strongest in enumerate(self.detector.evidence(seen).argmax(1).tolist()):
-                yield self.detector.signals[strongest].describe(seen, row, self.target)
+            for row, signal in enumerate(self.detector.strongest(seen)):
+                yield signal.describe(seen, row, self.target)
 
     def most_similar(self, chunk: Chunk, prediction: Prediction, count: int) -> Tensor:
         """The positions [B, count] of the `reference`'s points that are most like each input."""

@@ -72,9 +72,13 @@ class Detector:
     gaussian: GaussianFit
     """Of the training inputs. `sample` starts its chains from it."""
 
-    def evidence(self, seen: Observation) -> Tensor:
-        """Each signal's part of the score: [B, len(signals)]."""
-        return self.fusion.evidence(measure_signals(self.signals, seen))
+    def strongest(self, seen: Observation) -> list[Signal]:
+        """For each input, the signal with the largest part of its score, to give the reason."""
+        values = measure_signals(self.signals, seen)
+        points = torch.tensor([signal.points_at_a_place for signal in self.signals])
+        is_silent = points & (values < self.fusion.usual_highest)
+        evidence = self.fusion.evidence(values).masked_fill(is_silent, 0)
+        return [self.signals[place] for place in evidence.argmax(1).tolist()]
 
     def score(self, seen: Observation) -> Tensor:
         return self.fused(measure_signals(self.signals, seen), seen.chunk.surprise)

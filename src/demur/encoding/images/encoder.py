@@ -87,7 +87,10 @@ class EncodedImages(Encoded):
         reasons = []
         for row, words in zip(rows.tolist(), findings(rows), strict=True):
             phrases = self.encoder.traits.unusual(self.resized.traits[row])
-            reasons.append("; ".join([*phrases, words or "unlike the training images"]))
+            # Where the defect is matters most, and a caption may be cut short.
+            place = 0 if words and self.patches is not None else len(phrases)
+            phrases.insert(place, words or "unlike the training images")
+            reasons.append("; ".join(phrases))
         return reasons
 
     def thumbnails(self, rows: Tensor, clusters: Tensor) -> Tensor:

@@ -43,11 +43,16 @@ def are_filed_as_good(items: Sequence[object]) -> NDArray[np.bool_]:
 
 def refuse_filed_faults(items: Sequence[object]) -> None:
     """They would raise the alarm's threshold until it missed their like."""
-    is_good, names = _filing(items)
-    if names:
+    paths = (Path(item) for item in items if isinstance(item, str | os.PathLike))
+    homes = {path.absolute().parent for path in paths}
+    # Unlike in a fit, a folder of faults counts even if it is the only one.
+    tested = {home for home in homes if home.parent.name == TESTS}
+    alone = {home.name for home in tested if _is_faulty(home, (home.parent / GOOD).is_dir())}
+    alone |= {home.name for home in homes if _says_good(home) is False}
+    if names := _filing(items)[1] or sorted(alone):
         raise InputError(
-            f"{(~is_good).sum():,} of these images seem to be faulty, since they are in "
-            f"{listed(names)}. Give only good ones, or rename the folders."
+            f"The images in {listed(names)} seem to be faulty. Give only good ones, or rename the "
+            "folders."
         )
 
 

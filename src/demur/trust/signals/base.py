@@ -88,6 +88,8 @@ class Signal(ABC):
     """One measure of how strange an input is."""
 
     name: ClassVar[str]
+    points_at_a_place: ClassVar[bool] = False
+    """Whether its words would mislead if its own value is an ordinary one."""
 
     @classmethod
     @abstractmethod

@@ -28,6 +28,7 @@ PLACES = (
 @dataclass(eq=False)
 class PatchEnergy(Signal):
     name = "patches"
+    points_at_a_place = True
     ensemble: Ensemble
     centre: Tensor
     scale: float
