@@ -182,9 +182,9 @@ def test_python_learns_only_the_training_images_of_such_a_folder(network, mvtec)
     with demur.collect_notices():
         model = fit(network, demur.read_images(mvtec).images)
     assert model.model_.record.row_counts["training"] == 8
-    with pytest.raises(InputError, match="'dent' and 'spot' seem to be faulty"):
+    with pytest.raises(InputError, match=r"dent.*spot. seem to be faulty"):
         model.calibrate(demur.read_images(mvtec / "test").images)
-    with pytest.raises(InputError, match="'dent' seem to be faulty"):
+    with pytest.raises(InputError, match=r"dent. seem to be faulty"):
         model.update(demur.read_images(mvtec / "test/dent").images)
 
 

@@ -57,7 +57,9 @@ def test_a_row_without_a_group_is_refused():
 def test_images_of_one_group_stay_together(tmp_path):
     x, y = shapes(120)
     table = pd.DataFrame({"file": write_folder(tmp_path, x, y), "camera": np.arange(120) % 12})
-    model = demur.EnsembleClassifier(max_steps=1, n_members=2, random_state=0)
+    model = demur.EnsembleClassifier(
+        max_steps=1, n_members=2, random_state=0, calibration_fraction=1 / 3
+    )
     for X, groups in ((table, "camera"), (x, table.camera)):
         model.fit(X, y, groups=groups)
         assert row_counts(model) == {"training": 70, "validation": 10, "calibration": 40}

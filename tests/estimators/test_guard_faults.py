@@ -143,7 +143,8 @@ def test_a_clone_keeps_its_requests_for_metadata():
 def test_a_function_that_gives_probabilities_is_a_classifier_of_numbered_classes():
     inputs = np.random.default_rng(0).normal(size=(500, 7))
     guard = Guard(lambda a: np.exp(3 * a) / np.exp(3 * a).sum(1, keepdims=True), prefit=True)
-    assert guard.fit(inputs, inputs.argmax(1)).classes_.tolist() == list(range(7))
+    y = (3 * inputs + np.random.default_rng(1).gumbel(size=inputs.shape)).argmax(1)
+    assert guard.fit(inputs, y).classes_.tolist() == list(range(7))
 
 
 def test_a_column_for_a_class_that_no_row_has_names_that_class():

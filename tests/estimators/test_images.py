@@ -137,7 +137,7 @@ def test_mixed_files_train_and_a_broken_one_is_skipped_by_name(tmp_path):
     Image.new("RGBA", (50, 9), "red").save(paths[0])
     paths[1].write_bytes(paths[1].read_bytes()[:60])
     with pytest.warns(DemurWarning, match=r"Skipped 1 input.*001\.png"):
-        fitted = quick().fit(paths, Y[:30])
+        fitted = quick().set_params(calibration_fraction=0).fit(paths, Y[:30])
     assert sum(row_counts(fitted).values()) == 29
     assert any("16×16 pixels in colour" in note for note in fitted.notes_)
 

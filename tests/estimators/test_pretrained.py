@@ -193,7 +193,10 @@ def test_a_masked_autoencoder_sees_the_whole_image_every_time(tmp_path):
 def test_a_fit_resumes_where_embeddings_round_otherwise(folder, tmp_path, monkeypatch):
     def fit(run, images=X, **options):
         model = EnsembleClassifier(
-            network=Pretrained(folder, cache=False), max_steps=3, random_state=0
+            network=Pretrained(folder, cache=False),
+            max_steps=3,
+            random_state=0,
+            calibration_fraction=0.3,
         )
         return model.fit(images[:60], Y[:60], checkpoint=tmp_path / run, **options)
 

@@ -14,13 +14,14 @@ X, Y = mixed_table(200)
 
 
 @pytest.mark.parametrize(
-    ("drop", "word", "n_rows"), [(False, "Found", range(101, 131)), (True, "Dropped", [100])]
+    ("drop", "word", "n_rows"), [(False, "Found", 130), (True, "Dropped", 100)]
 )
 def test_duplicates_are_reported_and_dropped_only_on_request(drop, word, n_rows):
     rows = np.r_[0:100, 0:30]
     model = regressor(5, drop_duplicates=drop).fit(X.iloc[rows], Y[rows])
     assert model.notes_[0].startswith(f"{word} 30 duplicate")
-    assert sum(row_counts(model).values()) in n_rows
+    assert row_counts(model)["training"] + row_counts(model)["validation"] == n_rows
+    assert row_counts(model)["calibration"] == 100
 
 
 @pytest.mark.filterwarnings("ignore:Left out")

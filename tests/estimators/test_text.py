@@ -140,7 +140,8 @@ def test_a_guard_around_a_model_of_words(quick, tmp_path):
 
 
 def test_flat_texts_are_text_however_they_repeat(quick):
-    detector = demur.NoveltyDetector(**quick | {"max_steps": 5}).fit(texts(20)[0] * 8)
+    recurring = np.random.default_rng(0).choice(texts(20)[0], 160).tolist()
+    detector = demur.NoveltyDetector(**quick | {"max_steps": 5}).fit(recurring)
     assert detector.assess(SEA).reason.str.startswith("text is unlike").all()
     assert detector.assess([None]).reason[0].startswith("text is missing")
     with pytest.raises(InputError, match="Put a single one in a list"):

@@ -122,7 +122,12 @@ def cases(encoder=ENCODER, sentences=SENTENCES):
         by_shop = {"time": "week", "series": "shop"}
         next_week = (sales[180:183], sold[180:183])
         found["series"] = Case(
-            regressor(**TINY_MLP), sales[:180], sold[:180], sales[183:192], by_shop, next_week
+            regressor(**TINY_MLP),
+            sales[:180],
+            sold[:180],
+            sales[183:192].reset_index(drop=True),
+            by_shop,
+            next_week,
         )
     return found | {
         "amounts": Case(regressor(**TINY_MLP), as_written(mass[0]), mass[1], as_written(new)),

@@ -24,7 +24,8 @@ RUNS = {
 
 
 def fit(name, steps=60, data=X, **checkpointing):
-    return demur.EnsembleRegressor(max_steps=steps, **RUNS[name]).fit(data, Y, **checkpointing)
+    model = demur.EnsembleRegressor(max_steps=steps, calibration_fraction=0.2, **RUNS[name])
+    return model.fit(data, Y, **checkpointing)
 
 
 def saved_bytes(model, path):
@@ -41,6 +42,15 @@ def test_an_interrupted_fit_resumes_to_the_same_file(name, tmp_path):
     with no_training(before=42):
         resumed = saved_bytes(fit(name, **folder), tmp_path / "resumed.demur")
     assert resumed == saved_bytes(fit(name), tmp_path / "straight.demur")
+
+
+def test_a_cross_validated_fit_resumes_to_the_same_file(tmp_path):
+    model = demur.EnsembleRegressor(max_steps=20, **SMALL)
+    folder = {"checkpoint": tmp_path / "run", "checkpoint_every": 7, "resume": True}
+    with interrupted_at(9):
+        model.fit(X, Y, **folder)
+    resumed = saved_bytes(model.fit(X, Y, **folder), tmp_path / "resumed.demur")
+    assert resumed == saved_bytes(model.fit(X, Y), tmp_path / "straight.demur")
 
 
 @pytest.mark.parametrize("name", ["ebde", "noisy"])

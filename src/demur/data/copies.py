@@ -20,7 +20,9 @@ from demur.data.inputs import ImageInputs, TableInputs
 Codes = NDArray[np.int64]
 
 MIN_ORIGINALS = 40
-"""Fewer different rows that recur at random are a list of cases, which cannot be split."""
+MAX_COPIES_OF_FEW = 10
+"""Fewer different rows that come more often, or at random, are a list of cases. New rows will be
+these again."""
 MIN_SEARCHED = 12
 BY_CHANCE = 0.05
 """A row that chance would give so many equals is taken to repeat by chance."""
@@ -50,7 +52,9 @@ def find_copies(data: Dataset) -> Codes | None:
     if (equal := equal_rows(data)) is None:
         return None
     first = np.unique(equal, return_index=True)[1]
-    if len(first) < MIN_ORIGINALS and _recur_at_random(equal) and len(first) < len(data):
+    if len(first) < min(MIN_ORIGINALS, len(data)) and (
+        len(data) > MAX_COPIES_OF_FEW * len(first) or _recur_at_random(equal)
+    ):
         return None
     originals = data.take(first)
     # Near copies in other groups, or at other times, are what new rows will be like.

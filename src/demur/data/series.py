@@ -80,7 +80,8 @@ def with_series_of_index(arguments: Arguments) -> Arguments:
         return arguments
     n_series = X.index.droplevel(level.name).nunique()
     n_times = level.nunique()
-    if n_times < MIN_NOTICED_PERIODS or len(X) < MIN_DENSITY * n_series * n_times:
+    is_sparse = len(X) < MIN_DENSITY * n_series * n_times
+    if n_series < 2 or n_times < MIN_NOTICED_PERIODS or is_sparse:
         return arguments
     warn(f"The index holds many series, as with series={names}. {AS_ROWS}.")
     return arguments._replace(series=names)

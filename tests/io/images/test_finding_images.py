@@ -98,7 +98,7 @@ def learnt_as_good(root, folders):
         (["ok_front"], ["def_front"]),
         (["no_defect"], ["not_ok"]),
         (["monday", "tuesday"], ["rejects/monday"]),
-        (["test/good", "train/good"], ["test/crack", "ground_truth/crack"]),
+        (["train/good"], ["test/good", "test/crack", "ground_truth/crack"]),
     ],
 )
 def test_folders_of_faults_are_not_learnt_as_good(tmp_path, good, others):
