@@ -87,6 +87,9 @@ def test_two_dozen_images_give_an_alarm_that_names_the_region(detector):
     ):
         assert f"an unusual region at the {place} " in reason
         assert np.abs(box - [left, left + 16, top, top + 16]).max() <= 8
+    assert (
+        detector.ood_score(FAULTY, "energy").min() > detector.ood_score(parts(9, 2), "energy").max()
+    )
     assert detector.assess(parts(60, 2)).is_ood.mean() < 0.2
 
 

@@ -284,6 +284,8 @@ def _score(
         # Those of series predict only what a linear forecast leaves.
         members = members if history_of(model) is None else None
         epds = summary.pop().numpy()
+        # Beside patches, the whole image's members count for next to nothing.
+        epds = epds if encoded.patches is None else None
     prediction = Prediction.of_summary(summary, members=members, temperature=temperature)
     marks = model.with_doubts(model.marks(encoded, prediction), encoded, prediction)
     marked = torch.from_numpy(marks != "")

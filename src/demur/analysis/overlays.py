@@ -17,9 +17,9 @@ from demur.encoding.images.pictures import WHITE, resized, with_channels, within
 from demur.errors import InputError
 from demur.paths import user_path
 
-LEVELS = (0.9, 1.2, 1.6)
+LEVELS = (0.9, 1.4, 3.0)
 COLOURS = ((255, 230, 0), (255, 140, 0), (230, 0, 0))
-OPACITIES = (0.0, 0.55, 0.7)
+OPACITIES = (0.0, 0.5, 0.6)
 """At each of the `LEVELS`. Below the first, the picture is left alone."""
 MAX_STEM_BYTES = 200
 MAX_SIDE = 2048

@@ -103,9 +103,10 @@ class Estimator(BaseEstimator):
         """How unlike the training data each input is. Higher is stranger.
 
         "auto" is the fused score that `assess` uses. "evs" and "epds" measure the members'
-        disagreement. "energy" is the EPDS of the members with random priors, if the model has such,
-        and otherwise "epds". "ams" is the steepness of EPDS, "distance" the way to the nearest
-        training rows or their centres, and "entropy" the spread of the mean prediction.
+        disagreement. "energy" is that of the members with random priors or of those on patches, if
+        the model has such, and otherwise "epds". "ams" is the steepness of EPDS, "distance" the way
+        to the nearest training rows or their centres, and "entropy" the spread of the mean
+        prediction.
         """
         check_choice("kind", kind, ("auto", "energy", "distance", *ENSEMBLE_SCORES))
         model = assessor_of(self)

@@ -34,6 +34,7 @@ from demur.trust.reference import Reference
 from demur.trust.request import USUAL_COVERAGE, Request, make_request, quantile_positions
 from demur.trust.signals.base import Observation
 from demur.trust.signals.output import Output, OutputDeviation
+from demur.trust.signals.patches import PatchEnergy
 from demur.trust.signals.priors import PriorEnergy
 from demur.trust.stored import StoredRows
 from demur.trust.summaries import Summaries
@@ -161,7 +162,7 @@ class Assessor:
 
     def energy(self, chunk: Chunk) -> Tensor:
         for signal in self.detector.signals:
-            if isinstance(signal, PriorEnergy):
+            if isinstance(signal, PriorEnergy | PatchEnergy):
                 return signal.score(Observation(chunk, self.predictor.predict(chunk), None))
         return self.predictor.own_score(chunk, "epds")
 
