@@ -13,6 +13,7 @@ from sklearn.inspection import permutation_importance
 from torch import Tensor
 
 from demur.encoding.encoder import Encoded
+from demur.encoding.table.series import PAST
 from demur.randomness import seeded
 from demur.tasks.target import Target
 from demur.torch_settings import in_standard_torch
@@ -81,4 +82,5 @@ class Importance:
             DummyRegressor(), donors, None, scoring=score, n_repeats=N_REPEATS, random_state=0
         )
         table = pd.DataFrame({"rise": found.importances_mean, "std": found.importances_std}, names)
-        return table.sort_values("rise", ascending=False)
+        # The past of a series acts through the baseline, which no shuffle here touches.
+        return table.drop(PAST, errors="ignore").sort_values("rise", ascending=False)
