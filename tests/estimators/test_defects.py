@@ -93,6 +93,15 @@ def test_two_dozen_images_give_an_alarm_that_names_the_region(detector):
     assert detector.assess(parts(60, 2)).is_ood.mean() < 0.2
 
 
+def test_a_batch_of_faulty_parts_has_drifted(detector):
+    batch = parts(30, 6)
+    batch[:, 8:24, 16:32] = FAULTY[0, 8:24, 16:32]
+    assert (
+        "(ood score)"
+        in demur.drift(detector, batch).columns.query("p_value < 0.05").column.tolist()
+    )
+
+
 def test_another_object_is_caught_and_has_no_one_region(detector):
     result = detector.assess(np.random.default_rng(0).integers(256, size=(3, 96, 160), dtype="u1"))
     assert result.is_ood.all()

@@ -142,3 +142,11 @@ def test_a_small_batch_is_tested_for_drift_by_its_score():
     model = demur.NoveltyDetector(max_steps=20, random_state=0).fit(X[:20])
     with pytest.warns(DemurWarning, match="only the score"):
         assert [demur.drift(model, X[20:] + shift).drifted for shift in (0, 5)] == [False, True]
+
+
+def test_only_classes_of_one_row_count_as_never_covered():
+    X = table(60, 0)[0]
+    model = demur.EnsembleClassifier(random_state=0, **QUICK | {"max_steps": 2})
+    with demur.collect_notices():
+        model.fit(X, [f"class {n}" for n in [*range(28), *range(32)]])
+    assert model.model_.calibration.conformity.edges.isinf().sum() == 4

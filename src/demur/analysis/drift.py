@@ -151,9 +151,10 @@ def drift(
         trained_on = training_rows_among(fitted.seen, new.encoded, new.rows)
     if trained_on:
         warn(f"{trained_on} {LESS_STRANGE}")
-    # The folds' models knew fewer rows, so their scores are a little higher than this model's.
-    is_comparable = old.points is None or not calibration.is_cross_validated
-    if old.scores is not None and is_comparable and not ignored and not trained_on:
+    # The folds' models knew fewer rows and scored a little higher, so only a rise is drift.
+    is_harmless = calibration.is_cross_validated and auroc < 0.5
+    is_compared = old.points is None or not is_harmless
+    if old.scores is not None and is_compared and not ignored and not trained_on:
         change = f"a new row is stranger than an old one in {auroc:.0%} of pairs"
         features.append(
             distribution(SCORE, torch.cat([old.scores, scores[chosen]]).numpy(), n_old, change)
@@ -168,8 +169,7 @@ def drift(
     if old.scores is None or calibration.is_cross_validated:
         values = (_without_rare_categories(feature, n_old, codes) for feature in features)
     test = permutation_test(values, labellings)
-    if calibration.is_cross_validated and old.points is None and auroc < 0.5:
-        # For the same reason, only higher scores count as drift.
+    if is_harmless and old.points is None:
         test = test._replace(p_value=1.0, p_values=np.ones_like(test.p_values))
 
     checks = _responsible(features, test.p_values, test.strengths, level)

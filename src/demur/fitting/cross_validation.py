@@ -10,6 +10,7 @@ from functools import reduce
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -42,7 +43,7 @@ class Fold(NamedTuple):
     surprise: Tensor
     prediction: Prediction
     is_unlisted: Tensor
-    """Whether a row has a class that the other folds lack."""
+    """Whether no other row, or no other group, has a row's class."""
 
 
 def judge_fold(job: Job, train: Callable[[Job], Trained]) -> Fold:
@@ -62,7 +63,14 @@ def judge_fold(job: Job, train: Callable[[Job], Trained]) -> Fold:
     rows = rows.take(is_readable.numpy())
     y = rows.encode_targets(job.target)
     by_label = dict(zip((signal.label for signal in signals), values.T, strict=True))
-    return Fold(rows, y, by_label, surprise, Prediction.of_summary(summary), job.unlisted(y))
+    is_unlisted = job.unlisted(y) & _is_alone_in_its_class(rows, y)
+    return Fold(rows, y, by_label, surprise, Prediction.of_summary(summary), is_unlisted)
+
+
+def _is_alone_in_its_class(rows: Dataset, y: Tensor) -> Tensor:
+    """Two of a class that fell into one fold are no sign that new rows will have new classes."""
+    units = pd.Series(rows.rows if rows.groups is None else rows.groups)
+    return torch.tensor(units.groupby(y.numpy()).transform("nunique").to_numpy() == 1)
 
 
 @dataclass(frozen=True)
