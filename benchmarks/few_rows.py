@@ -93,7 +93,7 @@ def summary(frame: pd.DataFrame) -> list[dict]:
 
 def main() -> None:
     parser = parser_for("few_rows", TABLES)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=4)
     args = parser.parse_args()
     wanted = [
         (task, n_rows, name, seed, way)
