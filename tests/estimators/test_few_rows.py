@@ -150,3 +150,6 @@ def test_only_classes_of_one_row_count_as_never_covered():
     with demur.collect_notices():
         model.fit(X, [f"class {n}" for n in [*range(28), *range(32)]])
     assert model.model_.calibration.conformity.edges.isinf().sum() == 4
+    with pytest.warns(DemurWarning, match="only the score"):
+        tame = demur.drift(model, X[20:] / 5)
+    assert (tame.score_auroc < 0.5, tame.p_value) == (True, 1)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -170,7 +170,7 @@ def drift(
         values = (_without_rare_categories(feature, n_old, codes) for feature in features)
     test = permutation_test(values, labellings)
     if is_harmless and old.points is None:
-        test = test._replace(p_value=1.0, p_values=np.ones_like(test.p_values))
+        test = replace(test, p_value=1.0, p_values=np.ones_like(test.p_values))
 
     checks = _responsible(features, test.p_values, test.strengths, level)
     p_value = test.p_value
