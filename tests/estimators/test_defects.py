@@ -317,3 +317,13 @@ def test_a_reason_names_no_region_that_the_map_does_not_show(detector):
     reasons = detector.assess(images, false_alarm_rate=0.99).reason[np.array(peaks) < 0.9]
     assert reasons.any()
     assert not reasons.str.contains("region").any()
+
+
+def test_many_images_are_split_and_the_fit_resumes(network, tmp_path, monkeypatch):
+    monkeypatch.setattr("demur.fitting.patches.MAX_IMAGES", 30)
+    model = demur.NoveltyDetector(network=network, max_steps=60, random_state=0)
+    first = model.fit(parts(210), checkpoint=tmp_path).assess(FAULTY)
+    assert first.is_ood.all()
+    assert not model.model_.calibration.is_cross_validated
+    resumed = model.fit(parts(210), checkpoint=tmp_path, resume=True).assess(FAULTY)
+    pd.testing.assert_frame_equal(resumed, first)

@@ -142,6 +142,9 @@ def test_a_small_batch_is_tested_for_drift_by_its_score():
     model = demur.NoveltyDetector(max_steps=20, random_state=0).fit(X[:20])
     with pytest.warns(DemurWarning, match="only the score"):
         assert [demur.drift(model, X[20:] + shift).drifted for shift in (0, 5)] == [False, True]
+    with pytest.warns(DemurWarning, match="only the score"):
+        tame = demur.drift(model, X[20:] / 5)
+    assert (tame.score_auroc < 0.5, tame.p_value) == (True, 1)
 
 
 def test_only_classes_of_one_row_count_as_never_covered():
@@ -150,6 +153,3 @@ def test_only_classes_of_one_row_count_as_never_covered():
     with demur.collect_notices():
         model.fit(X, [f"class {n}" for n in [*range(28), *range(32)]])
     assert model.model_.calibration.conformity.edges.isinf().sum() == 4
-    with pytest.warns(DemurWarning, match="only the score"):
-        tame = demur.drift(model, X[20:] / 5)
-    assert (tame.score_auroc < 0.5, tame.p_value) == (True, 1)
