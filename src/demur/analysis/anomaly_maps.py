@@ -10,6 +10,7 @@ from torch.nn.functional import interpolate
 
 from demur.encoding.encoder import Encoded
 from demur.encoding.images.patches import Patches
+from demur.encoding.images.pictures import within
 from demur.errors import InputError
 from demur.torch_settings import standard_torch
 from demur.trust.assessor import Assessor
@@ -43,6 +44,13 @@ class AnomalyMaps:
         """A value for each patch. It is empty if the image cannot be read."""
         with standard_torch():
             return self.signal.maps(self.patches, [row])[0] / self.unit
+
+    def size(self, row: int, max_side: int) -> tuple[int, int] | None:
+        """The image's height and width, shrunk to `max_side`, or None if it cannot be read."""
+        if not self.grid(row).numel():
+            return None
+        own = self.patches.sizes[row]
+        return within(*own, min(max(own), max_side))
 
     def at(self, row: int, size: tuple[int, int] | None = None) -> Map:
         """Of the image's own height and width, unless `size` gives others."""

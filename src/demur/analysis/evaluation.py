@@ -14,9 +14,10 @@ from torch import Tensor
 from demur.analysis.anomaly_maps import AnomalyMaps, check_has_maps
 from demur.analysis.forecasts import forecasts_of, scaled_errors
 from demur.analysis.importance import Importance
-from demur.analysis.masks import masks_for, pixel_auroc
+from demur.analysis.masks import masks_for
 from demur.analysis.outcomes import condensed, mean_size, outcomes
 from demur.analysis.overlays import SMALL_SIDE, overlay
+from demur.analysis.pixel_auroc import pixel_auroc
 from demur.analysis.slices import COLUMNS, coverage_by, periods
 from demur.columns.index import has_column
 from demur.columns.notation import Notation
@@ -229,11 +230,16 @@ def evaluate(
             fitted, flagged, own, slice(None), 1 - false_alarm_rate, SCORE
         )
 
-    encoded_sets = {name: fitted.encode(inputs) for name, inputs in sets.items()}
-    strange = {name: _score(fitted, own, request)[0] for name, own in encoded_sets.items()}
+    strange = {}
+    masked = {}
+    for name, inputs in sets.items():
+        encoded_set = fitted.encode(inputs)
+        strange[name] = _score(fitted, encoded_set, request)[0]
+        if masks is not None:
+            masked[name] = encoded_set
     figures |= _all_detection(inliers, strange)
     if masks is not None:
-        figures["pixel_auroc"] = pixel_auroc(fitted, encoded, encoded_sets, masks)
+        figures["pixel_auroc"] = pixel_auroc(fitted, encoded, masked, masks)
     history = facts.pop("history", None)
     facts |= {"input": fitted.encoder.kind, "noun": fitted.encoder.noun, "task": fitted.task}
     facts |= {f"{part}_rows": count for part, count in fitted.record.row_counts.items()}

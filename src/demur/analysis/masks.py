@@ -1,91 +1,29 @@
-"""How well anomaly maps find the pixels that masks mark as defects."""
+"""Finding and reading the masks that mark the defects in images."""
 
 import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from sklearn.metrics import roc_auc_score
 
-from demur.analysis.anomaly_maps import AnomalyMaps, Map
-from demur.encoding.encoder import Encoded
 from demur.encoding.images.collection import Images, as_images
-from demur.encoding.images.pictures import FORMATS, UnreadableError, within
+from demur.encoding.images.pictures import UnreadableError, open_picture
 from demur.errors import InputError
 from demur.io.images.folders import read_images
 from demur.notices import silenced, warn
 from demur.paths import user_path
-from demur.trust.assessor import Assessor
 
-N_BINS = 8192
-HIGHEST = 100.0
-MAX_SIDE = 1024
-"""A map has no finer detail than this."""
-MAX_MARKED = 0.75
-"""Masks that mark more of all their pixels are black on white."""
 MAX_LABEL = 32
 """A mask with no higher value numbers its regions. In any other, dim pixels are compression's."""
 _MASK_ENDING = re.compile(r"[-_. ](mask|gt|label|seg)s?$", re.IGNORECASE)
 
 
-class PixelCounts:
-    """How many good pixels and faulty ones have each value of a map, so that memory stays flat."""
-
-    def __init__(self) -> None:
-        self.counts = np.zeros((2, N_BINS), np.int64)
-
-    def add(self, values: Map, is_faulty: NDArray[np.bool_] | None = None) -> None:
-        bins = (np.log1p(values) * (N_BINS / np.log1p(HIGHEST))).astype(int).clip(0, N_BINS - 1)
-        if is_faulty is not None:
-            bins += N_BINS * is_faulty
-        self.counts += np.bincount(bins.ravel(), minlength=2 * N_BINS).reshape(2, N_BINS)
-
-    @property
-    def auroc(self) -> float:
-        truth, bins = self.counts.nonzero()
-        return float(roc_auc_score(truth, bins, sample_weight=self.counts[truth, bins]))
-
-
-def pixel_auroc(
-    model: Assessor,
-    inliers: Encoded,
-    outliers: Mapping[str, Encoded],
-    masks: Mapping[str, Sequence[Any]],
-) -> float:
-    """The chance that a pixel of a defect outranks any other pixel, of good and faulty images."""
-    counts = PixelCounts()
-    good = cast(AnomalyMaps, AnomalyMaps.of(model, inliers))
-    for row in range(len(good.patches.images)):
-        if good.grid(row).numel():
-            counts.add(good.at(row, _counted_size(good, row)))
-    n_of_good_images = counts.counts.sum()
-    for name, encoded in outliers.items():
-        maps = replace(good, patches=encoded.patches)
-        for row, mask in enumerate(masks[name]):
-            if mask is not None and maps.grid(row).numel():
-                size = _counted_size(maps, row)
-                counts.add(
-                    maps.at(row, size), _read_mask(mask, size, maps.patches.images.name(row))
-                )
-    n_marked = counts.counts[1].sum()
-    if not 0 < n_marked < MAX_MARKED * (counts.counts.sum() - n_of_good_images):
-        found = "nearly every pixel" if n_marked else "no pixel"
-        raise InputError(f"The masks mark {found}. A defect must be white, and all else black.")
-    return counts.auroc
-
-
-def _counted_size(maps: AnomalyMaps, row: int) -> tuple[int, int]:
-    size = maps.patches.sizes[row]
-    return within(*size, min(max(size), MAX_SIDE))
-
-
-def _read_mask(mask: Any, size: tuple[int, int], image: str) -> NDArray[np.bool_]:
+def read_mask(mask: Any, size: tuple[int, int], image: str) -> NDArray[np.bool_]:
     try:
         picture, (height, width) = Images([mask]).read(0)
     except UnreadableError as error:
@@ -107,7 +45,7 @@ def _read_mask(mask: Any, size: tuple[int, int], image: str) -> NDArray[np.bool_
 def _painted(mask: Any) -> NDArray[np.uint8] | None:
     """The opacity of a mask that is drawn on a transparent layer, which would read as white."""
     if isinstance(mask, str | os.PathLike):
-        with Image.open(user_path(mask), formats=[f for f in FORMATS if f in Image.OPEN]) as image:
+        with user_path(mask).open("rb") as file, open_picture(file) as image:
             return _painted(image)
     if isinstance(mask, Image.Image) and mask.has_transparency_data:
         mask = np.asarray(mask.convert("RGBA"))

@@ -13,7 +13,7 @@ from demur.analysis.anomaly_maps import AnomalyMaps
 from demur.atomic import replacing
 from demur.data.files import spelled
 from demur.encoding.images.collection import has_image_suffix
-from demur.encoding.images.pictures import WHITE, resized, with_channels, within
+from demur.encoding.images.pictures import WHITE, resized, with_channels
 from demur.errors import InputError
 from demur.paths import user_path
 
@@ -29,10 +29,9 @@ SMALL_SIDE = 256
 
 def overlay(maps: AnomalyMaps, row: int, max_side: int = MAX_SIDE) -> NDArray[np.uint8] | None:
     """uint8 [H, W, 3], or None if the image cannot be read. All its colour is the map's."""
-    if not maps.grid(row).numel():
+    if (size := maps.size(row, max_side)) is None:
         return None
-    picture, own = maps.patches.images.read(row)
-    size = within(*own, min(max(own), max_side))
+    picture, _ = maps.patches.images.read(row)
     grey = with_channels(resized(picture, *size), 1)[0, ..., None] * (255 / WHITE)
     values = maps.at(row, size)
     colour = np.stack([np.interp(values, LEVELS, own) for own in zip(*COLOURS, strict=True)], 2)

@@ -37,6 +37,7 @@ PATCH_DEPTH = 0.8
 MIN_STRIDE = 8
 CONVOLUTION_STRIDE = 16
 SIDE_BESIDE_PATCHES = 112
+"""The whole image then only has to tell a wrong object, which takes few pixels."""
 
 N_MIRROR_PROBES = 1000
 EPOCHS = 60
@@ -65,7 +66,11 @@ def pixel_shape(
 
 def encoder_side(size: tuple[float, float], backbone: Backbone) -> int:
     """Enlarging adds no detail, so small images are not blown up to the encoder's full size."""
-    wanted = max(MAX_ENLARGEMENT * round(max(size)), MIN_ENCODER_SIDE)
+    return accepted_side(max(MAX_ENLARGEMENT * round(max(size)), MIN_ENCODER_SIDE), backbone)
+
+
+def accepted_side(wanted: int, backbone: Backbone) -> int:
+    """`wanted` in whole patches, if that is below the encoder's own side and it can take it."""
     side = wanted - wanted % backbone.patch
     return side if side < backbone.side and backbone.accepts(side) else backbone.side
 
@@ -94,12 +99,6 @@ def patching_for(
         return Patching(block, stride, asked, asked)
     smallest, largest = np.quantile(sides, [0.05, 0.95]).clip(*PATCHED_SIDES).round().tolist()
     return Patching(block, stride, int(smallest), int(largest))
-
-
-def side_beside_patches(backbone: Backbone) -> int:
-    """The whole image then only has to tell a wrong object, which takes few pixels."""
-    side = SIDE_BESIDE_PATCHES - SIDE_BESIDE_PATCHES % backbone.patch
-    return side if side < backbone.side and backbone.accepts(side) else backbone.side
 
 
 def augmented_space(network: object, pixels: Pixels, rows: Any, classes: Any) -> ImageSpace:

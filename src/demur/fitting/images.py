@@ -67,9 +67,10 @@ class ImageKind(InputKind):
         patching = None
         if data.targets is None and not options.is_older_run:
             patching = defaults.patching_for(sizes, network.size, backbone)
-        side = network.size or defaults.encoder_side(size, backbone)
-        if patching is not None:
-            side = defaults.side_beside_patches(backbone)
+        if patching is None:
+            side = network.size or defaults.encoder_side(size, backbone)
+        else:
+            side = defaults.accepted_side(defaults.SIDE_BESIDE_PATCHES, backbone)
         embedder = _embedder(network, backbone, side, options.device)
         embedded = Embeddings(images, embedder, options.verbose)
         advice = "" if options.network else ' For a network trained from scratch, ask for "cnn".'

@@ -87,10 +87,8 @@ class Backbone:
             return adaptive_avg_pool2d(state, grid).movedim(1, 3)
         # Class tokens and registers come first.
         tokens = state[:, -math.prod(grid) :].unflatten(1, grid)
-        norms = (m for m in self.model.children() if isinstance(m, nn.LayerNorm))
-        for norm in list(norms)[-1:]:
-            tokens = norm(tokens)
-        return tokens
+        norms = [m for m in self.model.children() if isinstance(m, nn.LayerNorm)]
+        return norms[-1](tokens) if norms else tokens
 
     def _state_after(self, x: Tensor, block: int) -> Tensor:
         thread = threading.get_ident()  # other threads' passes meet the same hook

@@ -41,13 +41,13 @@ class UnreadableError(Exception):
 def is_picture(content: bytes) -> bool:
     """Whether `content` starts as a picture does. It may yet be damaged."""
     try:
-        with ignoring_warnings("PIL"), _open(io.BytesIO(content)):
+        with ignoring_warnings("PIL"), open_picture(io.BytesIO(content)):
             return True
     except Exception:
         return False
 
 
-def _open(file: IO[bytes]) -> ImageFile.ImageFile:
+def open_picture(file: IO[bytes]) -> ImageFile.ImageFile:
     Image.init()
     return Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN])
 
@@ -61,7 +61,7 @@ def decode_file(source: Path | bytes, rough: bool = False) -> tuple[Picture, tup
         with (
             ignoring_warnings("PIL"),
             source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file,
-            _open(file) as image,
+            open_picture(file) as image,
         ):
             _check_size(*image.size)
             full_width = image.width
@@ -97,7 +97,7 @@ def _deep_colour(image: ImageFile.ImageFile, file: IO[bytes]) -> Picture:
     """All 16 bits. Pillow keeps each value's high byte, or in the other byte order, its low one."""
     tiles = list(map(_in_other_byte_order, image.tile))
     high = np.asarray(ImageOps.exif_transpose(image))
-    with _open(file) as again:
+    with open_picture(file) as again:
         again.tile = tiles
         low = np.asarray(ImageOps.exif_transpose(again))
     return from_array(high.astype(np.uint16) * 256 + low)
