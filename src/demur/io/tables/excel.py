@@ -42,7 +42,7 @@ class ExcelSource(GridSource):
                 content = path.read_bytes()
                 xlsx = _open_xlsx(io.BytesIO(content))
                 book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
-                sheet = _choose_sheet(book, options.sheet, expected)
+                sheet, merged = _load(book, _choose_sheet(book, options.sheet, expected))
                 if xlsx is not None and sheet.name in xlsx:
                     self._cells = _shown_cells(xlsx[sheet.name])
                     formulas = unsaved_formulas(content, sheet.name, self._cells)
@@ -55,7 +55,7 @@ class ExcelSource(GridSource):
             # The two libraries' errors, and those of XML and zip files, share no base class.
             cause = str(error).partition("\n")[0]
             raise InputError(f"The workbook is damaged, or has a password ({cause}).") from error
-        for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for (top, left), (bottom, _) in merged:
             for row in self._cells[top + 1 : bottom + 1]:
                 row[left : left + 1] = self._cells[top][left : left + 1]
         others = f" of {len(book.sheet_names)}" if len(book.sheet_names) > 1 else ""
@@ -126,7 +126,18 @@ def _plain(value: object) -> object:
     return "" if value is None else value
 
 
-def _choose_sheet(book: Any, wanted: str | int | None, expected: Collection[str]) -> Any:
+def _load(book: Any, name: str) -> tuple[Any, list]:
+    """A sheet and its merged cells, which calamine cannot give for OpenDocument."""
+    from python_calamine import MergedCellsNotSupported
+
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:
+        return book.get_sheet_by_name(name, load_merged_cells=False), []
+    return sheet, sheet.merged_cell_ranges
+
+
+def _choose_sheet(book: Any, wanted: str | int | None, expected: Collection[str]) -> str:
     """The sheet asked for, or the first with the expected names, or the first with a table."""
     sheets = [sheet for sheet in book.sheets_metadata if str(sheet.typ).endswith("WorkSheet")]
     names = [sheet.name for sheet in sheets]
@@ -140,16 +151,19 @@ def _choose_sheet(book: Any, wanted: str | int | None, expected: Collection[str]
             raise InputError(
                 f"There is no sheet {quoted(wanted)}. The sheets are {listed(names, 12)}."
             )
-        return book.get_sheet_by_name(name)
+        return name
+    if len(names) == 1:
+        return names[0]
     keys = set(map(name_key, expected))
     visible = {sheet.name for sheet in sheets if str(sheet.visible).endswith(".Visible")}
 
-    def merit(sheet: Any) -> tuple:
+    def merit(name: str) -> tuple:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
         top = {name_key(str(cell)) for row in sheet.to_python(nrows=60) for cell in row}
         is_table = min(sheet.width, sheet.height) > 1
         return sheet.width > 0, sheet.name in visible, len(keys & top), is_table
 
-    return max(map(book.get_sheet_by_name, names), key=merit)
+    return max(names, key=merit)
 
 
 def _open_xlsx(file: IO[bytes]) -> Any:
