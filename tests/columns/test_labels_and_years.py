@@ -40,7 +40,7 @@ def save(tmp_path, monkeypatch):
 )
 def test_na_is_a_class_unless_the_file_shows_that_it_is_a_blank(save, labels, numbers, is_class):
     path = save(x=numbers * 5, y=[*labels, "NA"] * 5)
-    y = open_data(path).for_fitting("y", None, {}).y
+    y = open_data(path).for_fitting(["y"], None, {}).y
     assert y[:3].tolist() == [*labels, "NA" if is_class else None]
 
 

@@ -230,7 +230,7 @@ def test_na_can_be_a_label(save):
     assert labels.tolist() == as_classes(labels, np.array(["EU", "NA"])).tolist()
     assert labels.tolist() == ["NA", "EU", "NA", None]
     with pytest.warns(DemurWarning, match='"n/a"'):
-        load_table(save(["low", "n/a"]), ReadOptions(), target="x")
+        load_table(save(["low", "n/a"]), ReadOptions(), targets=["x"])
 
 
 def test_two_digit_years(save):

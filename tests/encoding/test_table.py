@@ -41,7 +41,9 @@ def test_an_encoder_survives_json_and_gives_finite_tensors(training, later):
     copy = TableEncoder.from_tree(json.loads(json.dumps(encoder.to_tree(), allow_nan=False)))
     assert torch.equal(tensor_of(copy, new), tensor_of(encoder, new))
     assert tensor_of(encoder, new).isfinite().all()
-    assert torch.equal(*(e.encode(new).surprise(torch.arange(len(new))) for e in (encoder, copy)))
+    assert torch.equal(
+        *(e.encode(new).surprise(torch.arange(len(new)), None) for e in (encoder, copy))
+    )
 
 
 def test_decoding_returns_the_users_rows():

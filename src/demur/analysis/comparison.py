@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import clone
-from sklearn.utils import _safe_indexing
 
 from demur.analysis.evaluation import Evaluation, evaluate, named_sets
 from demur.columns.learning import learn_schema
-from demur.data.building import Arguments, build_dataset
-from demur.data.inputs import Inputs, TableInputs
+from demur.data.building import Arguments, build_dataset, settled
+from demur.data.inputs import Inputs, TableInputs, take_rows
 from demur.errors import DemurError, InputError
 from demur.estimators.base import assessor_of
 from demur.estimators.ensemble import EnsembleEstimator
@@ -30,7 +29,7 @@ from demur.torch_settings import in_standard_torch
 from demur.wording import quoted
 
 SHOWN = (
-    *("accuracy", "rmse", "nll", "ece", "coverage", "set_size", "width"),
+    *("accuracy", "rmse", "scaled_rmse", "nll", "ece", "coverage", "set_size", "width"),
     *("false_alarm_rate", "detected", "auroc", "epds_auroc"),
 )
 
@@ -60,7 +59,7 @@ class Comparison:
 def compare(
     estimator: EnsembleEstimator,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     outliers: Any = None,
     methods: Iterable[str | Method] | None = None,
@@ -98,10 +97,13 @@ def compare(
     strange = named_sets(outliers)
     options = Options.of(estimator.get_params(deep=False))
     seed = options.seed
-    data = build_dataset(Arguments(X, y), estimator.task, options.reading)
+    data = build_dataset(*settled(Arguments(X, y), estimator.task), options.reading)
     _check_outliers(data.inputs, strange.values())
     X = data.inputs.rows
-    target = pd.Series(data.targets, data.rows, name=getattr(y, "name", None))
+    if data.target_names:
+        target = pd.DataFrame(data.targets, data.rows, data.target_names)
+    else:
+        target = pd.Series(data.targets, data.rows, name=getattr(y, "name", None))
 
     notes: list[str] = []
     if methods is None and estimator.max_steps is None:
@@ -115,7 +117,7 @@ def compare(
     ):
         withheld = target[target == rare]
         target = target[target != rare]
-        strange = {f"class {rare}": _safe_indexing(X, withheld.index)}
+        strange = {f"class {rare}": take_rows(X, withheld.index)}
         notes.append(
             f"No outliers were given, so the class {quoted(rare)} ({len(withheld):,} rows) was "
             "withheld from training, and stands for them."
@@ -124,8 +126,8 @@ def compare(
     notes.insert(
         0, f"Each method was fitted on {len(training):,} rows and tested on {len(test):,}."
     )
-    X_fit = _safe_indexing(X, training)
-    X_test = _safe_indexing(X, test)
+    X_fit = take_rows(X, training)
+    X_test = take_rows(X, test)
 
     evaluations: dict[str, Evaluation] = {}
     seconds = {}
@@ -136,7 +138,7 @@ def compare(
         )
         started = time.perf_counter()
         try:
-            model.fit(X_fit, target[training])
+            model.fit(X_fit, target.loc[training])
         except DemurError as error:
             errors[name] = error
             continue
@@ -147,7 +149,7 @@ def compare(
         evaluations[name] = evaluate(
             model,
             X_test,
-            target[test],
+            target.loc[test],
             outliers=strange,
             false_alarm_rate=false_alarm_rate,
             coverage=coverage,

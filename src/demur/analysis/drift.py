@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.utils import _safe_indexing
 from torch import Tensor
 
 from demur.analysis.outcome_tests import Check, outcome_checks, output_checks
 from demur.analysis.outcomes import outcomes
 from demur.analysis.permutation import LABELLINGS, permutation_test
 from demur.columns.names import match_names
+from demur.data.inputs import take_rows
 from demur.data.structure import Dependence
 from demur.encoding.drift_features import DriftFeature, Features, distribution
 from demur.encoding.encoder import Encoded
@@ -130,6 +130,7 @@ def drift(
         (True, True)
     """
     fitted = assessor_of(model)
+    X, y = fitted.with_own_targets(X, y)
     check_range("level", level, 0.001, 1)
     check_range("coverage", coverage, 0, 1, ends="()")
     check_applies(fitted.target, y=has_targets(y), coverage=coverage != USUAL_COVERAGE)
@@ -270,7 +271,7 @@ def _sample(model: Assessor, X: Any, rng: np.random.Generator, groups: Any, time
     if n_given > MAX_DRIFT_ROWS:
         # Encoding may be slow, so the sample is drawn before it.
         places = np.sort(rng.permutation(n_given)[:MAX_DRIFT_ROWS])
-        inputs = _safe_indexing(inputs, places)
+        inputs = take_rows(inputs, places)
     if codes is None:
         return _NewRows(model.encode(inputs), torch.arange(len(places)), None, places, n_given)
     own, order = codes[places].sort(stable=True)

@@ -35,6 +35,7 @@ from demur.estimators.base import Estimator, assessor_of, rate_for
 from demur.likelihood.base import Likelihood
 from demur.notices import warn
 from demur.tasks.conformity import Conformity
+from demur.tasks.joint_intervals import JointIntervals
 from demur.tasks.prediction import Prediction
 from demur.tasks.target import Target, check_applies, labels_of
 from demur.torch_settings import in_standard_torch
@@ -150,6 +151,7 @@ def evaluate(
         True
     """
     fitted = assessor_of(model)
+    X, y = fitted.with_own_targets(X, y)
     check_applies(fitted.target, y=y is not None)
     false_alarm_rate = rate_for(model, false_alarm_rate)
     request = None
@@ -175,6 +177,7 @@ def evaluate(
     breakdowns = _breakdowns(fitted, X, len(encoded), groups=groups, time=time)
     own = breakdowns.get(fitted.structure.kind)
     facts = {"structure": fitted.structure.kind, "per_class": per_class, **fitted.predictor.facts}
+    names = facts["targets"] = () if fitted.target is None else fitted.target.names
     figures: dict[str, float] = {"rows": len(encoded)}
     details: dict[str, Any] = {}
 
@@ -199,7 +202,13 @@ def evaluate(
             scores = torch.from_numpy(inliers.scores[present])
             results = fitted.results(prediction, scores, request, marked[labelled])
             figures |= {"asked_coverage": coverage, "coverage": _share(covered)}
-            figures |= mean_size(results)
+            figures |= mean_size(results, names)
+            if isinstance(fitted.conformity, JointIntervals):
+                marginals = fitted.conformity.marginals(prediction, found.y)
+                for name, (part, predicted, true) in zip(names, marginals, strict=True):
+                    figures[f"coverage_{name}"] = _share(
+                        part.covers(predicted, true, request.threshold)
+                    )
             details["slices"] = _slices(fitted, y, found.y, breakdowns, present, covered, coverage)
             if history_of(fitted) is not None:
                 forecasts = details["forecasts"] = forecasts_of(

@@ -8,6 +8,7 @@ from demur.analysis.image_explanation import explain_images
 from demur.encoding.table.encoder import EncodedTable
 from demur.encoding.table.reasons import shares
 from demur.encoding.table.series import PAST
+from demur.errors import InputError
 from demur.estimators.base import Estimator, assessor_of
 from demur.notices import warn
 from demur.torch_settings import in_standard_torch
@@ -32,6 +33,8 @@ def explain(model: Estimator, X: Any) -> Any:
         'bmi'
     """
     assessor = assessor_of(model)
+    if assessor.encoder.kind not in EXPLAINERS:
+        raise InputError("explain takes a model of tables or images. `assess` gives the reasons.")
     return EXPLAINERS[assessor.encoder.kind](assessor, assessor.encode(X))
 
 

@@ -20,6 +20,7 @@ from demur.notices import warn
 from demur.predictors.ensemble import EnsemblePredictor, as_ensemble
 from demur.tasks.classes import Classes
 from demur.tasks.prediction import Prediction
+from demur.tasks.quantities import Quantities
 from demur.tasks.quantity import Quantity
 from demur.tasks.target import Target
 from demur.trust.assessor import Assessor
@@ -120,13 +121,16 @@ def _caption(target: Target | None, predictor: EnsemblePredictor, members: Tenso
     value = predictor.likelihood.summary(members[:, None], predictor.temperature)[0][0]
     if isinstance(target, Classes):
         return f"{target.classes[value.argmax()]} ({value.max():.0%})"
+    if isinstance(target, Quantities):
+        pairs = zip(target.parts.values(), value, strict=True)
+        return ", ".join(f"{part.in_units(own):.4g}" for part, own in pairs)
     return f"{target.in_units(value):.4g}" if isinstance(target, Quantity) else ""
 
 
 def _maps(predictor: EnsemblePredictor, encoder: Any, x: Tensor, chosen: Tensor) -> Maps:
     def through_backbone(x: Tensor) -> tuple[Tensor, list[Tensor]]:
         embeddings, activations = encoder.embedder.encoder.trace(x)
-        outputs = predictor.ensemble(predictor.place(encoder.standardise(embeddings)))
+        outputs = predictor.ensemble(predictor.ensemble.place(encoder.standardise(embeddings)))
         return outputs, [activations] * len(outputs)
 
     trace = through_backbone if isinstance(encoder, EmbeddingEncoder) else None

@@ -1,6 +1,8 @@
 """Predictions beside the true targets."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -14,6 +16,7 @@ from demur.likelihood.categorical import Categorical
 from demur.notices import warn
 from demur.tasks import metrics
 from demur.tasks.classes import Classes
+from demur.tasks.joint_intervals import JointIntervals
 from demur.tasks.prediction import Prediction
 from demur.tasks.quantity import Quantity
 from demur.trust.assessor import Assessor
@@ -37,6 +40,8 @@ class Outcomes(NamedTuple):
 def outcomes(model: Assessor, prediction: Prediction, y: NDArray[Any]) -> Outcomes:
     if isinstance(model.target, Classes):
         return _of_classes(model.target, prediction, y)
+    if isinstance(model.conformity, JointIntervals):
+        return _of_several(model.conformity, model.predictor.likelihood, prediction, y)
     return _of_numbers(cast(Quantity, model.target), model.predictor.likelihood, prediction, y)
 
 
@@ -47,11 +52,13 @@ def condensed(likelihood: Likelihood, members: Tensor) -> Tensor:
     return members
 
 
-def mean_size(results: dict[str, Tensor]) -> dict[str, float]:
-    """How large the intervals or label sets are."""
+def mean_size(results: dict[str, Tensor], names: Sequence[str] = ()) -> dict[str, float]:
+    """How large the intervals or label sets are. `names` are those of several targets."""
     if "label_set" in results:
         return {"set_size": float(results["label_set"].sum(1).double().mean())}
-    return {"width": float((results["upper"] - results["lower"]).mean())}
+    ends = [f"_{name}" for name in names] or [""]
+    widths = {f"width{end}": results[f"upper{end}"] - results[f"lower{end}"] for end in ends}
+    return {key: float(values.mean()) for key, values in widths.items()}
 
 
 def _of_classes(target: Classes, prediction: Prediction, y: NDArray[Any]) -> Outcomes:
@@ -92,17 +99,50 @@ def _of_numbers(
     predicted = target.decode(prediction)
     figures = {"rmse": metrics.rmse(predicted, y), "baseline_rmse": float(y.std())}
     figures["mae"] = float(np.abs(y - predicted).mean())
-    if prediction.members is not None:
-        # A correction moves every member alike.
-        shift = prediction.value - likelihood.summary(prediction.members)[0]
-        for key, temperature in (("nll", prediction.temperature), ("nll_plain", 1.0)):
-            nll = likelihood.mixture_nll(prediction.members, standardised - shift, temperature)
-            figures[key] = float(nll.mean()) + math.log(target.scale)
+    figures |= _nlls(likelihood, prediction, standardised, math.log(target.scale))
     deviations = prediction.deviation.numpy() * target.scale
     rows = pd.DataFrame({"target": y, "prediction": predicted, "loss": (y - predicted) ** 2})
     rows["uncertainty"] = deviations
-    n_bins = min(10, max(len(y) // 20, 1))
-    bins = deviations.argsort().argsort() * n_bins // len(y)
+    return Outcomes(figures, rows, _reliability(rows), standardised)
+
+
+def _of_several(
+    intervals: JointIntervals, likelihood: Any, prediction: Prediction, y: NDArray[Any]
+) -> Outcomes:
+    """A row's loss and uncertainty are over all targets, each in units of its spread."""
+    target = intervals.target
+    standardised = target.encode(y)
+    widened = replace(intervals.widened(prediction), members=None)
+    figures: dict[str, float] = {}
+    columns: dict[str, pd.Series] = {}
+    for place, (name, (part, own)) in enumerate(zip(target.names, target.paired(y), strict=True)):
+        found = _of_numbers(part, None, widened.of_target(place), own)
+        figures |= {f"{key}_{name}": value for key, value in found.figures.items()}
+        columns |= {f"{key}_{name}": found.rows[key] for key in ("target", "prediction")}
+    rows = pd.DataFrame(columns)
+    rows["loss"] = (standardised - prediction.value).square().mean(1).numpy()
+    rows["uncertainty"] = widened.deviation.square().mean(1).sqrt().numpy()
+    log_scale = sum(math.log(part.scale) for part in target.parts.values())
+    joint = {"scaled_rmse": float(rows["loss"].mean()) ** 0.5}
+    joint |= _nlls(likelihood, prediction, standardised, log_scale)
+    return Outcomes(joint | figures, rows, _reliability(rows), standardised)
+
+
+def _nlls(likelihood: Any, prediction: Prediction, y: Tensor, log_scale: float) -> dict[str, float]:
+    if prediction.members is None:
+        return {}
+    # A correction moves every member alike.
+    shift = prediction.value - likelihood.summary(prediction.members)[0]
+    figures = {}
+    for key, temperature in (("nll", prediction.temperature), ("nll_plain", 1.0)):
+        nll = likelihood.mixture_nll(prediction.members, y - shift, temperature)
+        figures[key] = float(nll.mean()) + log_scale
+    return figures
+
+
+def _reliability(rows: pd.DataFrame) -> pd.DataFrame:
+    deviations = rows["uncertainty"].to_numpy()
+    n_bins = min(10, max(len(rows) // 20, 1))
+    bins = deviations.argsort().argsort() * n_bins // len(rows)
     squares = pd.DataFrame({"predicted": deviations**2, "actual": rows["loss"]}).groupby(bins)
-    reliability = (squares.mean() ** 0.5).assign(count=squares.size())
-    return Outcomes(figures, rows, reliability, standardised)
+    return (squares.mean() ** 0.5).assign(count=squares.size())

@@ -41,7 +41,9 @@ Coverage = Annotated[float, option("How often intervals or label sets must be ri
 Device = Annotated[str, option("auto, cpu, cuda or cuda:N.", "NAME")]
 Json = Annotated[bool, flag("--json", "Print one flat JSON object.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only warnings.")]
-Target = Annotated[str | None, option("The column to predict.", "COL")]
+Target = Annotated[
+    list[str] | None, option("The column to predict. Repeat it for several numbers.", "COL")
+]
 AskedTask = Annotated[
     TaskName | None, option("Guessed from the target unless given. novelty has none.")
 ]
@@ -50,7 +52,9 @@ Number = Annotated[list[str] | None, option("Use a column as numbers.", "COL")]
 Category = Annotated[list[str] | None, option("Use a column as labels.", "COL")]
 Date = Annotated[list[str] | None, option("Use a column as dates.", "COL")]
 Text = Annotated[list[str] | None, option("Use a column as free text.", "COL")]
-TrueTarget = Annotated[str | None, option("The true targets, if not named as in `fit`.", "COL")]
+TrueTarget = Annotated[
+    list[str] | None, option("The true targets, if not named as in `fit`.", "COL")
+]
 PerClass = Annotated[bool, flag("--per-class", "Make the coverage hold for each true class.")]
 MaxError = Annotated[
     float | None, option("Mark rows as `decided`, with at most this share of them wrong.", "SHARE")

@@ -49,7 +49,9 @@ def compare(
     )
     say = console.say if not quiet else lambda message: None
     with showing(not quiet):
-        X, y, chosen = open_data(data, reading).for_fitting(target, task and task.value, kinds)
+        X, y, chosen = open_data(data, reading).for_fitting(
+            target or (), task and task.value, kinds
+        )
     paths = arguments.by_short_name(outliers)
     strange = {name: open_data(paths[name], reading).inputs() for name in paths}
     estimator = ESTIMATORS["ensemble", chosen](

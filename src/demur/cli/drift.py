@@ -1,5 +1,6 @@
 """`demur drift`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -38,21 +39,22 @@ def drift(
     """
     import demur
     from demur.data.files import open_data
+    from demur.estimators.base import target_columns
 
     estimator = demur.load(model, device=device)
     fitted = estimator.model_
-    name = target or estimator.target_name_
-    ignored = [column for column in ignore or () if column != name]
+    names = target or target_columns(estimator)
+    ignored = [column for column in ignore or () if column not in names]
 
     # With times or groups, how many rows there are matters to the test.
     limit = None if fitted.structure.kind else MAX_DRIFT_ROWS
 
-    def read(path: Path, target: str | None, usual: str | None) -> tuple[Any, Any]:
+    def read(path: Path, asked: Sequence[str] = (), usual: Sequence[str] = ()) -> tuple[Any, Any]:
         source = open_data(path, reading, fitted.context_columns)
-        return source.labelled(fitted.encoder, fitted.target, target, usual, limit)
+        return source.labelled(fitted.encoder, fitted.target, asked, usual, limit)
 
-    X, y = read(data, None, None) if name in (ignore or ()) else read(data, target, name)
-    old = None if reference is None else read(reference, None, None)[0]
+    X, y = read(data) if len(ignored) < len(ignore or ()) else read(data, target or (), names)
+    old = None if reference is None else read(reference)[0]
     result = demur.drift(estimator, X, level, y=y, ignore=ignored, reference=old, coverage=coverage)
     moved = result.columns[result.columns["p_value"] <= level]
     if as_json:

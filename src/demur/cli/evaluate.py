@@ -47,6 +47,7 @@ def evaluate(
     from demur.analysis.anomaly_maps import has_maps
     from demur.analysis.corrupted import mean_figures
     from demur.data.files import open_data
+    from demur.estimators.base import target_columns
     from demur.report.verdict import verdict
 
     protect(report, model, data, *outliers or ())
@@ -57,7 +58,7 @@ def evaluate(
         data, outliers, masks = _sorted_out(data, outliers or [], masks, has_maps(fitted))
     extra = [*fitted.context_columns, *filter(None, (group, time))]
     X, y = open_data(data, reading, extra).labelled(
-        fitted.encoder, fitted.target, target, estimator.target_name_
+        fitted.encoder, fitted.target, target or (), target_columns(estimator)
     )
     if y is None and fitted.target is not None:
         console.say(arguments.no_target(estimator.target_name_, "only the alarms are measured"))

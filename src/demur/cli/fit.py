@@ -125,7 +125,9 @@ def fit(
     if len(predictions) > 1:
         task = task or arguments.TaskName.classification
     with showing(not quiet and console.is_first_rank()):
-        X, y, chosen = open_data(data, reading).for_fitting(target, task and task.value, kinds)
+        X, y, chosen = open_data(data, reading).for_fitting(
+            target or (), task and task.value, kinds
+        )
     settings = {
         "network": network if size is None else _sized(network, size, X),
         "calibration_fraction": calibration_fraction,

@@ -15,5 +15,5 @@ def info(model: arguments.ModelFile, as_json: arguments.Json = False) -> None:
     if "series" in facts:
         console.say("This file holds each series' name and its latest outcomes, to go on from.")
     if facts["stored_rows"]:
-        noun = "rows" if facts["input"] == "table" else "images"
+        noun = {"table": "rows", "image": "images", "tensor": "items"}[facts["input"]]
         console.say(HOLDS_ROWS.format(facts["stored_rows"], noun))

@@ -70,16 +70,22 @@ def _turn(model: Path, output: Path | None) -> AbstractContextManager[None]:
 
 
 def _load(
-    model: Path, data: Path, output: Path | None, target: str | None, device: str, reading: Any
+    model: Path,
+    data: Path,
+    output: Path | None,
+    target: list[str] | None,
+    device: str,
+    reading: Any,
 ) -> tuple[Any, Any, Any]:
     import demur
     from demur.data.files import open_data
+    from demur.estimators.base import target_columns
 
     protect(output, data)
     estimator = demur.load(model, device=device)
     fitted = estimator.model_
     source = open_data(data, reading, fitted.context_columns)
-    X, y = source.labelled(fitted.encoder, fitted.target, target, estimator.target_name_)
+    X, y = source.labelled(fitted.encoder, fitted.target, target or (), target_columns(estimator))
     if y is None and fitted.target is not None:
         console.say(arguments.no_target(estimator.target_name_, "only the alarm changes"))
     return estimator, X, y

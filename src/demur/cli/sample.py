@@ -8,6 +8,7 @@ import typer
 from demur.cli import console
 from demur.cli.arguments import Device, ModelFile, option, written
 from demur.cli.table_options import protect
+from demur.errors import InputError
 from demur.limits import MAX_SAMPLES
 
 
@@ -34,7 +35,8 @@ def sample(
     protect(output, model)
     estimator = demur.load(model, device=device)
     as_ensemble(estimator.model_.predictor, "Sampling")
-    writers = WRITERS[estimator.model_.encoder.kind]
+    if (writers := WRITERS.get(estimator.model_.encoder.kind)) is None:
+        raise InputError("demur sample takes a model of tables or images.")
     writers.check_samples(output, count)
     writers.samples(estimator.sample(count, label, seed), output)
     if output is not None:

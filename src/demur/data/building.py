@@ -23,6 +23,7 @@ from demur.data.inputs import (
     ImageInputs,
     Inputs,
     TableInputs,
+    TensorInputs,
     find_images,
     named_kinds,
     unnamed_table,
@@ -37,11 +38,12 @@ from demur.data.structure import (
     read_fact,
 )
 from demur.encoding.images.listing import images_of
+from demur.encoding.tensors.items import is_dataset, with_own_targets
 from demur.errors import InputError
 from demur.notices import note, silenced, warn
 from demur.tasks import TASKS
-from demur.tasks.target import NOVELTY
-from demur.tasks.target_values import read_targets
+from demur.tasks.target import MULTI_TARGET, NOVELTY, REGRESSION
+from demur.tasks.target_values import are_several, read_targets, target_frame
 
 HOLDS_THE_GROUPS = "it holds the groups"
 
@@ -68,8 +70,16 @@ class Reading(NamedTuple):
     """Whether times in the index become a column."""
 
 
+def settled(arguments: Arguments, task: str) -> tuple[Arguments, str]:
+    """With any targets that a Dataset's items hold, and the task that their number makes."""
+    X, y = with_own_targets(arguments.X, arguments.y)
+    if task == REGRESSION and are_several(y):
+        return arguments._replace(X=X, y=target_frame(y)), MULTI_TARGET
+    return arguments._replace(X=X, y=y), task
+
+
 def build_dataset(arguments: Arguments, task: str, reading: Reading) -> Dataset:
-    """The rows that a fit can use."""
+    """The rows that a fit can use, from `settled` arguments."""
     if reading.takes_index and (level := level_meant_by(arguments.X, arguments.time)) is not None:
         data = _all_rows_by_index(arguments, reading, level)
     else:
@@ -117,7 +127,7 @@ def _all_rows(arguments: Arguments, reading: Reading) -> Dataset:
             "of the same groups, that is time."
         )
     frame = named_frame(arguments.X)
-    rows = find_images(arguments.X, reading.columns)
+    rows = arguments.X if is_dataset(arguments.X) else find_images(arguments.X, reading.columns)
     if rows is None:
         rows = unnamed_table(arguments.X) if frame is None else frame
     if not len(rows):
@@ -177,6 +187,10 @@ def with_times(data: Dataset, fact: Fact, notation: Notation) -> Dataset:
 def _read_inputs(
     arguments: Arguments, rows: Any, facts: Mapping[str, Fact], reading: Reading
 ) -> Inputs:
+    if is_dataset(rows):
+        if reading.columns:
+            raise InputError("columns describes a table, but these inputs are a Dataset.")
+        return TensorInputs(arguments.X, rows)
     if not isinstance(rows, pd.DataFrame):
         if arguments.reference is not None:
             with _in_the_reference():
@@ -209,10 +223,13 @@ def _with_targets(data: Dataset, y: Any, task: str, notation: Notation) -> Datas
     if isinstance(data.inputs, TableInputs):
         notation = data.inputs.table.notation
     values, is_present = read_targets(y, len(data), task, notation.missing, notation.not_missing)
-    if not is_present.all():
-        warn(f"Skipped {(~is_present).sum():,} row(s) with no target.")
+    names = tuple(y.columns) if task == MULTI_TARGET else ()
+    # An input that cannot be read is reported as such.
+    if n_lacking := len(set(np.flatnonzero(~is_present)) - data.inputs.faults().keys()):
+        lack = "that lack one of the targets" if names else "with no target"
+        warn(f"Skipped {n_lacking:,} row(s) {lack}.")
     targets = TASKS[task].target.clean(values, _notation_beside(data.inputs))
-    return replace(data.take(is_present), targets=targets)
+    return replace(data.take(is_present), targets=targets, target_names=names)
 
 
 def _without_duplicates(data: Dataset) -> Dataset:

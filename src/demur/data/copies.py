@@ -42,8 +42,8 @@ def equal_rows(data: Dataset, only_used: bool = False) -> Codes | None:
     """The same code for rows with the same inputs, target, group and time."""
     if (hashes := data.inputs.hashes(only_used)) is None:
         return None
-    facts = {"x": hashes[data.rows], "y": data.targets, "group": data.groups, "time": data.times}
-    frame = pd.DataFrame({name: values for name, values in facts.items() if values is not None})
+    facts = (hashes[data.rows], *data.each_target.values(), data.groups, data.times)
+    frame = pd.DataFrame(dict(enumerate(values for values in facts if values is not None)))
     return frame.groupby(list(frame), sort=False).ngroup().to_numpy()
 
 
@@ -75,9 +75,8 @@ def _repeat_by_chance(inputs: TableInputs, originals: Dataset, codes: Codes) -> 
         own = table.frame[name].iloc[originals.rows]
         is_fine = kind == "text" or (kind == "number" and _has_fractions(table.columns[name]))
         columns.append((distinct(own)[0] + 1, is_fine))
-    if originals.targets is not None:
-        is_fine = originals.targets.dtype.kind == "f" and (originals.targets % 1).any()
-        columns.append((pd.factorize(originals.targets)[0], is_fine))
+    for y in originals.each_target.values():
+        columns.append((pd.factorize(y)[0], y.dtype.kind == "f" and bool((y % 1).any())))
 
     if _recur_at_random(codes, is_sorted=originals.times is not None) and not any(
         is_fine for _, is_fine in columns
@@ -110,8 +109,10 @@ def _near_copies(data: Dataset) -> Codes | None:
         codes = _close_sets(
             _standardised(data.inputs.images.survey.sketches[data.rows], 1), IMAGE_GAP
         )
-    else:
+    elif isinstance(data.inputs, TableInputs):
         codes = _close_sets(_measurements(data), TABLE_GAP)
+    else:
+        return None
     if codes is None:
         return None
     if data.targets is not None and data.targets.dtype.kind != "f":

@@ -44,8 +44,10 @@ class Dataset:
     left_out: Mapping[str, str] = field(default_factory=dict)
     """Columns that must not be inputs, and why."""
     series: Series | None = None
-    target_fill: str | None = None
-    """A number that stood for a missing target."""
+    target_names: tuple[str, ...] = ()
+    """Those of several targets, which are then [N, K]."""
+    target_fills: Mapping[str | None, str] = field(default_factory=dict)
+    """As in `TargetSettings`."""
     reference: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
     """The positions of more inputs, without targets, for the alarms to compare with."""
 
@@ -59,6 +61,13 @@ class Dataset:
     @property
     def dependence(self) -> Dependence:
         return Dependence.of(self.groups, self.times, self.weights)
+
+    @property
+    def each_target(self) -> dict[str | None, NDArray[Any]]:
+        """By name, or for the only one, under None."""
+        if self.target_names:
+            return dict(zip(self.target_names, self.targets.T, strict=True))
+        return {} if self.targets is None else {None: self.targets}
 
     def _per_row(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _PER_ROW if getattr(self, name) is not None}

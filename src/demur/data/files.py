@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from demur.columns.names import name_key
+from demur.columns.names import match_names, name_key
 from demur.data.table_file import TableFile, open_table
 from demur.data.tables import load_table
 from demur.encoding.encoder import Encoder
@@ -21,9 +21,16 @@ from demur.io.images.folders import holds_images, read_images
 from demur.io.tables.options import ReadOptions
 from demur.notices import log
 from demur.paths import user_path
-from demur.tasks.target import CLASSIFICATION, NOVELTY, REGRESSION, Target, check_applies
+from demur.tasks.target import (
+    CLASSIFICATION,
+    MULTI_TARGET,
+    NOVELTY,
+    REGRESSION,
+    Target,
+    check_applies,
+)
 from demur.tasks.target_column import read_target
-from demur.wording import aligned, quoted
+from demur.wording import aligned, listed, quoted
 
 Batches = Iterator[tuple[pd.DataFrame, Any]]
 """The columns to pass through, and the inputs to score."""
@@ -44,7 +51,7 @@ class DataSource(ABC):
 
     @abstractmethod
     def for_fitting(
-        self, target: str | None, task: str | None, kinds: Mapping[str, str]
+        self, targets: Sequence[str], task: str | None, kinds: Mapping[str, str]
     ) -> TrainingData: ...
 
     @abstractmethod
@@ -56,13 +63,13 @@ class DataSource(ABC):
         self,
         encoder: Encoder,
         target: Target | None,
-        asked: str | None,
-        usual: str | None,
+        asked: Sequence[str],
+        usual: Sequence[str],
         max_rows: int | None = None,
     ) -> tuple[Any, Any]:
         """The inputs, and the targets in the model's own spelling.
 
-        The targets are those `asked` for by name, or else any under the `usual` name. A missing
+        The targets are those `asked` for by name, or else any under the `usual` names. A missing
         one is NaN or None. Of more than `max_rows` rows, a random sample is read.
         """
 
@@ -80,10 +87,15 @@ def open_data(
     return source(Path(path), reading or ReadOptions(), extra_columns)
 
 
-def _needs_target(target: str | None, task: str | None) -> bool:
-    if task == NOVELTY and target is not None:
+def _needs_target(targets: Sequence[str], task: str | None) -> bool:
+    if task == NOVELTY and targets:
         raise InputError(f"--target does not apply to {task}. Leave a column out with --ignore.")
     return task != NOVELTY
+
+
+def _check_reads_files(encoder: Encoder | None) -> None:
+    if encoder is not None and encoder.kind == "tensor":
+        raise InputError("This model was fitted on a torch Dataset, so only Python can feed it.")
 
 
 def _sample(n_rows: int, max_rows: int | None) -> Any:
@@ -91,6 +103,38 @@ def _sample(n_rows: int, max_rows: int | None) -> Any:
     if max_rows is None or n_rows <= max_rows:
         return None
     return np.sort(np.random.default_rng(0).choice(n_rows, max_rows, replace=False))
+
+
+def _check_asked(target: Target | None, asked: Sequence[str]) -> None:
+    check_applies(target, y=bool(asked))
+    if target is not None and len(asked) not in (0, count := len(target.names) or 1):
+        raise InputError(f"This model has {count} target(s), so give --target {count} time(s).")
+
+
+def _only(targets: Sequence[str]) -> str | None:
+    if len(targets) > 1:
+        raise InputError("For several targets, list the images and their targets in a table.")
+    return next(iter(targets), None)
+
+
+def _one_target(frame: pd.DataFrame, name: str, task: str | None) -> tuple[pd.Series, str]:
+    y, chosen, why = read_target(frame, name, task)
+    guess = "" if task else f", as it {why} (change with --task classification or regression)"
+    log(f"Target {quoted(name)}: {chosen}{guess}.")
+    return y, chosen
+
+
+def _several(frame: pd.DataFrame, names: Sequence[str], task: str | None) -> tuple[Any, str]:
+    columns = {}
+    for name in names:
+        columns[name], chosen, why = read_target(frame, name, task)
+        if chosen != REGRESSION:
+            raise InputError(
+                f"Several targets must all be numbers, but {quoted(name)} {why}. Fit a model for "
+                "each, or if they are numbers, add --task regression."
+            )
+    log(f"Targets {listed(list(names))}: {MULTI_TARGET}.")
+    return pd.DataFrame(columns), REGRESSION
 
 
 class TableSource(DataSource):
@@ -102,37 +146,40 @@ class TableSource(DataSource):
 
     @contextmanager
     def _open(
-        self, encoder: Encoder, kinds: Mapping[str, str] | None = None, target: str | None = None
+        self, encoder: Encoder, kinds: Mapping[str, str] | None = None, targets: Sequence[str] = ()
     ) -> Iterator[TableFile]:
+        _check_reads_files(encoder)
         extra = {**dict.fromkeys([*self.extra_columns, *encoder.extra_columns]), **(kinds or {})}
-        with open_table(self.path, encoder.schema, self.reading, extra, target) as table:
+        with open_table(self.path, encoder.schema, self.reading, extra, targets) as table:
             self._check_rows(table.n_rows)
             yield table
 
     def for_fitting(
-        self, target: str | None, task: str | None, kinds: Mapping[str, str]
+        self, targets: Sequence[str], task: str | None, kinds: Mapping[str, str]
     ) -> TrainingData:
-        if _needs_target(target, task) and target is None:
+        if _needs_target(targets, task) and not targets:
             raise InputError(
                 "Say which column to predict, with --target COL. With none, use --task novelty."
             )
-        if target and name_key(target) in map(name_key, kinds):
-            raise InputError(f"{quoted(target)} is the target. Say what it is with --task.")
-        if target and task == REGRESSION:
-            kinds = {**kinds, target: "number"}
-        frame, name, understood = load_table(self.path, self.reading, kinds, target)
+        for target in targets:
+            if name_key(target) in map(name_key, kinds):
+                raise InputError(f"{quoted(target)} is the target. Say what it is with --task.")
+        if task == REGRESSION:
+            kinds = {**kinds, **dict.fromkeys(targets, "number")}
+        frame, names, understood = load_table(self.path, self.reading, kinds, targets)
         self._check_rows(len(frame))
-        if name is not None and frame.shape[1] < 2:
+        if names and frame.shape[1] <= len(names):
             raise InputError(f"{self.path} has no column but the target. Is --separator right?")
         log(f"Read {len(frame):,} rows and {frame.shape[1]:,} columns from {self.path}.")
         if understood:
             log(aligned(((what, guess, f"({flag})") for what, guess, flag in understood), "  "))
-        if name is None:
+        if not names:
             return TrainingData(frame, None, NOVELTY)
-        y, chosen, why = read_target(frame, name, task)
-        guess = "" if task else f", as it {why} (change with --task classification or regression)"
-        log(f"Target {quoted(name)}: {chosen}{guess}.")
-        del frame[name]
+        y, chosen = (
+            _one_target(frame, names[0], task) if len(names) == 1 else _several(frame, names, task)
+        )
+        for name in names:
+            del frame[name]
         return TrainingData(frame, y, chosen)
 
     def inputs(self, encoder: Encoder | None = None) -> pd.DataFrame:
@@ -147,18 +194,20 @@ class TableSource(DataSource):
         self,
         encoder: Encoder,
         target: Target | None,
-        asked: str | None,
-        usual: str | None,
+        asked: Sequence[str],
+        usual: Sequence[str],
         max_rows: int | None = None,
     ) -> tuple[Any, Any]:
-        check_applies(target, y=asked is not None)
-        name = asked or usual
-        kinds = {name: target.column_kind} if name and target else {}
+        _check_asked(target, asked)
+        names = list(asked or usual)
+        kinds = dict.fromkeys(names, target.column_kind) if target else {}
         with self._open(encoder, kinds, asked) as table:
             frame = remember_folder(table.load(_sample(table.n_rows, max_rows)), self.path)
-        if target is None or name is None or name not in frame:
+        if target is None or not any(name in frame for name in names):
             return frame, None
-        return frame.drop(columns=name), target.from_cells(frame, name)
+        match_names(names, list(frame.columns))
+        y = target.from_cells(frame, names if target.names else names[0])
+        return frame.drop(columns=names), y
 
     @contextmanager
     def batches(self, encoder: Encoder, typed: bool) -> Iterator[tuple[int, Callable[[], Batches]]]:
@@ -180,6 +229,7 @@ class ImageSource(DataSource):
         self, encoder: Encoder | None, target: str | None = None, part: str = TESTS
     ) -> tuple[Any, Any]:
         """Of an inspection set, only one `part`."""
+        _check_reads_files(encoder)
         if encoder is not None and encoder.schema is not None:
             raise InputError(
                 f"This model was trained on a table, and {self.path} is not a table file."
@@ -191,13 +241,13 @@ class ImageSource(DataSource):
         return images, labels
 
     def for_fitting(
-        self, target: str | None, task: str | None, kinds: Mapping[str, str]
+        self, targets: Sequence[str], task: str | None, kinds: Mapping[str, str]
     ) -> TrainingData:
-        if task is None and target is None and is_inspection_set(user_path(self.path)):
+        if task is None and not targets and is_inspection_set(user_path(self.path)):
             log(f"{self.path} has only good images to train on, so the task is novelty.")
             task = NOVELTY
-        needs_target = _needs_target(target, task)
-        images, labels = self._read(None, target, "" if needs_target else "train")
+        needs_target = _needs_target(targets, task)
+        images, labels = self._read(None, _only(targets), "" if needs_target else "train")
         found = f"Found {len(images):,} images in {self.path}"
         if not needs_target:
             log(f"{found}.")
@@ -222,16 +272,16 @@ class ImageSource(DataSource):
         self,
         encoder: Encoder,
         target: Target | None,
-        asked: str | None,
-        usual: str | None,
+        asked: Sequence[str],
+        usual: Sequence[str],
         max_rows: int | None = None,
     ) -> tuple[Any, Any]:
-        check_applies(target, y=asked is not None)
-        images, labels = self._read(encoder, asked)
+        _check_asked(target, asked)
+        images, labels = self._read(encoder, _only(asked))
         if (rows := _sample(len(images), max_rows)) is not None:
             images = [images[row] for row in rows]
             labels = None if labels is None else labels[rows]
-        if target is None or labels is None:
+        if target is None or target.names or labels is None:
             return images, None
         if self.path.is_dir():
             try:

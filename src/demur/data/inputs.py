@@ -1,4 +1,4 @@
-"""The user's inputs, read: a typed table, or images."""
+"""The user's inputs, read: a typed table, images, or the items of a Dataset."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.utils import _safe_indexing
 
 from demur.columns.frames import as_frame, is_unnamed
 from demur.columns.learning import TypedTable
@@ -20,6 +21,7 @@ from demur.encoding.table.calendar import CalendarBlock
 from demur.encoding.table.encoder import BLOCKS
 from demur.encoding.table.series import SeriesBlock
 from demur.encoding.table.text import as_text_column
+from demur.encoding.tensors.items import Items
 from demur.errors import InputError
 from demur.notices import log
 from demur.wording import quoted
@@ -30,7 +32,7 @@ class Inputs(ABC):
     given: Any
     """As the user gave them."""
     rows: Any
-    """In a form that scikit-learn can index. Any reference inputs come last."""
+    """In a form for `take_rows`. Any reference inputs come last."""
     columns: Mapping[str, str] | None = None
     """The kinds that were named for a table's columns."""
 
@@ -102,6 +104,24 @@ class ImageInputs(Inputs):
 
     def without_known_faults(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
         return are_filed_as_good([self.rows[row] for row in rows])
+
+
+@dataclass
+class TensorInputs(Inputs):
+    kind = "tensor"
+    given: Any
+    rows: Items
+
+    def hashes(self, only_used: bool) -> NDArray[np.uint64] | None:
+        return None if self.rows.varies else self.rows.survey.hashes
+
+    def faults(self) -> dict[int, str]:
+        return self.rows.survey.faults
+
+
+def take_rows(rows: Any, positions: Any) -> Any:
+    """Some of `Inputs.rows`."""
+    return rows.take(positions) if isinstance(rows, Items) else _safe_indexing(rows, positions)
 
 
 def find_images(X: Any, columns: Mapping[str, str] | None) -> Any:

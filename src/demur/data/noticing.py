@@ -4,7 +4,7 @@ New rows may come from other groups, or later. A split that assumes so is right 
 """
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -46,10 +46,11 @@ def _with_groups_or_times(data: Dataset, inputs: TableInputs) -> Dataset:
     # To ignore a column says nothing of how the rows depend on one another.
     as_inputs = [name for name, kind in inputs.columns.items() if kind != "ignore"]
     settled = [*as_inputs, *data.left_out]
-    y = np.zeros(len(data)) if data.targets is None else data.targets
-    group = patterns.group_column(inputs.table, data.rows, y, settled)
+    targets = list(data.each_target.values()) or [np.zeros(len(data))]
+    groups = (patterns.group_column(inputs.table, data.rows, y, settled) for y in targets)
+    group = next(filter(None, groups), None)
     dates = patterns.cyclic_dates(inputs.table.used_kinds(), settled)
-    dated_index = _moving_index(data, inputs, y)
+    dated_index = _moving_index(data, inputs)
     has_dates = bool(dates) or dated_index is not None
     if group is not None and _needs_a_split(group, inputs, has_dates):
         data = _split_by(data, inputs.rows[group.name], group.name, group.name)
@@ -61,11 +62,11 @@ def _with_groups_or_times(data: Dataset, inputs: TableInputs) -> Dataset:
     if group is not None:
         data = _with_new_groups_flagged(data, inputs, group)
     for name in dates:
-        if _moves_with(inputs.table.columns[name], data, y):
+        if _moves_with(inputs.table.columns[name], data):
             return _split_in_time(data, name, inputs.table.columns[name], inputs.rows[[name]], name)
     if dated_index is not None:
         return _split_by_index(data, *dated_index)
-    if group is None and not dates and patterns.neighbours_are_alike(y):
+    if group is None and not dates and any(map(patterns.neighbours_are_alike, targets)):
         note(
             "Neighbouring rows have similar targets, as in data in time order or in groups. If "
             "new rows will be later, or from other groups, use --time or --group (in Python: "
@@ -74,14 +75,17 @@ def _with_groups_or_times(data: Dataset, inputs: TableInputs) -> Dataset:
     return data
 
 
-def _moves_with(column: TypedColumn, data: Dataset, y: Any) -> bool:
+def _moves_with(column: TypedColumn, data: Dataset) -> bool:
     days = column.read()[0][data.rows]
     is_dated = ~np.isnan(days)
     has_dates = is_dated.mean() >= 1 - patterns.MAX_BLANK_SHARE
-    return bool(has_dates) and patterns.moves_with_time(y[is_dated], days[is_dated])
+    moves = (
+        patterns.moves_with_time(y[is_dated], days[is_dated]) for y in data.each_target.values()
+    )
+    return bool(has_dates) and any(moves)
 
 
-def _moving_index(data: Dataset, inputs: TableInputs, y: Any) -> tuple[str, TypedColumn] | None:
+def _moving_index(data: Dataset, inputs: TableInputs) -> tuple[str, TypedColumn] | None:
     """The index as a column, and its name, if it holds dates with which the target moves."""
     if data.targets is None or (level := dated_level(inputs.given)) is None:
         return None
@@ -93,7 +97,7 @@ def _moving_index(data: Dataset, inputs: TableInputs, y: Any) -> tuple[str, Type
     except InputError:
         return None  # Nobody asked for the index, so its spelling is no cause to refuse.
     is_readable = not column.read()[1].any()
-    return (name, column) if is_readable and _moves_with(column, data, y) else None
+    return (name, column) if is_readable and _moves_with(column, data) else None
 
 
 def _split_by_index(data: Dataset, name: str, column: TypedColumn) -> Dataset:

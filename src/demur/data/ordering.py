@@ -34,8 +34,8 @@ def _keys(data: Dataset) -> Iterator[NDArray[Any]]:
         yield from (_values(columns[name], data.rows) for name in used)
     elif (hashes := data.inputs.hashes(only_used=True)) is not None:
         yield hashes[data.rows]
-    if data.targets is not None:
-        yield data.targets.astype(str) if data.targets.dtype == object else data.targets
+    for y in data.each_target.values():
+        yield y.astype(str) if y.dtype == object else y
     if data.weights is not None:
         yield data.weights
     # A guarded model may read these.

@@ -5,7 +5,7 @@ training file, so it is surveyed to its end before any value is given.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
@@ -34,11 +34,11 @@ def open_table(
     schema: Schema | None,
     options: ReadOptions | None = None,
     extra: Mapping[str, str | None] | None = None,
-    target: str | None = None,
+    targets: Sequence[str] = (),
 ) -> Iterator["TableFile"]:
     """`extra` are more columns to read if the file has them, with their kinds if those are known.
 
-    The `target` must be among them, and in the file. Without a `schema`, all columns are read.
+    The `targets` must be among them, and in the file. Without a `schema`, all columns are read.
     """
     options = options or ReadOptions()
     extra = extra or {}
@@ -46,8 +46,7 @@ def open_table(
         with about_file(path):
             plain = stack.enter_context(unpacked(os.fspath(path)))
             source = open_source(plain, options, [*(schema.used if schema else ()), *extra])
-            if target is not None:
-                match_names([target], source.names, known=schema.names if schema else ())
+            match_names(targets, source.names, known=schema.names if schema else ())
             table = TableFile(source, options.notation(source.separator), schema, extra)
         yield table
 

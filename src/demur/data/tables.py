@@ -98,8 +98,8 @@ def read_table(
 class LoadedTable(NamedTuple):
     frame: pd.DataFrame
     """Its index holds each row's line in the file, where there are lines."""
-    target: str | None
-    """As the file spells it."""
+    targets: list[str]
+    """As the file spells them."""
     understood: list[tuple[str, str, str]]
     """Each guess about the file: (what, the guess, the option that overrides it)."""
 
@@ -108,14 +108,14 @@ def load_table(
     path: str | os.PathLike[str],
     options: ReadOptions,
     kinds: Mapping[str, str] | None = None,
-    target: str | None = None,
+    targets: Sequence[str] = (),
 ) -> LoadedTable:
-    expected = [str(name) for name in (*(kinds or ()), target) if name is not None]
+    expected = [str(name) for name in (*(kinds or ()), *targets)]
     with about_file(path), unpacked(os.fspath(path)) as plain:
         source = open_source(plain, options, expected)
         notation = options.notation(source.separator)
         asked = resolve_kinds(kinds, source.names)
-        target = target and find_name(target, source.names)
+        targets = list(dict.fromkeys(find_name(name, source.names) for name in targets))
         source.check_needed([i for i, n in enumerate(source.names) if asked.get(n) != "ignore"])
         cells = _PackedColumns(source)
         values = {}
@@ -126,13 +126,13 @@ def load_table(
                 parsers.append(column.parser)
             elif column.guess.kind == "category":
                 others = (cells[other] for other in cells if other != name)
-                own = _for_labels(name, column.cells, notation, name == target, others)
+                own = _for_labels(name, column.cells, notation, name in targets, others)
             values[name] = _for_a_frame(column, own, is_text=cells.is_text)
     frame = pd.DataFrame(values, copy=False)
     if source.has_lines:
         frame.index = pd.Index(cells.lines, name="line")
     frame = remember_folder(hand_on(frame, notation, parsers), path)
-    return LoadedTable(frame, target, source.understood + _understood(parsers, source))
+    return LoadedTable(frame, targets, source.understood + _understood(parsers, source))
 
 
 @contextmanager

@@ -115,7 +115,7 @@ class Encoder(ABC):
 
     @abstractmethod
     def as_rows(self, inputs: Any) -> Any:
-        """`inputs` in a form that scikit-learn can index."""
+        """`inputs` in a form from which rows can be taken."""
 
     @abstractmethod
     def encode(self, inputs: Any) -> "Encoded": ...
@@ -171,6 +171,10 @@ class Encoder(ABC):
         """Vectors [B, d] whose Euclidean distances say how alike the inputs [B, ...] are."""
         return x.flatten(1)
 
+    def blanks(self, count: int) -> Tensor:
+        """Encoded inputs of zeros."""
+        return torch.zeros(count, *self.space.shape)
+
     def made_up(self, x: Tensor) -> Chunk:
         return Chunk(x, self.points(x), torch.zeros(len(x)), torch.zeros(len(x), dtype=torch.bool))
 
@@ -184,16 +188,19 @@ class Encoded(ABC):
     """Why a row cannot be read, by position. Such a row still encodes, to something finite."""
     patches: Any = None
     """The `Patches` of images in which defects are looked for."""
+    is_lazy: ClassVar[bool] = False
+    """Whether training must read each batch anew, however few the inputs are."""
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
     def __getitem__(self, index: Tensor, /) -> Tensor:
-        """The rows at `index` [B], as float32 [B, ...]."""
+        """The rows at `index` [B], as [B, ...]. Floats are float32."""
 
     @abstractmethod
-    def surprise(self, index: Tensor) -> Tensor: ...
+    def surprise(self, index: Tensor, x: Tensor) -> Tensor:
+        """As in a `Chunk`, for the rows `x` at `index`."""
 
     @abstractmethod
     def reasons(self, rows: Tensor, stored: StoredInputs | None, findings: Findings) -> list[str]:
@@ -244,7 +251,7 @@ class Encoded(ABC):
             yield Chunk(
                 x,
                 self.encoder.points(x),
-                self.surprise(index),
+                self.surprise(index, x),
                 unreadable,
                 index,
                 self.given,

@@ -7,6 +7,8 @@ from typing import Protocol, Self
 import torch
 from torch import Generator, Tensor
 
+from demur.errors import InputError
+
 
 class Rows(Protocol):
     """Encoded inputs that may be larger than memory. A float32 tensor is the simplest case."""
@@ -51,8 +53,14 @@ class InputSpace(ABC):
         tensor([[3., 2., 1.]])
     """
 
-    kind: str = "table"
-    """Which of a method's defaults apply: "table", "image", "embedding" or "patch"."""
+    kind: str = "tensor"
+    """Which of a method's defaults apply: "tensor", "table", "image", "embedding" or "patch"."""
+
+    is_discrete: bool = False
+    """Whether the inputs are whole numbers, which neither noise nor a gradient can move."""
+
+    scale: float = 1.0
+    """The inputs' typical spread, which `ebde` measures its steps in."""
 
     shape: tuple[int, ...]
 
@@ -66,6 +74,10 @@ class InputSpace(ABC):
     @abstractmethod
     def clamp(self, x: Tensor) -> Tensor:
         """The nearest inputs inside the box that chains must stay in."""
+
+    def check_continuous(self, purpose: str) -> None:
+        if self.is_discrete:
+            raise InputError(f"{purpose} needs floating-point inputs, and these are whole numbers.")
 
     def to(self, device: torch.device) -> Self:
         """A copy with its tensors on `device`, so that no step has to wait for their transfer."""

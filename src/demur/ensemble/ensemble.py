@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from demur.ensemble.base import BatchedLinear, Factory, Network
 from demur.ensemble.modules import ModuleBodies
+from demur.ensemble.statistics import BatchStatistics
 from demur.randomness import seeded
 
 
@@ -22,6 +23,7 @@ class Ensemble(nn.Module):
         n_members: M.
         shared_head: One linear head for all members, as feature-WGD needs.
         seed: Decides the initial weights.
+        example: Two inputs or more, to try a factory's module on. By default, float32 zeros.
 
     Examples:
         >>> import torch
@@ -42,6 +44,7 @@ class Ensemble(nn.Module):
         *,
         shared_head: bool = False,
         seed: int = 0,
+        example: Tensor | None = None,
     ) -> None:
         super().__init__()
         generator = seeded(seed)
@@ -53,12 +56,16 @@ class Ensemble(nn.Module):
             self.bodies = network.bodies(input_shape, n_members, generator)
             self.head = network.head(n_heads, self.bodies.width, n_outputs, generator)
         else:
-            self.bodies = ModuleBodies(network, input_shape, n_members, generator)
+            self.bodies = ModuleBodies(network, input_shape, n_members, generator, example)
             self.head = BatchedLinear(n_heads, self.bodies.width, n_outputs, generator)
 
     @property
     def device(self) -> torch.device:
         return self.head.weight.device
+
+    def place(self, x: Tensor) -> Tensor:
+        """`x` on the ensemble's device and, unless it holds whole numbers, in its type."""
+        return x.to(self.head.weight) if x.is_floating_point() else x.to(self.device)
 
     def features(self, x: Tensor, per_member: bool = False) -> Tensor:
         """[B, ...], or with `per_member` [M, B, ...], -> [M, B, H]."""
@@ -72,8 +79,10 @@ class Ensemble(nn.Module):
         if not self.bodies.has_modes:
             real, made_up = self(torch.cat([x, synthetic])).split([len(x), len(synthetic)], 1)
             return real, made_up
-        real = self(x)
-        with self.evaluating():
+        statistics = BatchStatistics(self)
+        with statistics.recording():
+            real = self(x)
+        with self.evaluating(), statistics.applying():
             return real, self(synthetic)
 
     @contextmanager

@@ -69,8 +69,8 @@ def telling_contrasts(x: Tensor, y: Tensor) -> Matrix:
 def _effects(scores: Tensor, y: Tensor) -> Tensor:
     """The inner products [D, K] of `scores` [N, D] with an orthonormal coding of the target."""
     if y.is_floating_point():
-        centred = y.double() - y.double().mean()
-        return scores.T @ (centred / centred.norm())[:, None]
+        centred = (y.double() - y.double().mean(0)).reshape(len(y), -1)
+        return scores.T @ (centred / centred.norm(dim=0).clamp_min(1e-30))
     # Helmert's contrasts set each class against all that are left, and need only sums by class.
     _, codes, counts = y.unique(return_inverse=True, return_counts=True)
     sums = scores.new_zeros(len(counts), scores.shape[1]).index_add_(0, codes, scores)[1:]

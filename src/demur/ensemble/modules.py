@@ -18,14 +18,20 @@ class ModuleBodies(Bodies):
     has_modes = True
 
     def __init__(
-        self, factory: Factory, input_shape: tuple[int, ...], n_members: int, generator: Generator
+        self,
+        factory: Factory,
+        input_shape: tuple[int, ...],
+        n_members: int,
+        generator: Generator,
+        example: Tensor | None = None,
     ) -> None:
         super().__init__()
+        example = torch.zeros(2, *input_shape) if example is None else example[:2].cpu()
         with borrowed_global_state(int(integers(generator, 2**62))):
             made = [_make(factory, input_shape) for _ in range(max(n_members, 2))]
             # Copies keep training from changing a module that the caller still holds.
             members = [copy.deepcopy(module) for module in made[:n_members]]
-            widths = {_feature_width(member, input_shape) for member in members}
+            widths = {_feature_width(member, example) for member in members}
             if n_members > 1 and _same_weights(made[0], made[1]):
                 _reinitialise(members[1:])
         if len(widths) > 1:
@@ -90,14 +96,15 @@ def _make(factory: Factory, input_shape: tuple[int, ...]) -> nn.Module:
     return module
 
 
-def _feature_width(module: nn.Module, input_shape: tuple[int, ...]) -> int:
+def _feature_width(module: nn.Module, example: Tensor) -> int:
     """Run the module once, which also gives lazy layers their weights."""
     try:
         with torch.no_grad():
-            features = module.cpu().float().eval()(torch.zeros(2, *input_shape))
-    except RuntimeError as error:
+            features = module.cpu().float().eval()(example.clone())
+    except (RuntimeError, IndexError) as error:
+        kind = str(example.dtype).removeprefix("torch.")
         raise InputError(
-            f"The factory's module fails on float32 inputs of shape {[2, *input_shape]}: {error}"
+            f"The factory's module fails on {kind} inputs of shape {list(example.shape)}: {error}"
         ) from error
     if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
         found = list(features.shape) if isinstance(features, Tensor) else type(features).__name__

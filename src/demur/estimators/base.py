@@ -63,6 +63,8 @@ class Estimator(BaseEstimator):
             self.model_ = fit_assessor(arguments, task, options, train, resumed)
         self._remember_params()
         name = getattr(arguments.y, "name", None)
+        if self.model_.target is not None and self.model_.target.names:
+            name = ", ".join(self.model_.target.names)
         self.target_name_ = None if name is None or name == "" else str(name)
         return self
 
@@ -85,7 +87,8 @@ class Estimator(BaseEstimator):
         The columns are `prediction`; `lower` and `upper`, or `confidence` and `label_set`; then
         `aleatoric`, `epistemic`, `ood_score`, `ood_p_value`, `is_ood` and `reason`. On average over
         new rows drawn like the old, at most `false_alarm_rate` of them are flagged, and at least
-        `coverage` of their targets lie in the interval or the set.
+        `coverage` of their targets lie in the interval or the set. Several targets each have their
+        own columns, such as `lower_NAME`, and `coverage` is for all of them at once.
 
         For classes, `per_class` makes the coverage hold for each true class. `max_error` adds the
         column `decided`: with a probability of 90% over calibration sets, at most that share of
@@ -104,9 +107,9 @@ class Estimator(BaseEstimator):
 
         "auto" is the fused score that `assess` uses. "evs" and "epds" measure the members'
         disagreement. "energy" is that of the members with random priors or of those on patches, if
-        the model has such, and otherwise "epds". "ams" is the steepness of EPDS, "distance" the way
-        to the nearest training rows or their centres, and "entropy" the spread of the mean
-        prediction.
+        the model has such, and otherwise "epds". "ams" is the steepness of the energy that was
+        trained, "distance" the way to the nearest training rows or their centres, and "entropy" the
+        spread of the mean prediction.
         """
         check_choice("kind", kind, ("auto", "energy", "distance", *ENSEMBLE_SCORES))
         model = assessor_of(self)
@@ -146,6 +149,7 @@ class Estimator(BaseEstimator):
         """
         with changing(self):
             model = assessor_of(self)
+            X, y = model.with_own_targets(X, y)
             encoded, held_out = self._held_out(X, y, groups, time)
             weighting = model.structure.weights
             if weighting is None and sample_weight is not None:
@@ -189,6 +193,7 @@ class Estimator(BaseEstimator):
         """
         with changing(self):
             model = assessor_of(self)
+            X, y = model.with_own_targets(X, y)
             encoded, labelled, targets = _new_rows(model, X, y, keeps_unknown=True)
             if y is not None and not labelled.any():
                 warn("No row has a target, so only the alarm changes.")
@@ -283,6 +288,7 @@ class Estimator(BaseEstimator):
         """Accuracy or R², on the rows that have a target."""
         model = assessor_of(self)
         target = cast(Target, model.target)
+        X, y = model.with_own_targets(X, y)
         prediction = self._predict(X, may_be_nan=False)
         values, is_present = model.read_targets(y, len(prediction.value))
         weights = sample_weight
@@ -305,6 +311,14 @@ def assessor_of(estimator: Any) -> Assessor:
     if not hasattr(estimator, "model_"):
         check_is_fitted(estimator, "model_")
     return estimator.model_
+
+
+def target_columns(estimator: Estimator) -> tuple[str, ...]:
+    """Where a file is expected to have the targets."""
+    target = assessor_of(estimator).target
+    if target is not None and target.names:
+        return target.names
+    return () if estimator.target_name_ is None else (estimator.target_name_,)
 
 
 def rate_for(estimator: Estimator, asked: float | None) -> float:

@@ -41,7 +41,7 @@ class EnsembleClassifier(ClassifierMixin, EnsembleEstimator):
         """The members' mean probabilities, temperature-scaled: [n_inputs, n_classes]."""
         return self._predict(X).value.numpy()
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy of the predictions, on the rows that have a target."""
         return self._score(X, y, sample_weight)
 

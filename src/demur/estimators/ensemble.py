@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from demur.data.building import Arguments
+from demur.encoding.space import InputSpace
 from demur.ensemble import Factory, Network
 from demur.errors import InputError
 from demur.estimators.base import Estimator, assessor_of
@@ -74,32 +75,36 @@ class EnsembleEstimator(Estimator):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         *,
         groups: Any = None,
         time: Any = None,
         series: Any = None,
         sample_weight: Any = None,
+        space: InputSpace | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         checkpoint_every: int | None = None,
         resume: bool = False,
     ) -> Self:
-        """Train on a table or on images, and calibrate on rows set aside.
+        """Train on a table, images or tensors, and calibrate on rows set aside.
 
         Args:
-            X: A 2-D array or a frame; or images, as a 3-D or 4-D array or a list of paths.
-            y: The targets. Rows without one are skipped.
+            X: A 2-D array or a frame; or images, as a 3-D or 4-D array or a list of paths; or a
+                torch `Dataset` or `DataLoader`, whose items are x or (x, y).
+            y: The targets, unless the items hold them. Rows without one are skipped. For several
+                numeric targets, a frame or a 2-D array.
             groups: Each row's group, if new rows will come from other groups. Like the next two,
                 it is an array or the name of a column of X.
             time: Each row's date, or a number that orders the rows, if new rows will come later.
             series: With `time`, for regression: the column, or a list of them, that names each
                 row's series. Each is then forecast from its own past.
             sample_weight: How much each row counts, in training and in the promises.
+            space: Your own `demur.nn.InputSpace`, to make the negatives and any augmentation.
             checkpoint: A folder that keeps the state of the run.
             checkpoint_every: Steps between checkpoints. By default, one is written every minute.
             resume: Go on from the folder's checkpoint, if it has one.
         """
-        options = Options.of(self.get_params(deep=False))
+        options = replace(Options.of(self.get_params(deep=False)), space=space)
         if checkpoint is None and (resume or checkpoint_every is not None):
             raise InputError("resume and checkpoint_every need a checkpoint folder.")
         store = None if checkpoint is None else Checkpoints(checkpoint, checkpoint_every, resume)

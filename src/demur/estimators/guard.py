@@ -19,6 +19,7 @@ from demur.columns.index import has_column
 from demur.columns.names import resolve_kinds
 from demur.columns.text import category_key, cell_text
 from demur.data.building import Arguments
+from demur.encoding.tensors.items import is_dataset
 from demur.ensemble import Pretrained
 from demur.errors import InputError
 from demur.estimators.base import Estimator, assessor_of
@@ -125,6 +126,8 @@ class Guard(Estimator):
             reference: The inputs that a trained model learnt from, for the alarms to compare with.
         """
         names = _column_names(self.predictions, X)
+        if is_dataset(X):
+            raise InputError("A Guard takes a table or images, and not a torch Dataset.")
         prefit = self.prefit or isinstance(self.estimator, FrozenEstimator)
         is_trained = prefit or bool(names)
         withheld = [name for name in (groups, time, sample_weight) if isinstance(name, str)]

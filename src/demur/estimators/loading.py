@@ -17,6 +17,7 @@ from demur.storage.model_file import (
     read_model,
     relocate_encoder,
 )
+from demur.tasks.target import MULTI_TARGET
 from demur.tensorfile import interpreting
 from demur.torch_settings import in_standard_torch
 from demur.training.ranks import choose_device
@@ -24,8 +25,10 @@ from demur.training.ranks import choose_device
 ESTIMATORS: dict[tuple[str, str], Any] = {
     ("ensemble", kind.task): kind
     for kind in (EnsembleClassifier, EnsembleRegressor, NoveltyDetector)
-} | {(WrappedPredictor.name, task): Guard for task in ADAPTERS}
+}
 """By the names of the predictor and the task."""
+ESTIMATORS["ensemble", MULTI_TARGET] = EnsembleRegressor
+ESTIMATORS |= {(WrappedPredictor.name, task): Guard for task in ADAPTERS}
 
 
 @in_standard_torch

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import OutlierMixin
 
+from demur.encoding.space import InputSpace
 from demur.estimators.base import assessor_of, rate_for
 from demur.estimators.ensemble import EnsembleEstimator
 from demur.notices import warn
@@ -46,11 +47,12 @@ class NoveltyDetector(OutlierMixin, EnsembleEstimator):
         time: Any = None,
         series: Any = None,
         sample_weight: Any = None,
+        space: InputSpace | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         checkpoint_every: int | None = None,
         resume: bool = False,
     ) -> Self:
-        """Learn from good examples: a table, texts or images. `y` is ignored, as in scikit-learn.
+        """Learn from good examples: a table, texts, images or tensors. `y` is ignored.
 
         The other arguments are those of `EnsembleClassifier.fit`.
         """
@@ -62,6 +64,7 @@ class NoveltyDetector(OutlierMixin, EnsembleEstimator):
             time=time,
             series=series,
             sample_weight=sample_weight,
+            space=space,
             checkpoint=checkpoint,
             checkpoint_every=checkpoint_every,
             resume=resume,

@@ -1,4 +1,4 @@
-"""The estimator for a numeric target."""
+"""The estimator for one numeric target, or several."""
 
 from dataclasses import dataclass
 from typing import Any, cast
@@ -9,8 +9,9 @@ from sklearn.base import RegressorMixin
 
 from demur.estimators.base import assessor_of
 from demur.estimators.ensemble import EnsembleEstimator
-from demur.tasks.quantity import Quantity
-from demur.tasks.target import REGRESSION
+from demur.tasks.intervals import Intervals
+from demur.tasks.joint_intervals import JointIntervals
+from demur.tasks.target import REGRESSION, Target
 from demur.torch_settings import in_standard_torch
 
 
@@ -35,17 +36,29 @@ class EnsembleRegressor(RegressorMixin, EnsembleEstimator):
     bounds: tuple[float | None, float | None] | None = None
     variance_floor: float | None = None
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The R² of the predictions, on the rows that have a target."""
         return self._score(X, y, sample_weight)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The members' mean prediction, and if asked, the standard deviation of their mixture."""
+        """The members' mean prediction, and if asked, the standard deviation of their mixture.
+
+        For several targets, each is [n_inputs, n_targets].
+        """
         prediction = self._predict(X)
-        target = cast(Quantity, assessor_of(self).target)
-        if return_std:
-            return target.decode(prediction), prediction.deviation.numpy() * target.scale
-        return target.decode(prediction)
+        model = assessor_of(self)
+        means = cast(Target, model.target).decode(prediction)
+        if not return_std:
+            return means
+        intervals = cast(Intervals | JointIntervals, model.conformity)
+        marginals = intervals.marginals(prediction, prediction.value)
+        deviations = [own.deviation.numpy() * part.target.scale for part, own, _ in marginals]
+        return means, np.stack(deviations, 1).reshape(means.shape)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
 
     @in_standard_torch
     def predict_quantiles(self, X: Any, quantiles: Any) -> NDArray[np.float64]:

@@ -57,7 +57,9 @@ def export_onnx(
     """
     fitted = assessor_of(model)
     if not isinstance(encoder := fitted.encoder, TableEncoder):
-        raise InputError("A model of images cannot be exported to ONNX; only table models can.")
+        raise InputError(
+            f"A model of {encoder.noun} cannot be exported to ONNX; only table models can."
+        )
     options: Any = {"per_class": per_class, "max_error": max_error, "quantiles": list(quantiles)}
     false_alarm_rate = rate_for(model, false_alarm_rate)
     request = fitted.request(false_alarm_rate, coverage, **options)

@@ -1,5 +1,6 @@
 """Planning and training an ensemble."""
 
+import copy
 import math
 from dataclasses import replace
 
@@ -8,11 +9,12 @@ import torch
 from demur import training
 from demur.data.dataset import Dataset
 from demur.data.split import known_rows
-from demur.encoding.space import Subset
+from demur.encoding.space import InputSpace, Subset
 from demur.ensemble.base import Network
 from demur.ensemble.ensemble import Ensemble
 from demur.ensemble.mlp import MLP
 from demur.ensemble.priors import PriorMLP
+from demur.errors import InputError
 from demur.fitting.job import Job, Trained
 from demur.fitting.priors import PRIOR_LOSS, prior_plan
 from demur.fitting.run import Run, checkpoint_label, claim
@@ -25,6 +27,7 @@ from demur.predictors.ensemble import EnsemblePredictor, likelihood_for
 from demur.randomness import derive_seed
 from demur.tasks.conformity import Trial
 from demur.tasks.prediction import Prediction
+from demur.tasks.quantities import Quantities
 from demur.tasks.quantity import Quantity
 from demur.training.loop import Trainer
 from demur.training.ranks import Ranks
@@ -59,8 +62,7 @@ def train_ensemble(job: Job, run: Run) -> Trained:
         rows = rows.joined(job.validation).originals()
     validation = None if plan.recipe.folds else job.validation
     _announce(job, plan, rows)
-    known = known_rows(job.start.split, options.seed)
-    space = job.kind.training_space(job.encoded, known, job.target)
+    space = _space(job)
     likelihood = likelihood_for(
         job.target, plan.network, options.variance_floor if job.target else NOVELTY_VARIANCE
     )
@@ -93,6 +95,18 @@ def train_ensemble(job: Job, run: Run) -> Trained:
     return Trained(predictor, out_of_fold=Trial(prediction, y, len(y)))
 
 
+def _space(job: Job) -> InputSpace:
+    if (own := job.options.space) is None:
+        known = known_rows(job.start.split, job.options.seed)
+        return job.kind.training_space(job.encoded, known, job.target)
+    usual = job.encoded.encoder.space
+    if not isinstance(own, InputSpace) or tuple(getattr(own, "shape", ())) != tuple(usual.shape):
+        raise InputError(f"space must be a demur.nn.InputSpace whose shape is {usual.shape}.")
+    own = copy.copy(own)
+    own.is_discrete = usual.is_discrete
+    return own
+
+
 def _announce(job: Job, plan: Plan, rows: Dataset) -> None:
     network = repr(plan.network) if isinstance(plan.network, Network) else "your network"
     limit = "up to " if plan.recipe.patience < 1 else ""
@@ -117,6 +131,7 @@ def _ensemble(job: Job, plan: Plan, likelihood: Likelihood, ranks: Ranks) -> Ens
         plan.n_members,
         shared_head=job.options.method.shared_head,
         seed=derive_seed(job.options.seed, 1),
+        example=job.encoded.encoder.blanks(2),
     )
     if ranks.size > 1:
         # A factory may draw from sources that no seed of ours reaches.
@@ -149,7 +164,7 @@ def _plan(job: Job) -> Plan:
 
 def _for_target(plan: Plan, job: Job) -> Plan:
     target = job.target
-    if isinstance(target, Quantity):
+    if isinstance(target, Quantity | Quantities):
         # Hidden columns cost a precise fit more than they save a noisy one.
         return replace(plan, recipe=replace(plan.recipe, masking=0.0))
     if target is not None:
@@ -169,6 +184,7 @@ def _tensors(job: Job, rows: Dataset) -> training.Dataset:
     y = job.learnt_targets(rows)
     if y.dtype == torch.float64:
         y = y.float()
-    if 4 * len(rows) * math.prod(job.encoded.encoder.space.shape) > IN_MEMORY_BYTES:
+    n_bytes = 4 * len(rows) * math.prod(job.encoded.encoder.space.shape)
+    if job.encoded.is_lazy or n_bytes > IN_MEMORY_BYTES:
         return training.Dataset(Subset(job.encoded, rows.index), y)
     return training.Dataset(job.encoded.collect(lambda chunk: (chunk.x,), rows.index)[0], y)

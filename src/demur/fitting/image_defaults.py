@@ -138,9 +138,9 @@ def mirroring_is_safe(pixels: Pixels, rows: NDArray[np.int64], y: Tensor) -> boo
     return lost - gained <= 1.5 * math.sqrt(lost + gained)
 
 
-def pixel_plan(network: Network | Factory | None, shape: tuple[int, ...], n_rows: int) -> Plan:
+def pixel_plan(network: Network | Factory | None, n_pixels: int, n_rows: int) -> Plan:
     batch_size = 128 if n_rows >= 10_000 else 64
-    seen = min(EPOCHS * n_rows, max(PIXELS_SEEN // math.prod(shape[1:]), MIN_IMAGES_SEEN))
+    seen = min(EPOCHS * n_rows, max(PIXELS_SEEN // n_pixels, MIN_IMAGES_SEEN))
     n_steps = max(int(round(seen / batch_size, -2)), 200)
     recipe = Recipe(
         max_steps=n_steps,

@@ -1,6 +1,7 @@
 """Images as a kind of input: as pixels, or as a pretrained encoder's embeddings."""
 
 import importlib.util
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, cast
@@ -105,7 +106,7 @@ class ImageKind(InputKind):
         if isinstance(encoder, EmbeddingEncoder):
             plan = embedding_plan(options.network or Pretrained(), len(x))
             return replace(plan, n_members=MEMBERS_BESIDE_PATCHES) if encoder.patching else plan
-        return defaults.pixel_plan(options.network, encoder.space.shape, len(x))
+        return defaults.pixel_plan(options.network, math.prod(encoder.space.shape[1:]), len(x))
 
 
 def _as_pixels(

@@ -9,6 +9,7 @@ from demur.fitting.job import Job
 from demur.notices import note
 from demur.predictors.base import Predictor
 from demur.tasks.large_targets import NOTABLE, are_confirmed
+from demur.tasks.quantities import Quantities, about_target
 from demur.tasks.quantity import Quantity
 from demur.tasks.target import Target
 from demur.wording import number
@@ -21,17 +22,30 @@ def with_loading(job: Job, predictor: Predictor) -> Target | None:
     """A network takes a few large targets for noise, and some are not among its rows at all. So
     what its predictions lack is spread over all rows, as insurers do with large losses."""
     target = job.target
+    if isinstance(target, Quantities):
+        parts = {}
+        for place, (name, part) in enumerate(target.parts.items()):
+            with about_target(name):
+                parts[name] = _loaded(part, place, job, predictor)
+        return Quantities(parts)
     if not isinstance(target, Quantity) or target.is_guarded or job.data.series:
         return target
-    y = job.data.targets
-    rows = job.data.take(plausible(y) | are_confirmed(y, job.options.target))
-    y = rows.targets
+    return _loaded(target, None, job, predictor)
+
+
+def _loaded(target: Quantity, place: int | None, job: Job, predictor: Predictor) -> Quantity:
+    """`place` is the target's among several."""
+    y = job.data.targets if place is None else job.data.targets[:, place]
+    is_true = plausible(y) | are_confirmed(y, job.options.target)
+    rows = job.data.take(is_true)
+    y = y[is_true]
     notable = NOTABLE * np.average(np.abs(y), weights=rows.weights)
     in_the_tail = np.average((y - np.quantile(y, TAIL)).clip(0), weights=rows.weights)
     if not in_the_tail > notable:
         return target
     some = rows.take(slice(None, None, -(-len(rows) // MAX_PREDICTED_ROWS)))
-    predicted = target.decode(predictor.predict_rows(job.encoded, some.index))
+    prediction = predictor.predict_rows(job.encoded, some.index)
+    predicted = target.decode(prediction if place is None else prediction.of_target(place))
     lacking = np.average(y, weights=rows.weights) - np.average(predicted, weights=some.weights)
     if not lacking > notable:
         return target

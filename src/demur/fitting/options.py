@@ -11,6 +11,7 @@ import torch
 from demur.columns.notation import Notation
 from demur.data.building import Reading
 from demur.data.split import Shares
+from demur.encoding.space import InputSpace
 from demur.ensemble import Factory, Network
 from demur.ensemble.names import resolve_network
 from demur.errors import InputError
@@ -47,6 +48,8 @@ class Options:
     reading: Reading = field(default_factory=Reading)
     target: TargetSettings = field(default_factory=TargetSettings)
     held_out_shares: Shares | None = None
+    space: InputSpace | None = None
+    """The user's own, to train in."""
 
     def __post_init__(self) -> None:
         for name in ("n_members", "max_steps", "batch_size"):

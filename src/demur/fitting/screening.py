@@ -1,7 +1,7 @@
 """The slips in a data set that a fit would otherwise learn: each is mended, or refused."""
 
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -18,12 +18,13 @@ from demur.data.dataset import IS_THE_TARGET, Dataset
 from demur.data.inputs import TableInputs
 from demur.data.noticing import with_noticed_structure
 from demur.data.ordering import in_time_order
-from demur.data.series import noticed_series, with_series
+from demur.data.series import AS_ROWS, noticed_series, with_series
 from demur.errors import InputError
 from demur.fitting.options import Options
-from demur.notices import note, warn
+from demur.notices import note, silenced, warn
 from demur.tasks.large_targets import refuse_doubtful
-from demur.tasks.target import NOVELTY, REGRESSION
+from demur.tasks.quantities import about_target
+from demur.tasks.target import MULTI_TARGET, NOVELTY, REGRESSION
 from demur.wording import listed, option_hint, override, quoted
 
 NAME_WORDS = frozenset({"name", "id", "address", "email"})
@@ -33,15 +34,22 @@ def screened(data: Dataset, task: str, arguments: Arguments, options: Options) -
     data = in_time_order(data)
     if isinstance(data.inputs, TableInputs):
         data = replace(data, inputs=_with_fills_missing(data.inputs, options.target.is_guarded))
-    if task == REGRESSION:
-        data = _without_filled_targets(data, options)
+    numbers = list(data.each_target) if task in (REGRESSION, MULTI_TARGET) else []
+    for name in numbers:
+        with about_target(name):
+            data = _without_filled_targets(data, name, options)
+    if numbers:
         data = _with_any_series(data, arguments, options)
-    if task == REGRESSION and data.series is None:
-        refuse_doubtful(data.targets, options.target)
+    for name in numbers if data.series is None else ():
+        with about_target(name):
+            refuse_doubtful(data.each_target[name], options.target)
     if isinstance(data.inputs, TableInputs) and task == NOVELTY:
         data = replace(data, inputs=_with_text_used(data.inputs))
     elif isinstance(data.inputs, TableInputs):
-        data = _without_the_target(data, data.inputs, getattr(arguments.y, "name", None))
+        inputs = data.inputs
+        for name, y in data.each_target.items():
+            called = getattr(arguments.y, "name", None) if name is None else name
+            data = _without_the_target(data, inputs, y, called)
     return data if options.split == "random" or data.series else with_noticed_structure(data)
 
 
@@ -49,9 +57,24 @@ def _with_any_series(data: Dataset, arguments: Arguments, options: Options) -> D
     columns = arguments.series
     is_in_time = data.times is not None and isinstance(data.inputs, TableInputs)
     if columns is None and is_in_time and options.split == "auto" and not len(data.reference):
+        if data.target_names:
+            _refuse_series(data)
+            return data
         # A trend is for the user's own model to follow.
         columns = noticed_series(data, may_be_one=not options.target.is_guarded)
     return data if columns is None else with_series(data, columns)
+
+
+def _refuse_series(data: Dataset) -> None:
+    """Taken as plain rows, their later values would be predicted badly."""
+    for name, y in data.each_target.items():
+        with silenced():
+            columns = noticed_series(replace(data, targets=y), may_be_one=True)
+        if columns is not None:
+            raise InputError(
+                f"The target {quoted(name)} has a trend, or is many series. demur forecasts one "
+                f"target at a time, so fit a model for each. {AS_ROWS}."
+            )
 
 
 def _with_fills_missing(inputs: TableInputs, is_guarded: bool) -> TableInputs:
@@ -75,16 +98,17 @@ def _with_fills_missing(inputs: TableInputs, is_guarded: bool) -> TableInputs:
     return inputs.with_columns(changed)
 
 
-def _without_filled_targets(data: Dataset, options: Options) -> Dataset:
+def _without_filled_targets(data: Dataset, name: str | None, options: Options) -> Dataset:
+    y = data.each_target[name]
     notation = options.reading.notation
     fills = []
     if isinstance(data.inputs, TableInputs):
         notation = data.inputs.table.notation
         parsers = (column.parser for column in data.inputs.table.columns.values())
         fills = [parser.fill for parser in parsers if isinstance(parser, NumberColumn)]
-    if (fill := find_fill(data.targets, notation.not_missing)) is None:
+    if (fill := find_fill(y, notation.not_missing)) is None:
         return data
-    is_filled = is_fill(data.targets, fill.value)
+    is_filled = is_fill(y, fill.value)
     found = f"The target holds {fill.text} in {is_filled.sum():,} row(s), far from its other values"
     if_true = f"If it is a true value, use {option_hint('not-missing', fill.text)}."
     if not (fill.is_evident or fill.value in fills):
@@ -93,7 +117,7 @@ def _without_filled_targets(data: Dataset, options: Options) -> Dataset:
             f"{if_true}"
         )
     warn(f"{found}. It is read as missing, and they are skipped. {if_true}")
-    return replace(data.take(~is_filled), target_fill=fill.text)
+    return replace(data.take(~is_filled), target_fills={**data.target_fills, name: fill.text})
 
 
 def _with_text_used(inputs: TableInputs) -> TableInputs:
@@ -109,14 +133,14 @@ def _with_text_used(inputs: TableInputs) -> TableInputs:
     return inputs.with_columns(changed)
 
 
-def _without_the_target(data: Dataset, inputs: TableInputs, target_name: object) -> Dataset:
+def _without_the_target(data: Dataset, inputs: TableInputs, y: Any, target_name: object) -> Dataset:
     used = inputs.table.used_kinds(data.left_out)
     # Whoever builds an array has chosen its columns already.
     if len(used) < 2 or is_unnamed(inputs.rows):
         return data
     for name in [name for name in used if name not in inputs.columns]:
         has_its_name = target_name is not None and name_key(name) == name_key(str(target_name))
-        if _holds_the_target(inputs.table.columns[name], data, has_its_name):
+        if _holds_the_target(inputs.table.columns[name], data, pd.Series(y), has_its_name):
             warn(
                 f"Left out {quoted(name)}: it holds the target, which new rows will not have. If "
                 f"they will, keep it with {override(name, used[name])}."
@@ -125,9 +149,8 @@ def _without_the_target(data: Dataset, inputs: TableInputs, target_name: object)
     return data
 
 
-def _holds_the_target(column: TypedColumn, data: Dataset, has_its_name: bool) -> bool:
+def _holds_the_target(column: TypedColumn, data: Dataset, y: pd.Series, has_its_name: bool) -> bool:
     """As it is, or under the target's own name also in another scale or coding."""
-    y = pd.Series(data.targets)
     if y.nunique() < 2:
         return False
     if column.guess.kind == "number" and y.dtype.kind in "fiub":

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from demur.data.building import Arguments, Reading, build_dataset
+from demur.data.building import Arguments, Reading, build_dataset, settled
 from demur.data.dataset import Dataset
 from demur.data.folds import fold_splits, is_few, split_whole
 from demur.data.inputs import TableInputs
@@ -37,6 +37,7 @@ from demur.fitting.options import Options
 from demur.fitting.patches import keep_patches
 from demur.fitting.screening import screened
 from demur.fitting.tables import TableKind
+from demur.fitting.tensors import TensorKind
 from demur.microaggregation import coarse_levels
 from demur.notices import note, recording, showing, silenced, warn
 from demur.predictors.base import Predictor
@@ -59,7 +60,7 @@ from demur.trust.stored import HOLDS_ROWS, StoredRows, TrainingRows
 from demur.trust.summaries import Centres, Summaries
 from demur.trust.tallies import Tallies
 
-KINDS: dict[str, InputKind] = {"table": TableKind(), "image": ImageKind()}
+KINDS: dict[str, InputKind] = {"table": TableKind(), "image": ImageKind(), "tensor": TensorKind()}
 MAX_TRIAL_ROWS = 4000
 MIN_CONFIDENCE_ROWS = 100
 N_CONFIDENCES = 200
@@ -73,6 +74,8 @@ def fit_assessor(
     resumed: SavedRun | None = None,
 ) -> Assessor:
     with showing(options.verbose), recording() as notices:
+        if not options.target.is_guarded:
+            arguments, task = settled(arguments, task)
         reading = (
             options.reading if resumed is None else resumed.reading(arguments.X, options.reading)
         )
@@ -189,7 +192,7 @@ def _fit_target(task: str, data: Dataset, split: Split, options: Options) -> Tar
     if task == NOVELTY:
         return None
     unit = None if data.series is None else data.series.unit
-    settings = replace(options.target, fill=data.target_fill, unit=unit)
+    settings = replace(options.target, names=data.target_names, fills=data.target_fills, unit=unit)
     return TASKS[task].target.fit(data.targets, split.training.targets, settings)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn.linear_model import RidgeCV
+from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 from torch.nn.functional import one_hot
 
@@ -130,9 +131,12 @@ def _check_legible(encoder: SentenceEncoder, name: str, texts: list[str]) -> Non
 def _linear_targets(known: Dataset, classes: Tensor | None) -> Floats:
     """[N, n_outputs], with a total variance of one."""
     if classes is None:
-        numbers = np.asarray(known.targets, float)
+        numbers = np.asarray(known.targets, float).reshape(len(known), -1)
         # One absurd target would be all that the regression learnt.
-        targets = numbers.clip(*np.quantile(numbers, [0.005, 0.995], method="nearest"))[:, None]
+        targets = numbers.clip(*np.quantile(numbers, [0.005, 0.995], 0, method="nearest"))
+        if known.target_names:
+            # Each has its own unit.
+            targets = StandardScaler().fit_transform(targets)
     else:
         targets = one_hot(classes.unique(return_inverse=True)[1]).double().numpy()
         if targets.shape[1] == 2:

@@ -14,7 +14,7 @@ DIVERGENCES = ("kl", "bhattacharyya", "hellinger")
 
 
 class Likelihood(ABC):
-    """What the members' outputs [M, B, O] mean. `Categorical` and `Gaussian` are the two kinds.
+    """What the members' outputs [M, B, O] mean.
 
     Examples:
         >>> import torch

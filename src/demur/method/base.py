@@ -12,6 +12,7 @@ from demur.ensemble import Ensemble
 from demur.errors import InputError
 from demur.likelihood import Likelihood
 from demur.method.plan import Plan, Recipe
+from demur.method.sampling.energy import Energy
 from demur.settings import Settings
 
 Value = TypeVar("Value")
@@ -172,6 +173,10 @@ class Method(Settings, ABC):
     def adjust(self, plan: Plan, space: InputSpace, n_rows: int) -> Plan:
         """demur's plan for this data, with this method's own defaults in it."""
         return plan
+
+    def energy_of(self, ensemble: Ensemble, likelihood: Likelihood) -> Energy:
+        """The energy that it trains, which `ams` and `sample` use."""
+        return Energy(ensemble, likelihood)
 
     def bind(self, setup: Setup) -> Objective:
         """The loss of this method on `setup.ensemble`."""

@@ -8,7 +8,8 @@ changes three things.
        "logistic":  a · mean ln(1 + E(data)/m) + mean ln(1 + m/E(negatives))
    is added to Σ_i NLL_i with weight w. The second is a logistic loss on ln E.
 2. Fresh chains start from training inputs whose structure is broken, not from noise.
-3. Chains take a few steps of a fixed length, on a fraction of a batch.
+3. Chains take a few steps of a fixed length, on a fraction of a batch. On pixels and other raw
+   tensors they take none: a step leaves a pattern that the members learn in place of the data.
 
 The loss is no longer maximum likelihood, so the energy ranks inputs but is not a log-density.
 """
@@ -21,6 +22,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from demur.likelihood.base import Likelihood
 from demur.method.base import Batch, Method, Objective, Setup, for_kind
 from demur.method.sampling.buffer import ContrastiveObjective, ReplayBuffer
 from demur.method.sampling.energy import Energy
@@ -42,10 +44,19 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "image": {
         "bound": "margin",
         "weight": 0.2,
-        "data_weight": 0.25,
+        "data_weight": 0.1,
         "margin": 5.0,
         "negatives": 0.25,
-        "langevin_steps": 2,
+        "langevin_steps": 0,
+        "step_length": 0.03,
+    },
+    "tensor": {
+        "bound": "margin",
+        "weight": 0.2,
+        "data_weight": 0.1,
+        "margin": 3.0,
+        "negatives": 0.25,
+        "langevin_steps": 0,
         "step_length": 0.03,
     },
     "embedding": {
@@ -82,7 +93,7 @@ class EBDE(Method):
         negatives: How many negatives there are for each row of the batch.
         starts: Fresh chains start from broken training inputs ("data") or from "noise".
         langevin_steps: The length of a chain.
-        step_length: The root-mean-square length of a step, in encoded units.
+        step_length: The root-mean-square length of a step, in the space's `scale`.
         replay: The probability that a chain starts from the buffer.
 
     Examples:
@@ -124,7 +135,12 @@ class EBDE(Method):
 
 
 def contrast(
-    data: Tensor, negatives: Tensor, bound: str, margin: float, data_weight: float
+    data: Tensor,
+    negatives: Tensor,
+    bound: str,
+    margin: float,
+    data_weight: float,
+    weights: Tensor | float = 1.0,
 ) -> Tensor:
     """The energy term, from the energies of the data [B] and of the negatives [B']."""
     if bound == "logistic":
@@ -133,7 +149,21 @@ def contrast(
     else:
         pull = data
         push = softplus(margin - negatives) if bound == "margin" else -negatives
-    return data_weight * pull.mean() + push.mean()
+    return data_weight * pull.mean() + (weights * push).mean()
+
+
+@torch.no_grad()
+def brokenness(likelihood: Likelihood, real: Tensor, broken: Tensor, y: Tensor) -> Tensor:
+    """For each negative [B'], the share of its source's likelihood that it has lost.
+
+    A corruption may do nothing that matters, as a shuffle does to a bag of words. To push on such a
+    negative is to push on the data.
+    """
+    sources = torch.arange(broken.shape[1], device=y.device) % len(y)
+    before = likelihood.mixture_nll(real[:, sources], y[sources])
+    after = likelihood.mixture_nll(broken, y[sources])
+    # A constant target, as in novelty detection, tells nothing.
+    return torch.where((y != y[0]).any(), 1 - (before - after).clamp_max(0).exp(), 1)
 
 
 class _Loss(ContrastiveObjective):
@@ -142,8 +172,8 @@ class _Loss(ContrastiveObjective):
         self.settings = settings
         self.energy = Energy(setup.ensemble, setup.likelihood)
         movable = setup.space.movable is None or bool(setup.space.movable.any())
-        n_steps = settings.langevin_steps if movable else 0
-        length = settings.step_length
+        n_steps = settings.langevin_steps if movable and not setup.space.is_discrete else 0
+        length = settings.step_length * setup.space.scale
         self.langevin = Langevin(n_steps, length, noise=length / 4, normalise=True, clamp=True)
 
     def __call__(self, batch: Batch) -> Tensor:
@@ -155,7 +185,12 @@ class _Loss(ContrastiveObjective):
         energies = self.energy.of_outputs(torch.cat(outputs, 1))
         data = energies[: len(batch.x)]
         negatives = energies[len(batch.x) :]
-        term = contrast(data, negatives, settings.bound, settings.margin, settings.data_weight)
+        weights: Tensor | float = 1.0
+        if setup.space.kind == "tensor":
+            weights = brokenness(setup.likelihood, *outputs, batch.y)
+        term = contrast(
+            data, negatives, settings.bound, settings.margin, settings.data_weight, weights
+        )
         return self._nll(outputs[0], batch.y) + settings.weight * term
 
     def _nll(self, outputs: Tensor, y: Tensor) -> Tensor:
@@ -164,6 +199,8 @@ class _Loss(ContrastiveObjective):
     def _negatives(self, x: Tensor) -> Tensor:
         setup = self.setup
         count = math.ceil(self.settings.negatives * len(x))
+        if not self.settings.langevin_steps:
+            return self._fresh(x, count)
         if self.buffer is None:
             self.buffer = ReplayBuffer(self._fresh(x, BUFFERED_BATCHES * count))
         starts, slots = self.buffer.draw(
@@ -179,4 +216,5 @@ class _Loss(ContrastiveObjective):
         rows = x[torch.arange(count, device=x.device) % len(x)]
         if self.settings.starts == "data":
             return space.corrupt(rows, generator)
+        space.check_continuous('starts="noise"')
         return rows + space.restrict(2 * uniform(generator, *rows.shape).to(x) - 1 - rows)

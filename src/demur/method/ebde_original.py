@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from demur.encoding.space import InputSpace
-from demur.ensemble import MLP
+from demur.ensemble import MLP, Ensemble
 from demur.errors import InputError
-from demur.likelihood.base import DIVERGENCES
+from demur.likelihood.base import DIVERGENCES, Likelihood
 from demur.method.base import Batch, Method, Objective, Setup, for_kind
 from demur.method.plan import Plan, Recipe
 from demur.method.sampling.buffer import ContrastiveObjective, ReplayBuffer
@@ -119,7 +119,11 @@ class EBDEOriginal(Method):
     def adjust(self, plan: Plan, space: InputSpace, n_rows: int) -> Plan:
         return for_kind({"table": _table_plan, "image": _image_plan}, space)(n_rows)
 
+    def energy_of(self, ensemble: Ensemble, likelihood: Likelihood) -> Energy:
+        return Energy(ensemble, likelihood, self.energy, self.divergence, self.temperature)
+
     def _objective(self, setup: Setup) -> Objective:
+        setup.space.check_continuous(self.name)
         thesis = for_kind(THESIS, setup.space)
         unset = {name: value for name, value in thesis.items() if getattr(self, name) is None}
         if self.alpha == "auto":
@@ -146,13 +150,7 @@ class _Loss(ContrastiveObjective):
         super().__init__(setup)
         self.settings = settings
         self.precision = settings.chain_precision(setup.space, setup.ensemble.device)
-        self.energy = Energy(
-            setup.ensemble,
-            setup.likelihood,
-            settings.energy,
-            settings.divergence,
-            settings.temperature,
-        )
+        self.energy = settings.energy_of(setup.ensemble, setup.likelihood)
         self.langevin = Langevin(
             settings.langevin_steps,
             settings.step_size,

@@ -41,8 +41,9 @@ class FeatureWGD(Method):
             out the members' mean gradient, along which they would only part into good and bad.
         bandwidth: "median" or "squared-median".
         repulsion: λ. None means 1, or if `relative`, 0.4 for pixels and 0.1 for other inputs.
-        relative: At each step, scale the repulsion so that its gradient at the features is λ times
-            as long as the likelihood's. From λ = 1 on, it keeps the members from learning.
+        relative: Repel standardised features, and at each step, scale the repulsion so that its
+            gradient at the features is λ times as long as the likelihood's. From λ = 1 on, it keeps
+            the members from learning.
 
     Examples:
         >>> import demur
@@ -110,6 +111,18 @@ def gradient_basis(gradients: Tensor, rank: int, subspace: str, reduction: Reduc
     return (rows.T @ (vectors[:, kept] / values[kept].sqrt())).to(gradients.dtype)
 
 
+def standardised(features: Tensor, reduction: Reduction) -> Tensor:
+    """[M, B, H], centred over the batch, and with each member's of unit size.
+
+    The paper's network ends in BatchNorm. Without that, members part most cheaply by shifting and
+    inflating their features, which makes them worse and no more diverse.
+    """
+    n_rows = features.shape[1] * reduction.size
+    centred = features - reduction.total(features.sum(1, keepdim=True)) / n_rows
+    variances = reduction.total(centred.square().mean((1, 2), keepdim=True)) / reduction.size
+    return centred / (variances + 1e-12).sqrt()
+
+
 class _Loss(SummedObjective):
     def __init__(self, settings: Any, setup: Setup) -> None:
         super().__init__(setup)
@@ -125,7 +138,8 @@ class _Loss(SummedObjective):
         nll = setup.summed_nll(batch.for_learners(outputs), batch.y)
         (by_output,) = torch.autograd.grad(nll, outputs, retain_graph=True)
         by_feature = (by_output @ weight[0].detach().T).flatten(1)
-        push = self._repulsion(features.flatten(1), by_feature) / setup.reduction.size
+        repelled = standardised(features, setup.reduction) if self.settings.relative else features
+        push = self._repulsion(repelled.flatten(1), by_feature) / setup.reduction.size
         terms = {"likelihood": nll}
         if self.settings.prior != "uniform":
             terms["prior"] = self._prior(features) / len(batch.x)

@@ -50,6 +50,8 @@ class FunctionWGD(Method):
         check_choice("bandwidth", self.bandwidth, BANDWIDTHS)
 
     def _objective(self, setup: Setup) -> Objective:
+        if self.noise:
+            setup.space.check_continuous("noise")
         return _Loss(self, setup)
 
 

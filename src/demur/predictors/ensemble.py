@@ -16,6 +16,7 @@ from demur.ensemble.priors import PriorBodies, PriorMLP
 from demur.errors import InputError
 from demur.likelihood.base import Likelihood
 from demur.likelihood.categorical import Categorical
+from demur.likelihood.diagonal import DiagonalGaussian
 from demur.likelihood.gaussian import VARIANCE_FLOOR, Gaussian
 from demur.likelihood.spherical import Spherical
 from demur.method import METHODS, Method, Plan, Recipe
@@ -62,13 +63,9 @@ class EnsemblePredictor(Predictor):
         if isinstance(self.ensemble.bodies, BatchedMLP):
             self._features = FoldedMLP(self.ensemble.bodies)
 
-    def place(self, x: Tensor) -> Tensor:
-        """`x` with the network's type and device."""
-        return x.to(self.ensemble.head.weight)
-
     @torch.no_grad()
     def predict(self, chunk: Chunk) -> Prediction:
-        features = self._features(self.place(chunk.x))
+        features = self._features(self.ensemble.place(chunk.x))
         members = self.ensemble.head.rows_last(features).cpu().double()
         failed = ~members.sum((0, 2)).isfinite()
         needs_no_copy = not torch.compiler.is_exporting() and not failed.any()
@@ -79,10 +76,10 @@ class EnsemblePredictor(Predictor):
 
     @torch.no_grad()
     def features(self, chunk: Chunk) -> Tensor:
-        return self._features(self.place(chunk.x)).cpu()
+        return self._features(self.ensemble.place(chunk.x)).cpu()
 
     def own_score(self, chunk: Chunk, kind: str) -> Tensor:
-        return score(self.ensemble, self.likelihood, chunk.x, kind)
+        return score(self.ensemble, self.likelihood, chunk.x, kind, self.method)
 
     @property
     def tolerance(self) -> float:
@@ -126,6 +123,7 @@ class EnsemblePredictor(Predictor):
             likelihood.n_outputs,
             plan.n_members,
             shared_head=tree["shared_head"],
+            example=encoder.blanks(2),
         )
         try:
             ensemble.load_state_dict(tree["weights"])
@@ -141,7 +139,10 @@ def likelihood_for(target: Target | None, network: Any, variance_floor: float | 
         return Spherical(network.n_outputs)
     if isinstance(target, Classes):
         return Categorical(len(target.classes))
-    return Gaussian(VARIANCE_FLOOR if variance_floor is None else variance_floor)
+    floor = VARIANCE_FLOOR if variance_floor is None else variance_floor
+    return (
+        DiagonalGaussian(len(target.names), floor) if target and target.names else Gaussian(floor)
+    )
 
 
 def as_ensemble(predictor: Predictor, purpose: str) -> EnsemblePredictor:

@@ -22,9 +22,11 @@ from demur.report.tasks import WORDING
 from demur.report.verdict import verdict
 from demur.torch_settings import in_standard_torch
 from demur.version import __version__
-from demur.wording import number, per_cent
+from demur.wording import number, per_cent, shortened
 
 LISTED_CLASSES = 30
+PLOTTED_TARGETS = 12
+TARGET_KEYS = ("rmse", "mae", "coverage", "width")
 
 
 class Term(NamedTuple):
@@ -39,6 +41,7 @@ TERMS = {
     "balanced_accuracy": Term("Mean recall", "Each class's share found, averaged.", True, max),
     "auc": Term("AUC", "Chance that a row of a class outranks another row for it.", best=max),
     "rmse": Term("RMSE", "Root mean squared error, in the target's units.", best=min),
+    "scaled_rmse": Term("Scaled RMSE", "Over all targets, each in units of its spread.", best=min),
     "mae": Term("MAE", "Mean absolute error."),
     "scaled_error": Term("Scaled error", "Mean absolute error over each series' spread."),
     "last_value_error": Term("Last value", "The same, for repeating the last outcome."),
@@ -163,6 +166,7 @@ def _evaluation(evaluation: Evaluation) -> dict[str, Any]:
     detection = {name: evaluation.detection(name) for name in evaluation.outliers}
     detection_keys = list(next(iter(detection.values()), ()))
     labelled = evaluation.rows is not None
+    targets = evaluation.facts["targets"] if labelled else ()
     sets = [("this data", evaluation.inliers), *evaluation.outliers.items()]
     return {
         "evaluation": evaluation,
@@ -170,10 +174,15 @@ def _evaluation(evaluation: Evaluation) -> dict[str, Any]:
         "keys": [key for key in TERMS if key in evaluation and key not in detection_keys],
         "detection": detection,
         "detection_keys": detection_keys,
+        "targets": targets,
+        "target_keys": [
+            key for key in TARGET_KEYS if targets and f"{key}_{targets[0]}" in evaluation
+        ],
+        "target_plots": [_target_plot(evaluation, name) for name in targets[:PLOTTED_TARGETS]],
         "plots": _plots(
             evaluation,
             forecasts=evaluation.forecasts is not None,
-            predictions=labelled,
+            predictions=labelled and not targets,
             importance=evaluation.importance is not None,
             calibration=labelled,
             coverage=evaluation.coverage_curve,
@@ -186,6 +195,11 @@ def _evaluation(evaluation: Evaluation) -> dict[str, Any]:
         "training": _plots(evaluation, training=evaluation.history),
         "flagged": [(name, scored) for name, scored in sets if scored.examples],
     }
+
+
+def _target_plot(evaluation: Evaluation, name: str) -> tuple[str, str, str]:
+    draw = partial(plots.predictions, evaluation, target=name)
+    return shortened(name), CAPTIONS["predictions"][1], plot_address(draw)
 
 
 def _slices(evaluation: Evaluation) -> list[tuple[str, str, str]]:

@@ -14,6 +14,7 @@ from demur.analysis.evaluation import Evaluation
 from demur.encoding.table.history import SEPARATOR
 from demur.errors import InputError
 from demur.report.tasks import WORDING, error_of
+from demur.settings import check_choice
 from demur.tasks import TASKS
 from demur.trust import metrics
 from demur.trust.detector import UNREADABLE
@@ -106,8 +107,12 @@ def declining(evaluation: Evaluation | Mapping[str, Evaluation], ax: Axes | None
     return _legend(ax, lines)
 
 
-def predictions(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
+def predictions(
+    evaluation: Evaluation, ax: Axes | None = None, *, target: str | None = None
+) -> Axes:
     """Predicted against actual: a scatter of numbers, or the confusion matrix of classes.
+
+    Of several targets, it draws the one that `target` names, or else the first.
 
     Examples:
         >>> import demur
@@ -118,6 +123,9 @@ def predictions(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
         >>> demur.plots.predictions(evaluation).figure.savefig("predictions.png")
     """
     rows = _labelled(evaluation)
+    if names := evaluation.facts.get("targets"):
+        check_choice("target", target := target or names[0], names)
+        rows = rows.assign(target=rows[f"target_{target}"], prediction=rows[f"prediction_{target}"])
     ax = _axes(ax)
     if (confusion := evaluation.confusion) is None:
         shown = rows.sample(min(len(rows), 4 * _MAX_POINTS), random_state=0)

@@ -60,7 +60,12 @@ class Verdict(NamedTuple):
 
 def verdict(evaluation: Evaluation) -> Verdict:
     checks = {
-        "it predicts little better than a constant guess": _skill(evaluation),
+        **{
+            f"it predicts{f' “{name}”' if name else ''} little better than a constant guess": (
+                _skill(evaluation, name)
+            )
+            for name in evaluation.facts.get("targets") or [None]
+        },
         "it forecasts worse than the last value": _against_naive(evaluation),
         "its coverage falls short": _coverage(evaluation),
         **{
@@ -90,11 +95,11 @@ def verdict(evaluation: Evaluation) -> Verdict:
     return Verdict(headline, findings + detections)
 
 
-def _skill(evaluation: Evaluation) -> Finding | None:
+def _skill(evaluation: Evaluation, target: str | None) -> Finding | None:
     # To beat one constant for all series is no skill.
     if evaluation.rows is None or evaluation.forecasts is not None:
         return None
-    error, baseline, text = skill(evaluation)
+    error, baseline, text = skill(evaluation, target)
     if baseline == 0:
         return Finding("fair", text)
     if error < (1 - NOTABLE_GAIN) * baseline:

@@ -47,7 +47,7 @@ def _sheets(
     """A table of all the alarms, and contact sheets of the strangest images that can be read."""
     alarms = results.loc[:, "ood_score":]
     written = [folder / "alarms.csv"]
-    columns = [places(encoded.given), results.filter(["prediction"])]
+    columns = [places(encoded.given), results.filter(regex="^prediction")]
     name = encoded.resized.images.name
     write_table(pd.concat([*columns, alarms], axis=1), written[0])
     drawn = alarms[alarms["ood_score"] < UNREADABLE].nlargest(top, "ood_score")

@@ -13,6 +13,7 @@ from demur.encoding.images.embeddings import EmbeddingEncoder
 from demur.encoding.images.encoder import PixelEncoder
 from demur.encoding.pretrained.hub import in_full
 from demur.encoding.table.encoder import TableEncoder
+from demur.encoding.tensors.encoder import TensorEncoder
 from demur.ensemble import Factory, Pretrained
 from demur.ensemble.names import network_to_json, resolve_network
 from demur.errors import InputError
@@ -41,7 +42,9 @@ from demur.trust.overlap import BloomFilter
 from demur.trust.stored import StoredRows
 from demur.trust.summaries import Summaries
 
-ENCODERS: dict[str, Any] = {e.name: e for e in (TableEncoder, PixelEncoder, EmbeddingEncoder)}
+ENCODERS: dict[str, Any] = {
+    e.name: e for e in (TableEncoder, PixelEncoder, EmbeddingEncoder, TensorEncoder)
+}
 PREDICTORS: dict[str, type[Predictor]] = {p.name: p for p in (EnsemblePredictor, WrappedPredictor)}
 MAPPINGS = ("columns", "class_weight")
 
@@ -131,7 +134,7 @@ def _assembled(tree: Tree, code: Any, device: torch.device) -> Assessor:
 
 def _try_out(model: Assessor) -> None:
     """Scoring one made-up input fails if the parts do not fit together."""
-    made_up = model.encoder.made_up(torch.zeros(1, *model.encoder.space.shape))
+    made_up = model.encoder.made_up(model.encoder.blanks(1))
     prediction, scores = model.score(made_up)
     if model.conformity is not None:
         model.conformity.columns(model.conformity.results(prediction, 1.0))

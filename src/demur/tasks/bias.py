@@ -12,6 +12,7 @@ PRIOR_CLASS_ROWS = 5.0
 """A correction is shrunk as if so many doubtful rows had shown no bias."""
 PRIOR_LEVEL_ROWS = 10.0
 PRIOR_SLOPE_ROWS = 30.0
+N_LINE_SUMS = 5
 
 
 class Corrector(ABC):
@@ -63,3 +64,18 @@ class ShiftAndSlope(Corrector):
 
     def apply(self, prediction: Prediction, correction: Tensor) -> Prediction:
         return replace(prediction, value=correction[0] + (1 + correction[1]) * prediction.value)
+
+
+class ShiftsAndSlopes(Corrector):
+    """For several targets, whose statistics and corrections stand one after another."""
+
+    each = ShiftAndSlope()
+
+    def statistics(self, prediction: Prediction, y: Tensor) -> Tensor:
+        return self.each.statistics(prediction, y).mT.flatten(1)
+
+    def solve(self, statistics: Tensor) -> Tensor:
+        return self.each.solve(statistics.view(-1, N_LINE_SUMS).T).T.flatten()
+
+    def apply(self, prediction: Prediction, correction: Tensor) -> Prediction:
+        return self.each.apply(prediction, correction.view(-1, 2).T)

@@ -1,6 +1,7 @@
 """The conformity of numbers."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -46,6 +47,19 @@ class Intervals(Conformity):
         weights = torch.ones_like(y)
         weights[n_unseen:] = min(1, max(n_unseen, MIN_SHAPE_ROWS / 2) / max(len(y) - n_unseen, 1))
         return replace(even, shape=Shape.fit(prediction.value, prediction.deviation, y, weights))
+
+    def marginals(
+        self, prediction: Prediction, y: Tensor
+    ) -> Iterator[tuple["Intervals", Prediction, Tensor]]:
+        """Each target's intervals, predictions and outcomes, as `JointIntervals` has them."""
+        yield self, prediction, y
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.target.bounds != [None, None]
+
+    def unbounded(self) -> "Intervals":
+        return replace(self, target=replace(self.target, bounds=[None, None]))
 
     def _spread(self, prediction: Prediction) -> Tensor:
         """What an interval's width is proportional to."""

@@ -12,7 +12,7 @@ class Prediction:
     """What a predictor makes of B inputs, in float64 on the CPU and in the target's coding."""
 
     value: Tensor
-    """Probabilities [B, K], or means [B]."""
+    """Probabilities [B, K], or means: [B], or for several targets [B, K]."""
     aleatoric: Tensor
     epistemic: Tensor
     failed: Tensor | None = None
@@ -66,6 +66,12 @@ class Prediction:
     def widened(self, factors: Tensor) -> "Prediction":
         squares = factors.square()
         return replace(self, aleatoric=self.aleatoric * squares, epistemic=self.epistemic * squares)
+
+    def of_target(self, place: int) -> "Prediction":
+        """One of several numbers."""
+        members = None if self.members is None else self.members[..., 2 * place : 2 * place + 2]
+        parts = [part[:, place] for part in self.summary]
+        return Prediction.of_summary(parts, members=members, temperature=self.temperature)
 
     def take(self, rows: Tensor) -> "Prediction":
         """Some of the rows, without their features."""

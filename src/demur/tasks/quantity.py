@@ -102,13 +102,14 @@ class Quantity(Target):
                 "Give them in a larger unit."
             )
         bounds = _bounds(settings, y)
+        fill = settings.fills.get(None)
         if settings.unit is not None:
-            return cls(0.0, settings.unit, bounds, settings.is_guarded, settings.fill)
+            return cls(0.0, settings.unit, bounds, settings.is_guarded, fill)
         scale = scale or 1e-6 * (abs(centre) or 1.0)
         if settings.is_guarded:
             # Another model's predictions survive scaling by a power of two to the last digit.
-            return cls(0.0, 2.0 ** round(math.log2(scale)), bounds, True, settings.fill)
-        return cls(centre, scale, bounds, False, settings.fill)
+            return cls(0.0, 2.0 ** round(math.log2(scale)), bounds, True, fill)
+        return cls(centre, scale, bounds, False, fill)
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -134,7 +135,6 @@ class Quantity(Target):
         return self._of_percents(numbers) if unit == "%" else numbers
 
     def fills_among(self, y: NDArray[Any], not_missing: tuple[str, ...]) -> NDArray[np.bool_]:
-        """Which new targets are a fill value that training did not have."""
         with silenced():
             numbers = self.read(y)
         fill = find_fill(numbers, not_missing)

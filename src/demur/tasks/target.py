@@ -1,7 +1,8 @@
 """A target's coding: from the user's targets to tensors, and from predictions back."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,10 +17,12 @@ from demur.tasks.prediction import Prediction
 
 CLASSIFICATION = "classification"
 REGRESSION = "regression"
+MULTI_TARGET = "multi-target regression"
 NOVELTY = "novelty"
 OPTIONS = {
     CLASSIFICATION: {"y", "coverage", "per_class", "max_error", "probabilities"},
     REGRESSION: {"y", "coverage", "bounds", "quantiles", "series"},
+    MULTI_TARGET: {"y", "coverage", "bounds"},
     NOVELTY: set(),
 }
 """The arguments that apply to each task, of those that do not apply to all."""
@@ -36,8 +39,10 @@ class TargetSettings:
     """Whether the predictions are another model's, and so must stay as they are."""
     unit: float | None = None
     """For series: what the targets are divided by. They have no common centre."""
-    fill: str | None = None
-    """A number that stands for a missing target."""
+    names: tuple[str, ...] = ()
+    """Those of several targets."""
+    fills: Mapping[str | None, str] = field(default_factory=dict)
+    """A number that stands for a missing target, by the target's name, or for the only, None."""
 
 
 class Target(Saved, ABC):
@@ -52,6 +57,11 @@ class Target(Saved, ABC):
     def labels(self) -> NDArray[Any] | None:
         """What the codes stand for, if they are classes."""
         return None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those of the targets, if there are several."""
+        return ()
 
     @property
     def missing(self) -> tuple[str, ...]:
@@ -69,7 +79,7 @@ class Target(Saved, ABC):
         """The coding of the targets `y`, of which `training` may be learnt from."""
 
     @abstractmethod
-    def from_cells(self, frame: pd.DataFrame, name: str) -> pd.Series:
+    def from_cells(self, frame: pd.DataFrame, name: Any) -> Any:
         """A file's column as targets for this model."""
 
     @abstractmethod
@@ -89,6 +99,10 @@ class Target(Saved, ABC):
     def knows(self, y: NDArray[Any]) -> NDArray[np.bool_]:
         """Which targets `encode` would take."""
         return np.ones(len(y), bool)
+
+    def fills_among(self, y: NDArray[Any], not_missing: tuple[str, ...]) -> NDArray[np.bool_]:
+        """Which new targets are a fill value that training did not have."""
+        return np.zeros(len(y), bool)
 
     def is_learnable(self, y: NDArray[Any]) -> NDArray[np.bool_]:
         return np.ones(len(y), bool)

@@ -1,6 +1,6 @@
 """The user's targets, whatever holds them, as an array."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import narwhals as nw
@@ -10,10 +10,14 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
 from demur.arrays import without_tensors
+from demur.columns.frames import as_frame, is_unnamed
+from demur.columns.names import match_names
 from demur.columns.notation import blank_out
 from demur.columns.text import MISSING_TEXT, distinct, means_no_value, tidy
 from demur.errors import InputError
-from demur.tasks.target import REGRESSION
+from demur.tasks.quantities import about_target
+from demur.tasks.target import MULTI_TARGET, REGRESSION
+from demur.wording import listed
 
 SEVERAL = (list, tuple, set, frozenset, dict, np.ndarray)
 
@@ -31,6 +35,8 @@ def read_targets(
     """
     if y is None:
         raise InputError("demur requires y to be passed, but the target y is None.")
+    if task == MULTI_TARGET:
+        return _read_several(target_frame(y), n_rows, missing)
     if isinstance(y, pd.Series):
         # Nullable integers and booleans must not turn into floats on the way.
         y = y.to_numpy(None if isinstance(y.dtype, np.dtype) else object)
@@ -48,7 +54,7 @@ def read_targets(
     try:
         values = column_or_1d(values, warn=True)
     except ValueError as error:
-        raise InputError(f"demur predicts one target: {error}") from error
+        raise InputError(f"Only EnsembleRegressor predicts several targets: {error}") from error
     if values.dtype == object and any(isinstance(cell, SEVERAL) for cell in values):
         raise InputError(
             "demur predicts one target, but y has a list in a cell. Fit a model for each label, "
@@ -71,6 +77,52 @@ def read_targets(
     if values.dtype == object:
         values = pd.Series(values, dtype=object).infer_objects().to_numpy()
     return values, present
+
+
+def _read_several(
+    y: pd.DataFrame, n_rows: int, missing: tuple[str, ...]
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """A row is present only if it has every target."""
+    columns = []
+    for name in y:
+        with about_target(name):
+            columns.append(read_targets(y[name], n_rows, REGRESSION, missing))
+    present = np.all([own for _, own in columns], 0)
+    if not present.any():
+        raise InputError("No row has all of the targets. Fit a model for each.")
+    kept = {place: values[present[own]] for place, (values, own) in enumerate(columns)}
+    return pd.DataFrame(kept).to_numpy(), present
+
+
+def are_several(y: Any) -> bool:
+    """Whether `y` has two columns or more."""
+    if isinstance(y, list | tuple):
+        return (
+            len({np.shape(row) for row in without_tensors(y)}) == 1
+            and np.ndim(without_tensors(y[0])) == 1
+            and len(y[0]) > 1
+        )
+    return len(getattr(y, "shape", ())) == 2 and y.shape[1] > 1
+
+
+def target_frame(y: Any, names: Sequence[str] = ()) -> pd.DataFrame:
+    """Several targets, under their own names or their positions. With `names`, just those."""
+    if not are_several(y):
+        raise InputError(f"y needs a column for each of the targets {listed(list(names))}.")
+    frame = as_frame(y if hasattr(y, "columns") else np.array(without_tensors(y), object))
+    positions = [str(place) for place in range(frame.shape[1])]
+    own = positions if is_unnamed(frame) else [str(name) for name in frame.columns]
+    if len(set(own)) < len(own):
+        raise InputError(f"Each target needs a name of its own, and y has {listed(own)}.")
+    frame = frame.set_axis(own, axis=1).infer_objects()
+    if not names:
+        return frame
+    goes_by_place = own == positions or all(name.isdigit() for name in names)
+    if not goes_by_place:
+        frame = frame.iloc[:, match_names(names, own)]
+    if frame.shape[1] != len(names):
+        raise InputError(f"y has {len(own)} columns, and the model has {len(names)} targets.")
+    return frame.set_axis(names, axis=1)
 
 
 def _are_blank(

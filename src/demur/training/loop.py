@@ -41,6 +41,7 @@ BARELY_TRAINED = 70
 one odd row in a small validation set can make look best. Folds wait half as long."""
 
 PROBE_ROWS = 256
+PROBE_VALUES = 2**23
 MIN_STEPS_BETWEEN_CHECKS = 10
 
 
@@ -147,7 +148,10 @@ class Trainer:
         self._order = BatchOrder(
             len(data.y), recipe.batch_size, n_streams, derive_seed(seed, 3), weights
         )
-        probe = BatchOrder(len(data.y), PROBE_ROWS, 1, derive_seed(seed, 4), weights).at(0)[0]
+        self._rows_at_once = min(PROBE_ROWS, max(PROBE_VALUES // math.prod(space.shape), 8))
+        probe = BatchOrder(len(data.y), self._rows_at_once, 1, derive_seed(seed, 4), weights).at(0)[
+            0
+        ]
         self._probe = Dataset(data.x[probe], data.y[probe])
         self._judged = copy.deepcopy(ensemble) if recipe.average else ensemble
         self._check_every = max(recipe.max_steps // recipe.n_checks, MIN_STEPS_BETWEEN_CHECKS)
@@ -274,7 +278,7 @@ class Trainer:
             average.lerp_(weight, 1 / window)
 
     def _outputs(self, ensemble: Ensemble, rows: Dataset) -> Tensor:
-        return outputs_on(ensemble, rows, max(self.recipe.batch_size, PROBE_ROWS))
+        return outputs_on(ensemble, rows, max(self.recipe.batch_size, self._rows_at_once))
 
     def _unseen(self, ensemble: Ensemble, judge: Validation) -> Tensor:
         return judge.unseen(self._outputs(ensemble, judge.rows)).double()

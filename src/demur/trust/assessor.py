@@ -14,6 +14,7 @@ from torch import Tensor
 from demur.data.structure import Structure
 from demur.encoding.encoder import Chunk, Encoded, Encoder
 from demur.encoding.table.reasons import or_else, with_remark
+from demur.encoding.tensors.items import is_dataset, with_own_targets
 from demur.errors import InputError
 from demur.predictors.base import Predictor
 from demur.saved import Saved
@@ -23,7 +24,7 @@ from demur.tasks.intervals import Intervals
 from demur.tasks.prediction import Prediction
 from demur.tasks.quantity import Quantity
 from demur.tasks.target import Target, check_applies, labels_of, task_name
-from demur.tasks.target_values import read_targets
+from demur.tasks.target_values import read_targets, target_frame
 from demur.torch_settings import in_standard_torch
 from demur.trust.batch_check import BatchCheck, Counts, may_show_faults
 from demur.trust.calibration import Calibration
@@ -99,7 +100,16 @@ class Assessor:
         names = *self.predictor.columns, self.structure.column, weights, self.encoder.label_column
         return [name for name in (*names, *self.encoder.extra_columns) if name]
 
+    def with_own_targets(self, X: Any, y: Any) -> tuple[Any, Any]:
+        """`X` and `y`, with any targets that a Dataset's items hold and this model predicts."""
+        return (X, y) if self.target is None else with_own_targets(X, y)
+
     def encode(self, X: Any) -> Encoded:
+        if is_dataset(X) and self.encoder.kind != "tensor":
+            raise InputError(
+                f"This model was fitted on {self.encoder.noun}, and takes no Dataset. Give the "
+                "inputs in the form that `fit` got."
+            )
         encoded = self.encoder.encode(X)
         if not len(encoded):
             raise InputError("There is nothing to score: X has 0 sample(s).")
@@ -111,10 +121,12 @@ class Assessor:
         missing = () if schema is None else schema.missing
         missing += () if self.target is None else self.target.missing
         labels = labels_of(self.target)
+        if self.target is not None and self.target.names:
+            y = target_frame(y, self.target.names)
         values, is_present = read_targets(
             y, n_rows, self.task, missing, () if labels is None else set(labels)
         )
-        if isinstance(self.target, Quantity):
+        if self.target is not None:
             is_filled = self.target.fills_among(
                 values, () if schema is None else schema.not_missing
             )

@@ -139,8 +139,10 @@ def repeats(batch: Batch, receipts: Receipts) -> tuple[Tensor, Tensor, Receipts]
     y = batch.held_out.y
     has_times = batch.times is not None
     # Measured numbers are all different, even where their inputs are not.
-    is_measured = y.is_floating_point() and len(y.unique()) == len(y) >= MIN_MEASURED
-    hashes = hashed([batch.hashes[labelled].astype(str), y.numpy()])
+    is_measured = (
+        y.is_floating_point() and len(y) >= MIN_MEASURED and len(y.unique(dim=0)) == len(y)
+    )
+    hashes = hashed([batch.hashes[labelled].astype(str), *np.atleast_2d(y.numpy().T)])
     known = receipts.outcomes.repeats(hashes, 0.0 if is_measured else batch.by_nature, has_times)
     is_known_outcome = np.zeros(len(labelled), bool)
     is_known_outcome[labelled] = known

@@ -13,6 +13,9 @@ from demur.notices import silenced, warn
 from demur.randomness import derive_seed, seeded
 from demur.tasks import TASKS
 from demur.tasks.intervals import Intervals
+from demur.tasks.joint_intervals import JointIntervals
+from demur.tasks.prediction import Prediction
+from demur.tasks.quantities import about_target
 from demur.tasks.quantity import Quantity
 from demur.tasks.target import Target
 from demur.trust import records, strays
@@ -112,7 +115,7 @@ def _after_outcomes(
         if not accepts_change:
             found, columns = _with_strays(model, scored, columns)
             y, columns = _with_errors_limited(model, scored, columns, found.is_far)
-        _report_beyond(cast(Quantity, target), columns)
+        _report_beyond(target, columns)
         is_learnable = ~found.is_far
 
     p_values = old.scores.p_values(columns[SCORE])
@@ -159,63 +162,77 @@ def _unknown_labels(y: Tensor, accepts_change: bool) -> Tensor:
 def _with_strays(
     model: Assessor, scored: Scored, columns: Columns
 ) -> tuple[strays.Strays, Columns]:
-    intervals = cast(Intervals, model.conformity)
-    prediction = model.corrected(scored.raw)
-    own = columns[CONFORMITY]
-    free = strays.unbounded(intervals).scores(prediction, scored.y, seeded(0))[CONFORMITY]
+    intervals = cast(Intervals | JointIntervals, model.conformity)
+    marginals = intervals.marginals(model.corrected(scored.raw), scored.y)
+    each = []
+    for name, marginal in zip(intervals.target.names or [None], marginals, strict=True):
+        with about_target(name):
+            each.append(_strays_of_one(model, scored, *marginal))
+    is_far = torch.stack([found.is_far for found, _ in each]).any(0)
+    ceiling = max(found.ceiling for found, _ in each)
+    distance = torch.stack([distance for _, distance in each]).amax(0)
+    # One that is far out may be a slip, and so says nothing of the bounds.
+    columns = columns | {CONFORMITY: distance.where(is_far, columns[CONFORMITY])}
+    if "position" in columns:
+        columns["position"] = columns["position"].clamp(-ceiling, ceiling)
+    return strays.Strays(is_far, ceiling), columns
+
+
+def _strays_of_one(
+    model: Assessor, scored: Scored, intervals: Intervals, prediction: Prediction, y: Tensor
+) -> tuple[strays.Strays, Tensor]:
+    """And each outcome's conformity, which is finite even beyond the bounds."""
+    free = intervals.unbounded()
+    with silenced():
+        own = intervals.scores(prediction, y, seeded(0))[CONFORMITY]
+    distance = own.where(own.isfinite(), free.scores(prediction, y, seeded(0))[CONFORMITY])
     # Its logarithm is rounded later, which must not make it infinite.
-    distance = own.where(own.isfinite(), free).nan_to_num(1e300).clamp_max(1e300)
+    distance = distance.nan_to_num(1e300).clamp_max(1e300)
     old = model.calibrated().rows[CONFORMITY]
-    found = strays.find_strays(intervals, prediction, scored.y, distance, old)
+    found = strays.find_strays(intervals, prediction, y, distance, old)
     if found.is_far.any():
         first = int(found.is_far.nonzero()[0])
         row = int(scored.rows[scored.labelled][first])
-        value = strays.unbounded(intervals).target.in_units(scored.y)[first]
+        value = free.target.in_units(y)[first]
         predicted = intervals.target.predicted(prediction)[first]
         warn(
             f"{int(found.is_far.sum()):,} outcome(s) are far out. Each counts as a miss, and moves "
             f"the model no more than other misses do. If they show a change, {strays.OVERRIDE}.",
             example=f"One is row {row}: {value:.4g}, where {predicted:.4g} was predicted.",
         )
-    # One that is far out may be a slip, and so says nothing of the bounds.
-    conformity = distance.where(found.is_far, own)
-    position = columns["position"].clamp(-found.ceiling, found.ceiling)
-    return found, columns | {CONFORMITY: conformity, "position": position}
+    return found, distance
 
 
 def _with_errors_limited(
     model: Assessor, scored: Scored, columns: Columns, is_far: Tensor
 ) -> tuple[Tensor, Columns]:
     """The targets for the correction. A vast error conforms if its interval is vast too."""
-    target = cast(Quantity, model.target)
     losses = columns["loss"]
     old = model.calibrated().rows.get("loss", losses[:0])
     limit = strays.FAR * strays.largest_ordinary(old, losses[~is_far])
     predicted = model.corrected(scored.raw).value
-    reach = limit / target.scale
+    # The loss of several targets is their mean, and is standardised already.
+    reach = limit / model.target.scale if isinstance(model.target, Quantity) else limit
     y = scored.y.clamp(predicted - reach, predicted + reach)
     return y, columns | {"loss": losses.clamp_max(limit)}
 
 
-def _report_beyond(target: Quantity, columns: Columns) -> None:
+def _report_beyond(target: Target, columns: Columns) -> None:
+    bounds = f" {tuple(target.bounds)}" if isinstance(target, Quantity) else ""
     if n_beyond := int(columns[CONFORMITY].isinf().sum()):
-        warn(
-            f"{n_beyond:,} target(s) are outside the model's bounds {tuple(target.bounds)}, and "
-            "count as missed."
-        )
+        warn(f"{n_beyond:,} target(s) are outside the model's bounds{bounds}, and count as missed.")
 
 
 def _after_bounds(model: Assessor, has_guessed_bounds: bool) -> Assessor:
     """Without a bound that the fit guessed, once outcomes have refuted it."""
     calibration = model.calibrated()
-    if not has_guessed_bounds or not isinstance(model.conformity, Intervals):
+    if not has_guessed_bounds or not isinstance(model.conformity, Intervals | JointIntervals):
         return model
-    is_bounded = model.conformity.target.bounds != [None, None]
-    if not is_bounded or calibration.rows[CONFORMITY].isinf().sum() < MIN_BEYOND:
+    if not model.conformity.is_bounded or calibration.rows[CONFORMITY].isinf().sum() < MIN_BEYOND:
         return model
     warn(
         "No target was negative in training, but some are now, so intervals may be negative from "
         "here on. To keep the bound, fit with --bounds 0: (in Python: bounds=(0, None))."
     )
-    free = strays.unbounded(model.conformity)
+    free = model.conformity.unbounded()
     return replace(model, target=free.target, conformity=free, calibration=calibration.unbounded())

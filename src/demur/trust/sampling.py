@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from demur.method.sampling.energy import Energy, input_gradient
+from demur.method.sampling.energy import input_gradient
 from demur.method.sampling.langevin import Langevin
 from demur.predictors.ensemble import as_ensemble
 from demur.randomness import seeded
@@ -26,8 +26,7 @@ def sample_inputs(model: Assessor, count: int, y: Any, seed: int) -> Any:
     ensemble = predictor.ensemble
     likelihood = predictor.likelihood
     encoder = model.encoder
-    temperature = getattr(predictor.method, "temperature", 1.0)
-    energy = Energy(ensemble, likelihood, temperature=temperature)
+    energy = predictor.method.energy_of(ensemble, likelihood)
     check_applies(model.target, y=y is not None)
     target = None
     if model.target is not None and y is not None:
@@ -38,7 +37,9 @@ def sample_inputs(model: Assessor, count: int, y: Any, seed: int) -> Any:
     def misfit(outputs: Any) -> Tensor:
         if target is None:
             return outputs.new_zeros(outputs.shape[1])
-        return likelihood.mixture_nll(outputs, target.to(outputs.device).repeat(outputs.shape[1]))
+        return likelihood.mixture_nll(
+            outputs, target.to(outputs.device).repeat_interleave(outputs.shape[1], 0)
+        )
 
     def gradient(x: Tensor) -> Tensor:
         if target is None:
@@ -51,7 +52,7 @@ def sample_inputs(model: Assessor, count: int, y: Any, seed: int) -> Any:
         starts = encoder.chain_starts(
             spare * wanted, generator, model.reference, model.detector.gaussian
         )
-        x = predictor.place(starts)
+        x = predictor.ensemble.place(starts)
         for length in encoder.step_lengths:
             langevin = Langevin(STEPS_AT_EACH, length, length / 2, normalise=True, clamp=True)
             x = langevin.run(gradient, x, encoder.space, generator)

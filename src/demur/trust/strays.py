@@ -1,7 +1,6 @@
 """Outcomes that are far out, or in other units. Each is judged by its own row's interval."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -39,10 +38,6 @@ def largest_ordinary(old: Tensor, new: Tensor) -> float:
     return max(largest, float(new.topk(n_needed).values[-1]))
 
 
-def unbounded(intervals: Intervals) -> Intervals:
-    return replace(intervals, target=replace(intervals.target, bounds=[None, None]))
-
-
 class Strays(NamedTuple):
     is_far: Tensor
     ceiling: float
@@ -58,7 +53,7 @@ def find_strays(
     """
     target = intervals.target
     usual = _usual(old)
-    free = unbounded(intervals)
+    free = intervals.unbounded()
     lower = free.quantile(prediction, -usual, -1)
     upper = free.quantile(prediction, usual, 1)
     values = free.target.in_units(y)

@@ -14,6 +14,7 @@ from demur.encoding.drift_features import Axes, DriftFeature, Features, distribu
 from demur.encoding.encoder import Encoded, Encoder, Findings, StoredInputs
 from demur.encoding.gaussian import GaussianFit
 from demur.encoding.images.listing import images_of
+from demur.encoding.images.negatives import broken
 from demur.encoding.images.patches import Patches
 from demur.encoding.images.pictures import within
 from demur.encoding.images.resized import Pixels, Resized, as_bytes
@@ -57,8 +58,9 @@ class ImageEncoder(Encoder):
         resized = self.encode(inputs).resized
         order = np.random.default_rng(seed).permutation(len(resized.images))
         x = resized.pictures(order[: MAX_CORRUPTED_VALUES // math.prod(resized.shape)].tolist())
-        broken = as_bytes(ImageSpace(resized.shape).corrupt(x, seeded(seed)))
-        return broken, "the test images were corrupted by mixing, shuffled patches and noise"
+        # A picture that is only turned may be no outlier.
+        pictures = as_bytes(broken(x, seeded(seed), turned_share=0))
+        return pictures, "the test images were corrupted by warping, shuffled patches and noise"
 
 
 class EncodedImages(Encoded):
@@ -79,7 +81,7 @@ class EncodedImages(Encoded):
     def __getitem__(self, index: Tensor, /) -> Tensor:
         return self.encoder.standardise(self.resized[index])
 
-    def surprise(self, index: Tensor) -> Tensor:
+    def surprise(self, index: Tensor, x: Tensor) -> Tensor:
         each = self.encoder.traits.surprise(self.resized.traits[index.numpy()])
         return torch.from_numpy(each.sum(1))
 

@@ -2,20 +2,14 @@
 
 import torch
 from torch import Generator, Tensor
-from torch.nn import functional
 
+from demur.encoding.images.negatives import broken, coordinates, pixels_at
 from demur.encoding.space import InputSpace
 from demur.errors import InputError
-from demur.randomness import integers, normal, uniform
+from demur.randomness import integers, uniform
 from demur.settings import check_choice, check_count
 
 FILLS = ("edge", "reflect", "black")
-MAX_PATCHES = 7
-"""Shuffled images are cut into between 2 and this many patches a side."""
-
-MASK_KNOTS = 5
-SHUFFLED_SHARE = 0.35
-NOISE_SHARE = 0.05
 
 
 class ImageSpace(InputSpace):
@@ -57,14 +51,14 @@ class ImageSpace(InputSpace):
     def augment(self, x: Tensor, generator: Generator) -> Tensor:
         if not (self.flip or self.pad):
             return x
-        rows, columns = _coordinates(x)
+        rows, columns = coordinates(x)
         if self.flip:
             columns = torch.where(uniform(generator, len(x), 1, 1) < 0.5, columns.flip(2), columns)
         shifts = integers(generator, 2 * self.pad + 1, 2, len(x), 1, 1) - self.pad
         rows = rows + shifts[0]
         columns = columns + shifts[1]
         inside = self._inside(rows, x.shape[2]), self._inside(columns, x.shape[3])
-        cropped = _pixels_at(x, *inside)
+        cropped = pixels_at(x, *inside)
         if self.fill != "black":
             return cropped
         return cropped.masked_fill_(((rows != inside[0]) | (columns != inside[1]))[:, None], -1)
@@ -75,55 +69,4 @@ class ImageSpace(InputSpace):
         return positions.clamp(0, size - 1)
 
     def corrupt(self, x: Tensor, generator: Generator) -> Tensor:
-        """Shuffled patches, splices of two images, and a few images of uniform noise."""
-        draw = uniform(generator, len(x))
-        shuffled = draw < SHUFFLED_SHARE
-        noisy = draw > 1 - NOISE_SHARE
-        broken = _splice(x, generator)
-        broken[shuffled] = _shuffle_patches(x[shuffled], generator)
-        broken[noisy] = 2 * uniform(generator, int(noisy.sum()), *x.shape[1:]).to(x) - 1
-        return broken
-
-
-def _coordinates(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Row numbers [1, H, 1] and column numbers [1, 1, W]."""
-    rows, columns = (torch.arange(size, device=x.device) for size in x.shape[2:])
-    return rows.view(1, -1, 1), columns.view(1, 1, -1)
-
-
-def _pixels_at(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """Each image's pixels at `rows` and `columns`, which broadcast to [B, H, W]."""
-    index = (rows * x.shape[3] + columns).flatten(1)[:, None].expand(*x.shape[:2], -1)
-    return x.flatten(2).gather(2, index).view(x.shape)
-
-
-def _shuffle_patches(x: Tensor, generator: Generator) -> Tensor:
-    (n_images, _, height, width) = x.shape
-    (rows, columns) = _coordinates(x)
-    n_patches = 2 + integers(generator, MAX_PATCHES - 1, n_images, 1, 1)
-    unused = torch.arange(MAX_PATCHES**2, device=x.device) >= n_patches[:, 0] ** 2
-    order = (uniform(generator, n_images, MAX_PATCHES**2) + unused).argsort(1)
-    tall = (height // n_patches).clamp_min(1)
-    wide = (width // n_patches).clamp_min(1)
-    patch_row = (rows // tall).minimum(n_patches - 1)
-    patch_column = (columns // wide).minimum(n_patches - 1)
-    # Offsets are worked out for each patch, because dividing at each pixel is slow.
-    patch = (patch_row * n_patches + patch_column).flatten(1)
-    top, left = (
-        corner.gather(1, patch).view(n_images, height, width)
-        for corner in (order // n_patches[:, 0] * tall[:, 0], order % n_patches[:, 0] * wide[:, 0])
-    )
-    source_rows = (top + (rows - patch_row * tall)).clamp_max(height - 1)
-    source_columns = (left + (columns - patch_column * wide)).clamp_max(width - 1)
-    return _pixels_at(x, source_rows, source_columns)
-
-
-def _splice(x: Tensor, generator: Generator) -> Tensor:
-    """Each image, joined through a smooth random mask to another one that is transposed."""
-    size = x.shape[2:]
-    other = x.roll(1, 0).mT
-    if other.shape != x.shape:
-        other = functional.interpolate(other, size, mode="bilinear")
-    knots = normal(generator, len(x), 1, MASK_KNOTS, MASK_KNOTS).to(x)
-    field = functional.interpolate(knots - knots.mean((2, 3), keepdim=True), size, mode="bilinear")
-    return x.lerp(other, (8 * field).sigmoid())
+        return broken(x, generator)

@@ -249,7 +249,7 @@ class EncodedTable(Encoded):
     def __getitem__(self, index: Tensor, /) -> Tensor:
         return self.layout.encode(self.cells, index)
 
-    def surprise(self, index: Tensor) -> Tensor:
+    def surprise(self, index: Tensor, x: Tensor) -> Tensor:
         return torch.from_numpy(self.layout.surprise(self.cells, index.numpy()).sum(1))
 
     def reasons(self, rows: Tensor, stored: StoredInputs | None, findings: Findings) -> list[str]:

@@ -6,6 +6,7 @@ from typing import cast
 from torch import Tensor
 
 from demur.tasks.classes import Classes
+from demur.tasks.quantities import Quantities
 from demur.tasks.quantity import Quantity
 from demur.tasks.target import Target
 from demur.trust.signals.base import MemberSignal, Observation
@@ -20,6 +21,12 @@ class EPDS(MemberSignal):
 
     def describe(self, seen: Observation, row: int, target: Target | None) -> str:
         outputs = cast(Tensor, seen.prediction.members)[:, row]
+        if isinstance(target, Quantities):
+            means = outputs[:, ::2]
+            place = int(means.var(0).argmax())
+            name = target.names[place]
+            low, high = target.parts[name].in_units(means[:, place]).aminmax()
+            return f"the members disagree on {quoted(name)}, from {low:.4g} to {high:.4g}"
         if isinstance(target, Quantity):
             low, high = target.in_units(outputs[:, 0]).aminmax()
             return f"the members disagree, from {low:.4g} to {high:.4g}"

@@ -1,6 +1,6 @@
 """Which signals a new model fuses, and how much each counts."""
 
-from demur.tasks.target import CLASSIFICATION, NOVELTY, REGRESSION
+from demur.tasks.target import CLASSIFICATION, MULTI_TARGET, NOVELTY, REGRESSION
 from demur.trust.signals import SIGNALS
 from demur.trust.signals.base import OrdinaryRows, Signal
 
@@ -46,6 +46,7 @@ WEIGHTS: dict[str, dict[str, dict[str, float]]] = {
     },
 }
 """By the task, and then by the encoder's profile, or "single" for a predictor without members."""
+WEIGHTS[MULTI_TARGET] = WEIGHTS[REGRESSION]
 EPDS_WITH_PRIORS = 3.0
 
 

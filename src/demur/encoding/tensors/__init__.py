@@ -1,0 +1,1 @@
+"""Tensors of any shape, from a torch `Dataset`, for the user's own network."""
