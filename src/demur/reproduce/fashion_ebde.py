@@ -14,8 +14,8 @@ from demur.reproduce.results import Cell, Results, ResultTable
 ABLATION: dict[str, Method] = {
     "ebde": EBDE(),
     "no bound": EBDE(bound="none"),
-    "chains from noise": EBDE(starts="noise"),
-    "no Langevin steps": EBDE(langevin_steps=0),
+    "chains from noise": EBDE(starts="noise", langevin_steps=2),
+    "2 Langevin steps": EBDE(langevin_steps=2),
     "20 Langevin steps": EBDE(langevin_steps=20),
     "deep-ensemble": DeepEnsemble(),
 }

@@ -12,9 +12,9 @@ from torch.nn import functional
 
 from demur.randomness import integers, normal, uniform
 
-SHUFFLED_SHARE = 0.15
-NOISE_SHARE = 0.05
-TURNED_SHARE = 0.4
+SHUFFLED_SHARE = 0.05
+NOISE_SHARE = 0.03
+TURNED_SHARE = 0.5
 """Of the pictures that are neither shuffled nor noise. The others are warped."""
 MAX_PATCHES = 7
 """Shuffled images are cut into between 2 and this many patches a side."""
