@@ -67,6 +67,7 @@ nav:
           - Groups: groups.md
           - Rare classes and decisions: decisions.md
           - Skewed targets: skewed.md
+          - Several targets: targets.md
           - No target: novelty.md
           - Text: text.md
           - Images: images.md
@@ -92,6 +93,7 @@ nav:
       - Many series: evidence/benchmarks-series.md
       - No target, text and Guard: evidence/benchmarks-alarms.md
       - Defects and small tables: evidence/benchmarks-few.md
+      - Other networks and several targets: evidence/benchmarks-networks.md
       - Images: evidence/results-images.md
       - The papers reproduced: evidence/results.md
       - The papers' tables: evidence/results-tables.md

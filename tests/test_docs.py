@@ -90,6 +90,7 @@ def run_blocks(page):
         "groups",
         "decisions",
         "skewed",
+        "targets",
         "guard",
         "novelty",
     ],

@@ -63,7 +63,9 @@ def judge_fold(job: Job, train: Callable[[Job], Trained]) -> Fold:
     rows = rows.take(is_readable.numpy())
     y = rows.encode_targets(job.target)
     by_label = dict(zip((signal.label for signal in signals), values.T, strict=True))
-    is_unlisted = job.unlisted(y) & _is_alone_in_its_class(rows, y)
+    is_unlisted = job.unlisted(y)
+    if is_unlisted.any():
+        is_unlisted &= _is_alone_in_its_class(rows, y)
     return Fold(rows, y, by_label, surprise, Prediction.of_summary(summary), is_unlisted)
 
 

@@ -30,9 +30,10 @@ THESIS: dict[str, dict[str, Any]] = {
     "table": {"alpha": 1.0, "clip": 0.1, "start_scale": 5.0},
     "image": {"alpha": 0.2, "clip": math.inf, "start_scale": 1.0},
 }
-AUTO_ALPHA = {("table", "categorical"): 0.1}
+AUTO_ALPHA = {("table", "categorical"): 0.1, ("tensor", "categorical"): 0.1}
 """By the kind of input and the likelihood, where it is not the thesis's. At α = 1, members that
-separate a table's classes grow certain, and so agree, far from the data too."""
+separate a table's classes grow certain, and so agree, far from the data too. Embeddings keep
+α = 1: at 0.1, the energy of sentences was no better than chance."""
 
 FASTEST_PRECISION = {"table": "float32", "image": "bfloat16"}
 """A table's chains are too small to gain from bfloat16."""
