@@ -104,11 +104,11 @@ def _cleaning_up_when_stopped() -> Iterator[None]:
 def _refuse_repeats(arguments: Sequence[str]) -> None:
     """The parser would keep the last of two columns, and quietly take the first for an input."""
     names = [argument.partition("=")[0] for argument in arguments]
-    for name in ("--target", "--group", "--time", "--weight"):
+    for name in ("--group", "--time", "--weight"):
         if names.count(name) > 1:
             raise DemurError(
-                f"{name} takes one column, but is given {names.count(name)} times. Fit a model for "
-                "each, and leave the others out of it with --ignore."
+                f"{name} takes one column, but is given {names.count(name)} times. "
+                "Choose one, or join them into one column."
             )
 
 

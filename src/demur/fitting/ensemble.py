@@ -36,6 +36,8 @@ IN_MEMORY_BYTES = 2**29
 """Encoded training rows larger than this are encoded batch by batch instead."""
 MIN_FOLDED_MEMBERS = 4
 """With fewer there is one pair, and nothing to take turns with."""
+MAX_EFFORT = 4
+"""More targets than this get no larger network, and no more steps."""
 NOVELTY_HIDDEN = (96, 96)
 NOVELTY_MIN_STEPS = 400
 NOVELTY_VARIANCE = 1.0
@@ -164,6 +166,8 @@ def _plan(job: Job) -> Plan:
 
 def _for_target(plan: Plan, job: Job) -> Plan:
     target = job.target
+    if isinstance(target, Quantities) and isinstance(plan.network, MLP):
+        plan = _for_several(plan, plan.network, len(target.names))
     if isinstance(target, Quantity | Quantities):
         # Hidden columns cost a precise fit more than they save a noisy one.
         return replace(plan, recipe=replace(plan.recipe, masking=0.0))
@@ -178,6 +182,14 @@ def _for_target(plan: Plan, job: Job) -> Plan:
     # An MLP does better without the bins that would help it to predict.
     n_steps = max(recipe.max_steps // 2, NOVELTY_MIN_STEPS)
     return Plan(MLP(NOVELTY_HIDDEN), 4, replace(recipe, max_steps=n_steps))
+
+
+def _for_several(plan: Plan, network: MLP, n_targets: int) -> Plan:
+    """About as many weights, and as many steps, as a model for each target would have in all."""
+    factor = min(n_targets, MAX_EFFORT)
+    hidden = tuple(round(width * factor**0.5) for width in network.hidden)
+    recipe = replace(plan.recipe, max_steps=factor * plan.recipe.max_steps)
+    return Plan(replace(network, hidden=hidden), plan.n_members, recipe)
 
 
 def _tensors(job: Job, rows: Dataset) -> training.Dataset:

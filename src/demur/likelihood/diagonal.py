@@ -46,8 +46,9 @@ class DiagonalGaussian(Likelihood):
         return self.each.nll(self.by_target(outputs), y).sum(-1)
 
     def balanced_nll(self, outputs: Tensor, y: Tensor) -> Tensor:
-        # Each target's rows are weighted among themselves.
-        return self.each.balanced_nll(self.by_target(outputs).transpose(1, 2), y.mT).sum(1)
+        """β-NLL over rows and targets alike, or the most precise target would take over."""
+        flat = self.each.balanced_nll(self.by_target(outputs).flatten(1, 2), y.flatten())
+        return flat.unflatten(1, (-1, self.n_targets)).sum(-1)
 
     def mixture_nll(self, outputs: Tensor, y: Tensor, temperature: float = 1.0) -> Tensor:
         means, variances = self.each.moments(self.by_target(outputs))
