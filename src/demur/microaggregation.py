@@ -73,7 +73,8 @@ def _cluster_leaf(points: Tensor, size: int) -> NDArray[np.int64]:
     if len(points) < 2 * MIN_ROWS:
         return np.zeros(len(points), np.int64)
     clusters = _greedy_clusters(torch.cdist(points, points).numpy(), size)
-    for _ in range(N_REFINEMENTS):
+    # Large clusters gain little by it, and it would be most of the time that a large table takes.
+    for _ in range(N_REFINEMENTS if size <= 2 * MIN_ROWS else 0):
         # Each cluster keeps its number of places, and the rows fill them at the least cost.
         costs = torch.cdist(points, cluster_means(points, torch.from_numpy(clusters))).square()
         clusters = clusters[linear_sum_assignment(costs.numpy()[:, clusters])[1]]

@@ -201,7 +201,7 @@ def test_the_model_remembers_its_missing_values():
 
 
 @pytest.mark.usefixtures("beside_a_model")
-@pytest.mark.parametrize("second", [["--target", "mass"], ["--target=mass"]])
-def test_two_targets_are_refused(second, capsys):
-    assert main(["fit", "t.csv", "--target", "y", *second, "-o", "never"]) == 2
-    assert "--target takes one column" in capsys.readouterr().err
+@pytest.mark.parametrize("second", [["--group", "mass"], ["--group=mass"]])
+def test_two_columns_of_groups_are_refused(second, capsys):
+    assert main(["fit", "t.csv", "--target", "y", "--group", "酸度", *second, "-o", "never"]) == 2
+    assert "--group takes one column" in capsys.readouterr().err

@@ -33,6 +33,7 @@ WORTH_OF_WEIGHTS = 40
 MAX_CALIBRATION_ROWS = 50_000
 AMPLE_ROWS = 300
 VALIDATION_ROWS = (12, 2000)
+MAX_VALIDATION_ROWS = 20_000
 CALIBRATION_GROUPS = 19
 VALIDATION_GROUPS = 3
 
@@ -45,6 +46,11 @@ class Shares(NamedTuple):
     fewest_rows: int = 0
     """So many calibrate in any case."""
     fewest_training: int = MIN_TRAINING_ROWS
+    large_validation: float = 0.0
+    """The share that validates in a large set, where that is more than the usual most."""
+
+    def most_validation(self, n_rows: int) -> int:
+        return int(np.clip(self.large_validation * n_rows, VALIDATION_ROWS[1], MAX_VALIDATION_ROWS))
 
 
 class Split(NamedTuple):
@@ -63,7 +69,8 @@ def held_out_sizes(n_rows: int, fraction: float | None, shares: Shares) -> tuple
         n_calibration = min(max(usual, affordable), max(n_rows - MIN_TRAINING_ROWS, 0))
         n_calibration = max(n_calibration, shares.fewest_rows)
     n_rest = n_rows - n_calibration
-    n_validation = int(np.clip(round(shares.validation * n_rest), *VALIDATION_ROWS))
+    limits = VALIDATION_ROWS[0], shares.most_validation(n_rest)
+    n_validation = int(np.clip(round(shares.validation * n_rest), *limits))
     return n_calibration, min(n_validation, max(n_rest - shares.fewest_training, 0))
 
 
@@ -150,7 +157,9 @@ class GroupSplitter(Splitter):
         n_rest = count - n_calibration
         fewest = int(np.clip(n_rest // 5, 1, VALIDATION_GROUPS))
         n_validation = int(
-            np.clip(round(self.shares.validation * n_rest), fewest, VALIDATION_ROWS[1])
+            np.clip(
+                round(self.shares.validation * n_rest), fewest, self.shares.most_validation(n_rest)
+            )
         )
         return rng.permutation(_labels(count, n_calibration, n_validation))[codes]
 

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
+from demur.columns.categories import UNSEEN
 from demur.columns.fill_values import TOLERANCE
 from demur.encoding.table.calendar import FAR_SURPRISE, CalendarBlock
 from demur.encoding.table.categories import CategoryBlock
@@ -51,15 +53,19 @@ class _Categories(nn.Module):
         self.offsets = torch.tensor(block.offsets)
         self.slots = torch.tensor(block.slots)
         self.surprises = torch.tensor(block.surprises, dtype=torch.float64)
-        self.column_ids = torch.tensor(block.column_ids)
-        self.own_slot = torch.tensor(
-            np.arange(len(block.column_ids)) - block.starts[block.column_ids]
-        )
+        column_ids = block.column_ids[: block.n_slots]
+        self.column_ids = torch.tensor(column_ids)
+        self.own_slot = torch.tensor(np.arange(block.n_slots) - block.starts[column_ids])
+        # The first rows are for the negative codes.
+        self.means = {
+            i: pad(torch.tensor(own), (0, 0, -UNSEEN, 0)) for i, own in block.means.items()
+        }
 
     def forward(self, cells: Tensor) -> tuple[Tensor, Tensor]:
         entries = cells.long() + self.offsets
         lit = self.slots[entries].index_select(1, self.column_ids) == self.own_slot
-        return lit.double(), self.surprises[entries]
+        means = [table[cells[:, column].long() - UNSEEN] for column, table in self.means.items()]
+        return torch.cat([lit.double(), *means], 1), self.surprises[entries]
 
 
 class _Calendar(nn.Module):

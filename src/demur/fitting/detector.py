@@ -47,7 +47,7 @@ def _held_out_values(job: Job, predictor: Predictor, signals: list[Signal]) -> T
         seen = Observation(chunk, predictor.predict(chunk), predictor.likelihood)
         return (measure_signals(signals, seen),)
 
-    rows = job.validation
+    rows = job.validation.head(VALIDATION_ROWS[1])
     if len(rows) < VALIDATION_ROWS[0]:
         # A table too small to spare enough validation rows has to judge by its training rows too.
         rows = rows.joined(job.training)

@@ -4,11 +4,13 @@ import copy
 import math
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from demur import training
 from demur.data.dataset import Dataset
 from demur.data.split import known_rows
+from demur.encoding.encoder import Encoded
 from demur.encoding.space import InputSpace, Subset
 from demur.ensemble.base import Network
 from demur.ensemble.ensemble import Ensemble
@@ -16,6 +18,7 @@ from demur.ensemble.mlp import MLP
 from demur.ensemble.priors import PriorMLP
 from demur.errors import InputError
 from demur.fitting.job import Job, Trained
+from demur.fitting.large_tables import for_many_rows
 from demur.fitting.priors import PRIOR_LOSS, prior_plan
 from demur.fitting.run import Run, checkpoint_label, claim
 from demur.fitting.text import network_beside_text
@@ -38,6 +41,8 @@ MIN_FOLDED_MEMBERS = 4
 """With fewer there is one pair, and nothing to take turns with."""
 MAX_EFFORT = 4
 """More targets than this get no larger network, and no more steps."""
+MIN_ZEROS = 0.1
+"""Whole numbers are taken for counts if this share of them is zero."""
 NOVELTY_HIDDEN = (96, 96)
 NOVELTY_MIN_STEPS = 400
 NOVELTY_VARIANCE = 1.0
@@ -66,7 +71,7 @@ def train_ensemble(job: Job, run: Run) -> Trained:
     _announce(job, plan, rows)
     space = _space(job)
     likelihood = likelihood_for(
-        job.target, plan.network, options.variance_floor if job.target else NOVELTY_VARIANCE
+        job.target, plan, options.variance_floor if job.target else NOVELTY_VARIANCE
     )
     ensemble = _ensemble(job, plan, likelihood, run.ranks)
     trainer = Trainer(
@@ -75,8 +80,8 @@ def train_ensemble(job: Job, run: Run) -> Trained:
         PRIOR_LOSS if isinstance(plan.network, PriorMLP) else options.method,
         plan.recipe,
         space,
-        _tensors(job, rows),
-        _tensors(job, validation.resampled()) if validation else None,
+        _tensors(job, rows, job.kind.for_training(job.encoded, rows, job.target)),
+        _tensors(job, validation.resampled(), job.encoded) if validation else None,
         seed=options.seed,
         ranks=run.ranks,
         weights=None if rows.weights is None else torch.from_numpy(rows.weights),
@@ -147,7 +152,7 @@ def _plan(job: Job) -> Plan:
     encoder = job.encoded.encoder
     x = Subset(job.encoded, job.training.index)
     usual = job.kind.plan(encoder, x, job.target, options)
-    plan = options.method.adjust(_for_target(usual, job), encoder.space, len(x))
+    plan = options.method.adjust(_for_target(for_many_rows(usual, job), job), encoder.space, len(x))
     chosen = {name: getattr(options, name) for name in ("max_steps", "batch_size", "learning_rate")}
     recipe = replace(plan.recipe, **{k: v for k, v in chosen.items() if v is not None})
     asked = options.network if encoder.text_ids is None else network_beside_text(options.network)
@@ -161,7 +166,16 @@ def _plan(job: Job) -> Plan:
     # Rows in time or in groups must be validated on later rows, or on other groups.
     if n_members < MIN_FOLDED_MEMBERS or job.data.structure.kind or not job.validation:
         recipe = replace(recipe, folds=0)
-    return Plan(network, n_members, recipe)
+    return Plan(network, n_members, recipe, _has_counts(job))
+
+
+def _has_counts(job: Job) -> bool:
+    """The papers' methods keep the papers' likelihood."""
+    is_plain = isinstance(job.target, Quantity) and job.data.series is None
+    if not (is_plain and isinstance(job.options.method, EBDE)):
+        return False
+    y = job.training.targets
+    return bool(y.min() == 0 and not (y % 1).any() and np.mean(y == 0) >= MIN_ZEROS and y.max() > 1)
 
 
 def _for_target(plan: Plan, job: Job) -> Plan:
@@ -192,11 +206,11 @@ def _for_several(plan: Plan, network: MLP, n_targets: int) -> Plan:
     return Plan(replace(network, hidden=hidden), plan.n_members, recipe)
 
 
-def _tensors(job: Job, rows: Dataset) -> training.Dataset:
+def _tensors(job: Job, rows: Dataset, encoded: Encoded) -> training.Dataset:
     y = job.learnt_targets(rows)
     if y.dtype == torch.float64:
         y = y.float()
-    n_bytes = 4 * len(rows) * math.prod(job.encoded.encoder.space.shape)
-    if job.encoded.is_lazy or n_bytes > IN_MEMORY_BYTES:
-        return training.Dataset(Subset(job.encoded, rows.index), y)
-    return training.Dataset(job.encoded.collect(lambda chunk: (chunk.x,), rows.index)[0], y)
+    n_bytes = 4 * len(rows) * math.prod(encoded.encoder.space.shape)
+    if encoded.is_lazy or n_bytes > IN_MEMORY_BYTES:
+        return training.Dataset(Subset(encoded, rows.index), y)
+    return training.Dataset(encoded.collect(lambda chunk: (chunk.x,), rows.index)[0], y)

@@ -31,6 +31,10 @@ class InputKind(ABC):
         """`encode` with other rows `known`. What learnt from no row may be taken from `encoded`."""
         return self.encode(data, known, classes, options)
 
+    def for_training(self, encoded: Any, rows: Dataset, target: Target | None) -> Encoded:
+        """`encoded`, without anything that would tell one of these `rows` its own target."""
+        return encoded
+
     @abstractmethod
     def training_space(self, encoded: Any, known: Dataset, target: Target | None) -> InputSpace:
         """The encoder's space, with the variations to train on."""

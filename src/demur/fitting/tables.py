@@ -10,13 +10,15 @@ from torch import Tensor
 
 from demur.columns.categories import count_labels
 from demur.columns.learning import TypedTable, learn_schema
+from demur.columns.schema import Schema
 from demur.data import patterns
 from demur.data.counters import counters
 from demur.data.dataset import Dataset
 from demur.data.inputs import TableInputs
 from demur.data.split import Shares
+from demur.encoding.scaling import Floats
 from demur.encoding.space import Rows
-from demur.encoding.table.categories import CategoryBlock
+from demur.encoding.table.categories import USUAL_SLOTS, CategoryBlock
 from demur.encoding.table.encoder import EncodedTable, TableEncoder
 from demur.encoding.table.numbers import NumberBlock
 from demur.encoding.table.series import SeriesBlock
@@ -26,6 +28,7 @@ from demur.ensemble.cnn import ImageNetwork
 from demur.ensemble.pretrained import Pretrained
 from demur.errors import InputError
 from demur.fitting.kind import InputKind
+from demur.fitting.linear_targets import linear_targets
 from demur.fitting.options import Options
 from demur.fitting.table_defaults import plain_network, plain_plan, table_plan
 from demur.fitting.text import (
@@ -44,10 +47,11 @@ from demur.wording import aligned, listed, override, quoted
 
 LISTED_COLUMNS = 60
 NOTABLE_LUMP = 0.1
+MAX_MEANS = 8
 
 
 class TableKind(InputKind):
-    held_out_shares = Shares(0.15, 0.1, 0.2)
+    held_out_shares = Shares(0.15, 0.1, 0.2, large_validation=0.03)
 
     def encode(
         self, data: Dataset, known: Dataset, classes: Tensor | None, options: Options
@@ -71,6 +75,8 @@ class TableKind(InputKind):
                 "The pretrained network takes images, or a table with text. Name a column of text "
                 'with --text COL (in Python: columns={"COL": "text"}).'
             )
+        if _may_need_means(schema, known, options):
+            setups[CategoryBlock.kind] = _targets_for_means(known, classes)
         time = [name for name in schema.dates if name == data.structure.column]
         dates = patterns.cyclic_dates(inputs.table.used_kinds(unused), [*inputs.columns, *time])
         cells = schema.read(inputs.table.frame)
@@ -84,6 +90,19 @@ class TableKind(InputKind):
                 _advise_on_categories(block, block.lumped_shares(cells, known.rows))
         _advise_on_dates(data, dates)
         return EncodedTable(encoder, inputs.given, cells)
+
+    def for_training(
+        self, encoded: EncodedTable, rows: Dataset, target: Target | None
+    ) -> EncodedTable:
+        blocks = (own for own in encoded.layout.blocks if isinstance(own, CategoryBlock))
+        if (block := next(blocks, None)) is None or not block.means:
+            return encoded
+        classes = rows.classes(target)
+        units = next(own for own in (rows.groups, rows.copies, rows.rows) if own is not None)
+        cells = block.for_training(
+            encoded.cells, rows.rows, _targets_for_means(rows, classes), units
+        )
+        return EncodedTable(encoded.encoder, encoded.given, cells)
 
     def training_space(
         self, encoded: EncodedTable, known: Dataset, target: Target | None
@@ -110,6 +129,20 @@ class TableKind(InputKind):
         if options.network is None and target is not None:
             return table_plan(space, x)
         return plain_plan(options.network or plain, space, x)
+
+
+def _may_need_means(schema: Schema, known: Dataset, options: Options) -> bool:
+    """A `Guard` predicts nothing itself, and a series has its own level."""
+    is_learnt = known.targets is not None and known.series is None and not options.target.is_guarded
+    has_many = any(len(column.categories) > USUAL_SLOTS for column in schema.categorical)
+    return is_learnt and has_many and not options.is_older_run
+
+
+def _targets_for_means(rows: Dataset, classes: Tensor | None) -> Floats:
+    targets = linear_targets(rows, classes)
+    if targets.shape[1] <= MAX_MEANS:
+        return targets
+    return targets @ np.random.default_rng(0).normal(size=(targets.shape[1], MAX_MEANS))
 
 
 def _describe(encoder: TableEncoder) -> str:
@@ -174,12 +207,12 @@ def _advise_on_dates(data: Dataset, dates: list[str]) -> None:
 
 
 def _advise_on_categories(block: CategoryBlock, lumped_shares: Iterable[float]) -> None:
-    for column, coding, share in zip(block.columns, block.codings, lumped_shares, strict=True):
+    for column, count, share in zip(block.columns, block.n_told_apart, lumped_shares, strict=True):
         if share >= NOTABLE_LUMP:
-            is_listed = coding.own_slots < len(column.categories)
+            is_listed = count < len(column.categories)
             which = "most frequent" if is_listed else f"that at least {MIN_ROWS} training rows have"
             warn(
-                f"Of the categories of {quoted(column.name)}, only the {coding.own_slots:,} "
+                f"Of the categories of {quoted(column.name)}, only the {count:,} "
                 f"{which} are told apart. {share:.0%} of the rows have another, and are treated "
                 "alike. If the column matters, group its categories, or add columns that describe "
                 "them. --max-stored-rows keeps rare ones too, but puts your rows in the model file."

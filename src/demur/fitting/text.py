@@ -8,9 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn.linear_model import RidgeCV
-from sklearn.preprocessing import StandardScaler
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from demur.columns.schema import Cells, Schema
 from demur.data.dataset import Dataset
@@ -23,7 +21,6 @@ from demur.encoding.pretrained.sentences import (
     load_text_model,
 )
 from demur.encoding.pretrained.space import EmbeddingSpace
-from demur.encoding.scaling import Floats
 from demur.encoding.space import Rows
 from demur.encoding.table.text import TextBlock, TextSetup, different_texts
 from demur.ensemble import MLP, Pretrained
@@ -31,6 +28,7 @@ from demur.ensemble.base import Factory, Network
 from demur.ensemble.expansion import quantile_edges
 from demur.errors import InputError
 from demur.fitting.embeddings import CLASS_JITTER, embedding_plan, embedding_space, noise_strength
+from demur.fitting.linear_targets import linear_targets
 from demur.fitting.options import Options
 from demur.method import Plan
 from demur.microaggregation import blurred_columns
@@ -73,7 +71,7 @@ def text_setup(
     has_few_classes = classes is None or classes.max() < MAX_NGRAM_CLASSES
     targets = None
     if known.targets is not None and has_few_classes and not options.target.is_guarded:
-        targets = _linear_targets(known, classes)
+        targets = linear_targets(known, classes)
     else:
         for name, texts in samples.items():
             _check_legible(encoder, name, texts)
@@ -128,23 +126,6 @@ def _check_legible(encoder: SentenceEncoder, name: str, texts: list[str]) -> Non
         )
 
 
-def _linear_targets(known: Dataset, classes: Tensor | None) -> Floats:
-    """[N, n_outputs], with a total variance of one."""
-    if classes is None:
-        numbers = np.asarray(known.targets, float).reshape(len(known), -1)
-        # One absurd target would be all that the regression learnt.
-        targets = numbers.clip(*np.quantile(numbers, [0.005, 0.995], 0, method="nearest"))
-        if known.target_names:
-            # Each has its own unit.
-            targets = StandardScaler().fit_transform(targets)
-    else:
-        targets = one_hot(classes.unique(return_inverse=True)[1]).double().numpy()
-        if targets.shape[1] == 2:
-            targets = targets[:, :1]
-    targets = targets / (np.abs(targets).max() or 1.0)
-    return targets / (np.sqrt(targets.var(0).sum()) or 1.0)
-
-
 def advise_on_text(block: TextBlock, cells: Cells) -> None:
     """Say which encoder reads the texts, and how it reads long ones."""
     encoder = block.embedder.encoder
@@ -177,7 +158,7 @@ def text_space(
     inputs = x.double().numpy() / block.unit
     # So large, the scores go unpenalised.
     inputs[:, n_embedded:] *= 100
-    ridge = RidgeCV(len(x) * NOISE_VARIANCES).fit(inputs, _linear_targets(known, classes))
+    ridge = RidgeCV(len(x) * NOISE_VARIANCES).fit(inputs, linear_targets(known, classes))
     variance = ridge.alpha_ / len(x)
     if classes is not None:
         # The noise within classes adds to the spread that the penalty has to outweigh.

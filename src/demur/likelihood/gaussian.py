@@ -41,6 +41,10 @@ class Gaussian(Likelihood):
         check_range("variance_floor", variance_floor, ends="()")
         self.variance_floor = float(variance_floor)
 
+    def means(self, outputs: Tensor) -> Tensor:
+        """Each member's: [M, B]."""
+        return outputs[..., 0]
+
     def moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """Each member's mean and variance: [M, B] each."""
         mean, raw_variance = outputs.unbind(-1)
@@ -62,7 +66,7 @@ class Gaussian(Likelihood):
 
     def validation_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         """The logarithm of the mean prediction's RMSE."""
-        return (outputs[..., 0].mean(0) - y).square().mean().add(1e-30).log() / 2
+        return (self.means(outputs).mean(0) - y).square().mean().add(1e-30).log() / 2
 
     def _mean_pairwise_kl(self, outputs: Tensor) -> Tensor:
         # Σv·Σ1/v − M² is written as a covariance, which does not cancel when members agree.
@@ -91,8 +95,11 @@ class Gaussian(Likelihood):
         by_mean = gaps * mean_precision + weighted - weighted.mean(0)
         spread = (variance + squares).mean(0) + squares
         by_variance = (mean_precision - spread * precision.square()) / 2
-        by_output = torch.stack([by_mean, by_variance * outputs[..., 1].sigmoid()], -1)
-        return by_output / max(len(outputs) - 1, 1)
+        return self._pull_back(outputs, by_mean, by_variance) / max(len(outputs) - 1, 1)
+
+    def _pull_back(self, outputs: Tensor, by_mean: Tensor, by_variance: Tensor) -> Tensor:
+        """From gradients at the `moments` to that at the outputs."""
+        return torch.stack([by_mean, by_variance * outputs[..., 1].sigmoid()], -1)
 
     def evs(self, outputs: Tensor) -> Tensor:
         """Each KL by Gauss-Hermite quadrature under its member."""
@@ -117,8 +124,8 @@ class Gaussian(Likelihood):
         return temperature * variance.mean(0), (mean - mean.mean(0)).square().mean(0)
 
     def summary(self, outputs: Tensor, temperature: float = 1.0) -> tuple[Tensor, Tensor, Tensor]:
-        return outputs[..., 0].mean(0), *self.uncertainty(outputs, temperature)
+        return self.means(outputs).mean(0), *self.uncertainty(outputs, temperature)
 
     def function_values(self, outputs: Tensor, space: str) -> Tensor:
         check_choice("For regression, space", space, ("auto", "mean"))
-        return outputs[..., 0]
+        return self.means(outputs)

@@ -83,3 +83,5 @@ class Plan:
     network: Network | Factory
     n_members: int
     recipe: Recipe
+    has_counts: bool = False
+    """Whether a numeric target gets the likelihood for counts."""

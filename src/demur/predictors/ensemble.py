@@ -16,6 +16,7 @@ from demur.ensemble.priors import PriorBodies, PriorMLP
 from demur.errors import InputError
 from demur.likelihood.base import Likelihood
 from demur.likelihood.categorical import Categorical
+from demur.likelihood.counts import Counts
 from demur.likelihood.diagonal import DiagonalGaussian
 from demur.likelihood.gaussian import VARIANCE_FLOOR, Gaussian
 from demur.likelihood.spherical import Spherical
@@ -27,6 +28,7 @@ from demur.saved import Tree
 from demur.settings import check_range, frozen, settings_from_json
 from demur.tasks.classes import Classes
 from demur.tasks.prediction import Prediction
+from demur.tasks.quantity import Quantity
 from demur.tasks.target import Target
 from demur.training import History
 
@@ -112,7 +114,7 @@ class EnsemblePredictor(Predictor):
         cls, tree: Tree, encoder: Encoder, target: Target | None, code: Any, device: torch.device
     ) -> Self:
         plan = plan_from_json(tree, code)
-        likelihood = likelihood_for(target, plan.network, tree["variance_floor"])
+        likelihood = likelihood_for(target, plan, tree["variance_floor"])
         check_range("The saved temperature", tree["temperature"], ends="()")
         lengths = [len(weight) for weight in tree["weights"].values() if weight.ndim]
         if plan.n_members > max(len(tree["weights"]), *lengths):
@@ -134,15 +136,17 @@ class EnsemblePredictor(Predictor):
         return cls(ensemble.to(device), likelihood, method, plan, history, tree["temperature"])
 
 
-def likelihood_for(target: Target | None, network: Any, variance_floor: float | None) -> Likelihood:
-    if isinstance(network, PriorMLP):
-        return Spherical(network.n_outputs)
+def likelihood_for(target: Target | None, plan: Plan, variance_floor: float | None) -> Likelihood:
+    if isinstance(plan.network, PriorMLP):
+        return Spherical(plan.network.n_outputs)
     if isinstance(target, Classes):
         return Categorical(len(target.classes))
     floor = VARIANCE_FLOOR if variance_floor is None else variance_floor
-    return (
-        DiagonalGaussian(len(target.names), floor) if target and target.names else Gaussian(floor)
-    )
+    if isinstance(target, Quantity) and plan.has_counts:
+        return Counts(-target.centre / target.scale, floor)
+    if target is not None and target.names:
+        return DiagonalGaussian(len(target.names), floor)
+    return Gaussian(floor)
 
 
 def as_ensemble(predictor: Predictor, purpose: str) -> EnsemblePredictor:
@@ -153,13 +157,18 @@ def as_ensemble(predictor: Predictor, purpose: str) -> EnsemblePredictor:
 
 def plan_to_json(plan: Plan) -> Tree:
     """The fields of `Recipe` and of settings are public arguments, so their names cannot change."""
-    network = network_to_json(plan.network)
-    return {"network": network, "n_members": plan.n_members, "recipe": asdict(plan.recipe)}
+    return {
+        "network": network_to_json(plan.network),
+        "n_members": plan.n_members,
+        "recipe": asdict(plan.recipe),
+        **({"has_counts": True} if plan.has_counts else {}),
+    }
 
 
 def plan_from_json(state: Tree, factory: Factory | None) -> Plan:
     recipe = Recipe(**{name: frozen(value) for name, value in state["recipe"].items()})
-    return Plan(network_from_json(state["network"], factory), state["n_members"], recipe)
+    network = network_from_json(state["network"], factory)
+    return Plan(network, state["n_members"], recipe, "has_counts" in state)
 
 
 def network_from_json(state: Tree, factory: Factory | None) -> Any:

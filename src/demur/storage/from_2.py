@@ -112,6 +112,8 @@ def _origin(old: Tree) -> Tree:
 
 
 def _block(old: Tree) -> Tree:
+    if old["kind"] == "category":
+        return old | {"means": []}
     """No date was too far off. Of a text, only the opening was read, and only by the encoder."""
     if old["kind"] == "calendar":
         return old | {"columns": [c | {"usual_days": list(ALL_DAYS)} for c in old["columns"]]}

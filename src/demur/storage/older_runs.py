@@ -128,7 +128,9 @@ class SecondRun(SavedRun):
     def start(self, data: Dataset, fresh: FreshStart) -> Start:
         fraction = self.identity["calibration_fraction"]
         data = _in_utc(data)
-        split = split_dataset(data, fraction, fresh.shares, self.identity["seed"])
+        split = split_dataset(
+            data, fraction, fresh.shares._replace(large_validation=0), self.identity["seed"]
+        )
         return self._encode(data, split, fresh)
 
     def _encode(self, data: Dataset, split: Split, fresh: FreshStart) -> Start:

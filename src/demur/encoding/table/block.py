@@ -60,6 +60,8 @@ class Block(ABC):
     chains may also move freely."""
     unjudged: tuple[str, ...] = ()
     """Columns of other blocks that the network sees, and the alarm does not."""
+    n_unjudged: int = 0
+    """So many of its own last coordinates are likewise for the network alone."""
     weight: float = 1.0
     """What the coordinates are multiplied by in distances."""
 

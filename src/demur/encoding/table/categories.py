@@ -1,10 +1,11 @@
-"""Columns of labels, one-hot."""
+"""Columns of labels: one-hot, and if they have too many, also as their mean targets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
@@ -14,6 +15,7 @@ from demur.encoding.drift_features import DriftFeature, Features
 from demur.encoding.encoder import ColumnView
 from demur.encoding.scaling import Floats
 from demur.encoding.table.block import Block, Positions, Similar, surprise_at
+from demur.encoding.table.target_means import cross_fitted, shrunk_means
 from demur.microaggregation import MIN_ROWS
 from demur.randomness import integers, uniform
 from demur.saved import Saved, Tree
@@ -24,6 +26,9 @@ USUAL_SLOTS = 128
 
 MORE_SLOTS = 1000
 """So many further categories of a table get their own, if training has them more than once."""
+ROWS_BESIDE_A_MEAN = 50
+"""Where a column has mean targets, a further category needs so many rows for a coordinate."""
+MEANS = "(mean targets)"
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,11 @@ class CategoryBlock(Block):
     largest_gap = 3.0
     """What a category that no similar row shares is worth."""
 
-    def __init__(self, schema: Schema, codings: list[CategoryCoding]) -> None:
+    def __init__(
+        self, schema: Schema, codings: list[CategoryCoding], means: dict[int, Floats] | None = None
+    ) -> None:
+        """`means` has [n_categories, K] for some columns. Their coordinates come last."""
+        self.means = means or {}
         self.columns = schema.categorical
         self.codings = codings
         self.names = [column.name for column in self.columns]
@@ -77,7 +86,12 @@ class CategoryBlock(Block):
                 raise ValueError(f"the column {quoted(column.name)} has more slots than categories")
         widths = np.array([coding.n_slots for coding in codings])
         self.starts = np.cumsum(widths) - widths
-        self.column_ids = np.repeat(np.arange(len(self.names)), widths)
+        of_means = [column for column, table in self.means.items() for _ in table.T]
+        self.n_unjudged = len(of_means)
+        self.n_slots = int(widths.sum())
+        self.column_ids = np.array([*np.repeat(np.arange(len(self.names)), widths), *of_means])
+        if any(len(table) != len(self.columns[i].categories) for i, table in self.means.items()):
+            raise ValueError("a column has other categories than mean targets")
         # What each code of each column stands for, so that all columns are looked up at once.
         codes = [np.arange(UNSEEN, max(len(c.categories), 1)) for c in self.columns]
         self.offsets = np.cumsum([0, *map(len, codes[:-1])]) - UNSEEN
@@ -91,26 +105,65 @@ class CategoryBlock(Block):
         names: list[str],
         cells: Cells,
         rows: Positions,
-        setup: Any = None,
+        setup: Floats | None = None,
     ) -> Self:
+        """`setup` are the standardised targets of `rows`, if there are any: [N, K]."""
         sizes = [len(column.categories) for column in schema.categorical]
         codings = {}
+        means = {}
         n_more = MORE_SLOTS
         # From the smallest up, so that what a column leaves of its share goes to the larger ones.
         for done, i in enumerate(np.argsort(sizes, kind="stable").tolist()):
             share = n_more // (len(sizes) - done)
-            codings[i] = CategoryCoding.fit(cells.codes[rows, i], sizes[i], share)
+            codes = cells.codes[rows, i]
+            if setup is not None and sizes[i] > USUAL_SLOTS + share:
+                # Three digits, like the centres of clusters.
+                means[i] = shrunk_means(codes, setup, sizes[i]).astype(np.float16).astype(float)
+                counts = np.bincount(codes[codes >= 0])
+                share = min(share, int((counts[USUAL_SLOTS:] >= ROWS_BESIDE_A_MEAN).sum()))
+            codings[i] = CategoryCoding.fit(codes, sizes[i], share)
             n_more -= max(codings[i].own_slots - USUAL_SLOTS, 0)
-        return cls(schema, [codings[i] for i in range(len(sizes))])
+        return cls(schema, [codings[i] for i in range(len(sizes))], means)
 
     def lumped_shares(self, cells: Cells, rows: Positions) -> Floats:
-        """For each column, the share of `rows` whose category has no coordinate of its own."""
+        """For each column, the share of `rows` whose category is not told from others."""
         codes = cells.codes[rows]
-        return ((codes >= [c.own_slots for c in self.codings]) | (codes == UNSEEN)).mean(0)
+        return ((codes >= self.n_told_apart) | (codes == UNSEEN)).mean(0)
+
+    @property
+    def n_told_apart(self) -> list[int]:
+        codings = enumerate(self.codings)
+        return [len(self.means[i]) if i in self.means else own.own_slots for i, own in codings]
+
+    def details(self) -> dict[str, str]:
+        return {self.names[column]: "also as each one's mean target" for column in self.means}
+
+    def to_tree(self) -> Tree:
+        means = [[column, torch.from_numpy(table).half()] for column, table in self.means.items()]
+        return super().to_tree() | {"means": means}
+
+    def for_training(
+        self, cells: Cells, rows: Positions, targets: Floats, units: Positions
+    ) -> Cells:
+        """`cells` in which the means of `rows` are `cross_fitted`."""
+        values = self._means_of(cells.codes)
+        values[rows] = np.hstack(
+            [
+                cross_fitted(cells.codes[rows, i], targets, len(table), units)
+                for i, table in self.means.items()
+            ]
+        )
+        return replace(cells, parsed=cells.parsed | {MEANS: values})
+
+    def _means_of(self, codes: Positions) -> Floats:
+        """Zero for a cell in no category."""
+        pairs = ((codes[:, [column]], table) for column, table in self.means.items())
+        return np.hstack([table[own[:, 0].clip(0)] * (own >= 0) for own, table in pairs])
 
     @classmethod
     def from_tree(cls, tree: Tree, schema: Schema) -> Self:
-        return cls(schema, [CategoryCoding.from_tree(column) for column in tree["columns"]])
+        codings = [CategoryCoding.from_tree(column) for column in tree["columns"]]
+        return cls(schema, codings, {i: table.double().numpy() for i, table in tree["means"]})
 
     def _encode(self, codes: Positions) -> Features:
         x = np.zeros((len(codes), len(self.column_ids)), np.float32)
@@ -120,7 +173,12 @@ class CategoryBlock(Block):
         return x
 
     def encode(self, cells: Cells, rows: Positions) -> Features:
-        return self._encode(cells.codes[rows])
+        codes = cells.codes[rows]
+        x = self._encode(codes)
+        if self.means:
+            own = cells.parsed.get(MEANS)
+            x[:, self.n_slots :] = self._means_of(codes) if own is None else own[rows]
+        return x
 
     def draw(self, count: int, generator: Generator) -> Features:
         codes = [integers(generator, max(c.own_slots, 1), count).numpy() for c in self.codings]

@@ -43,6 +43,8 @@ class Layout:
         self.weights = torch.cat([torch.full(b.column_ids.shape, b.weight) for b in blocks])
         unjudged = [name for block in blocks for name in block.unjudged]
         self.is_judged = torch.from_numpy(~np.isin(self.names, unjudged)[column_ids])
+        for block, part in self:
+            self.is_judged[part.stop - block.n_unjudged : part.stop] = False
 
     def __iter__(self) -> Iterator[tuple[Block, slice]]:
         return zip(self.blocks, self.slices, strict=True)

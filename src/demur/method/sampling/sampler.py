@@ -7,6 +7,7 @@ from torch import Generator, Tensor
 
 from demur.encoding.space import InputSpace
 from demur.ensemble.mlp import BatchedMLP
+from demur.likelihood.categorical import Categorical
 from demur.likelihood.gaussian import VARIANCE_FLOOR, Gaussian
 from demur.method.sampling import bfloat16
 from demur.method.sampling.energy import Energy
@@ -29,6 +30,8 @@ def _widest(bodies: BatchedMLP, energy: Energy) -> int:
 def can_compile(energy: Energy, langevin: Langevin, x: Tensor) -> bool:
     bodies = energy.ensemble.bodies
     likelihood = energy.likelihood
+    if type(likelihood) not in (Categorical, Gaussian):
+        return False
     if isinstance(likelihood, Gaussian) and likelihood.variance_floor != VARIANCE_FLOOR:
         return False  # The compiled chain has the default floor built in.
     return (

@@ -28,7 +28,7 @@ class EPDS(MemberSignal):
             low, high = target.parts[name].in_units(means[:, place]).aminmax()
             return f"the members disagree on {quoted(name)}, from {low:.4g} to {high:.4g}"
         if isinstance(target, Quantity):
-            low, high = target.in_units(outputs[:, 0]).aminmax()
+            low, high = target.in_units(seen.likelihood.means(outputs)).aminmax()
             return f"the members disagree, from {low:.4g} to {high:.4g}"
         if not isinstance(target, Classes):
             return ""
