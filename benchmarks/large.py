@@ -31,7 +31,10 @@ LEAST_RATE = 1e-6
 
 def contender(name: str, is_demur: bool):
     if name == "covertype":
-        boosting = HistGradientBoostingClassifier(max_leaf_nodes=255, random_state=0)
+        # Without the penalty it diverges on the rare classes, and errs twice as often.
+        boosting = HistGradientBoostingClassifier(
+            max_leaf_nodes=255, l2_regularization=1.0, early_stopping=False, random_state=0
+        )
         return demur.EnsembleClassifier(random_state=0) if is_demur else boosting
     boosting = HistGradientBoostingRegressor(loss="poisson", random_state=0)
     return demur.EnsembleRegressor(random_state=0) if is_demur else boosting

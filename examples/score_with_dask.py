@@ -2,13 +2,10 @@
 
     python examples/score_with_dask.py MODEL INPUT_FOLDER OUTPUT_FOLDER [--workers N]
 
-A row's result does not depend on the other rows, so any partitioning gives the same answers.
-Needs `pip install "dask[dataframe]"`. On a cluster, make a `distributed.Client` first, and put the
-model file where every worker can read it.
+It writes the rows with their results beside them. For a cluster, make a `distributed.Client` first.
 """
 
 import argparse
-import functools
 import json
 from pathlib import Path
 
@@ -19,38 +16,12 @@ import pandas as pd
 import demur
 
 
-@functools.cache
-def load_once(path: str, modified: int):
-    """Tasks carry the path, not the model, and each worker opens it once."""
-    return demur.load(path)
-
-
-def assess_partition(rows: pd.DataFrame, path: str, meta: pd.DataFrame | None, **levels: float):
-    """The rows with their results beside them."""
-    if rows.empty:
-        return meta
-    results = load_once(path, Path(path).stat().st_mtime_ns).assess(rows, **levels)
+def with_results(rows: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
     if "label_set" in results:
         # Dask cannot tell Parquet the type of a column of lists.
-        results["label_set"] = results["label_set"].map(json.dumps)
+        results = results.assign(label_set=results["label_set"].map(json.dumps).astype("string"))
     inputs = rows.rename(columns={name: f"input_{name}" for name in results})
     return pd.concat([inputs, results], axis=1)
-
-
-def assess(
-    table: dd.DataFrame, model: str | Path, false_alarm_rate: float = 0.05, coverage: float = 0.9
-) -> dd.DataFrame:
-    """`model.assess` over a Dask frame, lazily."""
-    score = functools.partial(
-        assess_partition, path=str(model), false_alarm_rate=false_alarm_rate, coverage=coverage
-    )
-    # One real row shows the result's types, and finds a missing column before any task runs.
-    heads = (partition.head(1) for partition in table.partitions)
-    first = next((head for head in heads if len(head)), None)
-    if first is None:
-        raise demur.InputError("There is nothing to score: every partition is empty.")
-    meta = score(first, meta=None).iloc[:0]
-    return table.map_partitions(functools.partial(score, meta=meta), meta=meta)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -65,7 +36,9 @@ def main(arguments: list[str] | None = None) -> None:
     if any(Path(options.output).glob("*")):
         parser.error(f"{options.output} is not empty, and old parts would mix with the new.")
     table = dd.read_parquet(options.source)
-    scored = assess(table, options.model, options.false_alarm_rate, options.coverage)
+    results = demur.assess_dask(options.model, table, options.false_alarm_rate, options.coverage)
+    meta = with_results(table.head(0), results.head(0))
+    scored = table.map_partitions(with_results, results, meta=meta, align_dataframes=False)
     # The index may hold the rows' IDs. One that only counts the rows is not written.
     only_counts = isinstance(table.head(0).index, pd.RangeIndex) and table.index.name is None
     with dask.config.set(num_workers=options.workers):

@@ -5,6 +5,7 @@ from .analysis.corrupted import evaluate_corrupted as evaluate_corrupted
 from .analysis.drift import drift as drift
 from .analysis.evaluation import evaluate as evaluate
 from .analysis.explanation import explain as explain
+from .analysis.partitions import assess_dask as assess_dask
 from .data.tables import read_table as read_table
 from .ensemble import CNN as CNN
 from .ensemble import MLP as MLP
@@ -20,6 +21,7 @@ from .estimators.loading import load as load
 from .estimators.novelty import NoveltyDetector as NoveltyDetector
 from .estimators.regressor import EnsembleRegressor as EnsembleRegressor
 from .export.graph import export_onnx as export_onnx
+from .export.mlflow_model import export_mlflow as export_mlflow
 from .io.images import read_images as read_images
 from .method import EBDE as EBDE
 from .method import DeepEnsemble as DeepEnsemble

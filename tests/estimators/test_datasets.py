@@ -3,6 +3,7 @@ import pytest
 import torch
 from torch import nn
 from torch.utils.data import (
+    ConcatDataset,
     DataLoader,
     Dataset,
     IterableDataset,
@@ -62,13 +63,13 @@ def test_a_loader_gives_its_own_items_in_the_order_of_the_dataset(fitted):
     shuffled = DataLoader(items, batch_size=7, shuffle=True, drop_last=True)
     assert np.array_equal(fitted.predict_proba(shuffled), expected)
     some = DataLoader(items, batch_size=4, sampler=SubsetRandomSampler([5, 3, 40]))
-    assert np.allclose(fitted.predict_proba(some), expected[[5, 3, 40]], atol=1e-5)
+    assert np.allclose(fitted.predict_proba(some), expected[[3, 5, 40]], atol=1e-5)
     halved = TensorDataset(items.tensors[0] / 2)
     doubling = DataLoader(halved, collate_fn=lambda batch: 2 * torch.stack([x for (x,) in batch]))
     assert np.array_equal(fitted.predict_proba(doubling), expected)
 
 
-def test_bad_items_are_marked_and_the_rest_is_scored(fitted):
+def test_bad_items_are_marked_and_the_rest_is_scored(fitted, tmp_path):
     class Files(Dataset):
         def __len__(self):
             return 6
@@ -83,6 +84,8 @@ def test_bad_items_are_marked_and_the_rest_is_scored(fitted):
     assert result.is_ood[1:5].all()
     for row, words in enumerate(["cut short", "float32 [2, 20]", "NaN", "spread of its values"], 1):
         assert words in result.reason[row]
+    demur.write_report(demur.evaluate(fitted, Files()), tmp_path / "r.html")
+    assert "cut short" not in (tmp_path / "r.html").read_text()
     assert result.ood_score[0] == pytest.approx(fitted.ood_score(signals(6, 1)[0])[0], abs=1e-4)
 
 
@@ -99,6 +102,11 @@ def test_tokens_reach_the_network_as_they_are(tmp_path):
     model = demur.load(tmp_path / "m.demur", network=words)
     assert model.score(Subset(labelled, range(400, 500))) > 0.95
     assert auroc(model.ood_score(x[400:]), model.ood_score(x[400:] % 20 + 40)) > 0.9
+    beyond = x[400:404].clone()
+    beyond[2, 0] = 60
+    result = model.assess(beyond.int())
+    assert "beyond its embeddings" in result.reason[2]
+    assert result.prediction.drop(2).tolist() == model.predict(x[[400, 401, 403]]).tolist()
     with pytest.raises(InputError, match="whole numbers"):
         model.ood_score(x, "ams")
     with pytest.raises(InputError, match="whole numbers"):
@@ -153,6 +161,33 @@ def test_augmentation_is_drawn_anew_for_each_batch_and_the_run_resumes(tmp_path)
     with pytest.warns(demur.DemurWarning, match="differ each time"):
         classifier().fit(items, checkpoint=tmp_path, resume=True)
     assert items.n_reads < 60 * 64
+
+
+@pytest.mark.parametrize("noise", [np.random.normal, np.random.default_rng().normal])
+def test_augmented_copies_stay_together_and_the_training_set_cannot_calibrate(noise):
+    class Augmented(TensorDataset):
+        def __getitem__(self, index):
+            x, y = super().__getitem__(index)
+            return x + 0.05 * torch.from_numpy(noise(size=x.shape)), y
+
+    x, y = signals(220)
+    with demur.collect_notices() as notices:
+        model = classifier(max_steps=10).fit(ConcatDataset([Augmented(x, y)] * 2))
+    assert "Found 220 duplicate" in " ".join(map(str, notices))
+    with pytest.raises(InputError, match="the very targets"):
+        model.calibrate(ConcatDataset([TensorDataset(x, y)] * 2))
+
+
+def test_a_network_that_is_not_what_it_seems_is_refused(fitted, tmp_path):
+    def by_batch(shape):
+        norm = nn.BatchNorm1d(8, track_running_stats=False)
+        return nn.Sequential(nn.Flatten(), nn.LazyLinear(8), norm)
+
+    with pytest.raises(InputError, match="depends on the others in its batch"):
+        classifier(network=by_batch).fit(TensorDataset(*signals(300)))
+    fitted.save(tmp_path / "m.demur")
+    with pytest.raises(InputError, match="gives other outputs"):
+        demur.load(tmp_path / "m.demur", network=lambda shape: network(shape)[:3].append(nn.GELU()))
 
 
 def test_an_interrupted_run_ends_as_an_unbroken_one_does(fitted, tmp_path):

@@ -174,6 +174,17 @@ def test_what_cannot_be_right_is_refused(fitted):
     X["day"] = pd.date_range("2020-01-01", periods=300)
     with pytest.raises(InputError, match='"load" has a trend'):
         regressor().fit(X, y.assign(load=y.load + np.arange(300)), time="day")
+    with pytest.raises(InputError, match='"load" has a trend'):
+        regressor().fit(X, y.assign(load=y.load + np.arange(300)))
+    with pytest.raises(InputError, match="make the time a column"):
+        regressor().fit(X[["a"]], y.load + np.arange(300), time=np.arange(300))
+
+
+def test_targets_that_are_named_by_numbers_are_matched_by_name():
+    X, y = table(400)
+    y.columns = [450, 550, 650]
+    model = regressor(max_steps=5).fit(X, y)
+    assert model.score(X, y[[650, 450, 550]]) == model.score(X, y)
 
 
 def test_the_command_line_takes_a_repeated_target(tmp_path, monkeypatch):
@@ -182,22 +193,12 @@ def test_the_command_line_takes_a_repeated_target(tmp_path, monkeypatch):
     new = pd.concat(table(100, seed=1), axis=1)
     new.iloc[:, ::-1].to_csv("new.csv", index=False)
     new.drop(columns="wear").to_csv("partial.csv", index=False)
-    run(
-        *[
-            "fit",
-            "old.csv",
-            "--target",
-            "load",
-            "--target",
-            "wear",
-            "--max-steps",
-            "80",
-            "-o",
-            "m.demur",
-        ]
-    )
-    run(*["predict", "m.demur", "new.csv", "-o", "out.csv"])
+    run("fit", "old.csv", "--target", "load", "--target", "wear", "--max-steps", 80, "-o", "m")
+    run("predict", "m", "new.csv", "-o", "out.csv")
     assert np.corrcoef(pd.read_csv("out.csv").prediction_load, new.load)[0, 1] > 0.9
-    assert "coverage_wear" in run(*["evaluate", "m.demur", "new.csv", "--json"])[0]
-    assert "wear" in run(*["evaluate", "m.demur", "partial.csv"], status=2)[1]
-    run(*["update", "m.demur", "new.csv"])
+    figures = run("evaluate", "m", "new.csv", "--json")[0]
+    assert "coverage_wear" in figures
+    swapped = run("evaluate", "m", "new.csv", "--json", "--target", "wear", "--target", "load")[0]
+    assert swapped == figures
+    assert "wear" in run("evaluate", "m", "partial.csv", status=2)[1]
+    run("update", "m", "new.csv")

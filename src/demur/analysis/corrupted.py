@@ -68,7 +68,7 @@ def evaluate_corrupted(
     """
     encoder = assessor_of(model).encoder
     if not isinstance(encoder, ImageEncoder):
-        raise InputError("Corruptions are for images, and this is a model of tables.")
+        raise InputError(f"Corruptions are for images, and this is a model of {encoder.kind}s.")
     if cifar_c is not None:
         source = "cifar-c"
         sets = _official(model, Path(cifar_c), max_images)

@@ -27,6 +27,7 @@ from demur.cli.predict import predict
 from demur.cli.renew import calibrate, update
 from demur.cli.reproduce import reproduce
 from demur.cli.sample import sample
+from demur.cli.serve import serve
 from demur.errors import DemurError, DemurWarning, is_out_of_memory
 from demur.paths import user_path
 
@@ -60,7 +61,7 @@ app = typer.Typer(
 )
 COMMANDS = (
     *(demo, fit, predict, evaluate, calibrate, update, drift),
-    *(compare, explain, sample, info, export, reproduce),
+    *(compare, explain, sample, info, serve, export, reproduce),
 )
 for command in COMMANDS:
     # Left to itself, the list of commands would cut each summary short.

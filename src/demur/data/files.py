@@ -111,6 +111,15 @@ def _check_asked(target: Target | None, asked: Sequence[str]) -> None:
         raise InputError(f"This model has {count} target(s), so give --target {count} time(s).")
 
 
+def _in_order(asked: Sequence[str], own: Sequence[str]) -> list[str]:
+    """A column that has the name of one of a model's `own` targets is that one."""
+    if not (asked and own):
+        return list(asked)
+    by_key = {name_key(name): name for name in asked}
+    others = iter(name for name in asked if name_key(name) not in map(name_key, own))
+    return [by_key.get(name_key(name)) or next(others, name) for name in own]
+
+
 def _only(targets: Sequence[str]) -> str | None:
     if len(targets) > 1:
         raise InputError("For several targets, list the images and their targets in a table.")
@@ -125,6 +134,8 @@ def _one_target(frame: pd.DataFrame, name: str, task: str | None) -> tuple[pd.Se
 
 
 def _several(frame: pd.DataFrame, names: Sequence[str], task: str | None) -> tuple[Any, str]:
+    if task == CLASSIFICATION:
+        raise InputError("Only regression takes several targets. Fit a classifier for each.")
     columns = {}
     for name in names:
         columns[name], chosen, why = read_target(frame, name, task)
@@ -199,7 +210,7 @@ class TableSource(DataSource):
         max_rows: int | None = None,
     ) -> tuple[Any, Any]:
         _check_asked(target, asked)
-        names = list(asked or usual)
+        names = _in_order(asked, target.names if target else ()) or list(usual)
         kinds = dict.fromkeys(names, target.column_kind) if target else {}
         with self._open(encoder, kinds, asked) as table:
             frame = remember_folder(table.load(_sample(table.n_rows, max_rows)), self.path)

@@ -112,8 +112,8 @@ class TensorInputs(Inputs):
     given: Any
     rows: Items
 
-    def hashes(self, only_used: bool) -> NDArray[np.uint64] | None:
-        return None if self.rows.varies else self.rows.survey.hashes
+    def hashes(self, only_used: bool) -> NDArray[np.uint64]:
+        return self.rows.hashes
 
     def faults(self) -> dict[int, str]:
         return self.rows.survey.faults

@@ -114,12 +114,19 @@ def noticed_series(data: Dataset, may_be_one: bool) -> list[str] | None:
         names = " ".join(f"--series {quoted(name)}" for name in columns)
         warn(f"The table holds many series, as with {names}. {AS_ROWS}.")
         return columns
-    if may_be_one and ranks.corr(pd.Series(data.times)) ** 2 > MIN_SHARE:
+    if may_be_one and has_trend(data.targets, data.times):
         warn(
             f"The target has a trend, so it is forecast from its own past, as a series. {AS_ROWS}."
         )
         return []
     return None
+
+
+def has_trend(y: Any, times: Any) -> bool:
+    ranks = pd.Series(y).rank()
+    if len(np.unique(times)) < MIN_NOTICED_PERIODS or not ranks.var():
+        return False
+    return bool(ranks.corr(pd.Series(times)) ** 2 > MIN_SHARE)
 
 
 def _key_columns(data: Dataset, inputs: TableInputs, ranks: pd.Series, n_times: int) -> list[str]:

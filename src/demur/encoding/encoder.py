@@ -232,6 +232,10 @@ class Encoded(ABC):
         """What tells the rows at `index` from any others, alike on every machine."""
         return self[index].numpy().tobytes()
 
+    def is_the_training_set(self) -> bool:
+        """Whether it is known to be, though its points are not those that were trained on."""
+        return False
+
     def columns(self) -> dict[str, ColumnView]:
         """A table's columns, for the check of a whole batch."""
         return {}

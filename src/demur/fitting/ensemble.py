@@ -13,6 +13,7 @@ from demur.data.split import known_rows
 from demur.encoding.encoder import Encoded
 from demur.encoding.space import InputSpace, Subset
 from demur.ensemble.base import Network
+from demur.ensemble.checks import answers_of, check_rows_are_independent
 from demur.ensemble.ensemble import Ensemble
 from demur.ensemble.mlp import MLP
 from demur.ensemble.priors import PriorMLP
@@ -43,6 +44,7 @@ MAX_EFFORT = 4
 """More targets than this get no larger network, and no more steps."""
 MIN_ZEROS = 0.1
 """Whole numbers are taken for counts if this share of them is zero."""
+N_TRIED_ROWS = 8
 NOVELTY_HIDDEN = (96, 96)
 NOVELTY_MIN_STEPS = 400
 NOVELTY_VARIANCE = 1.0
@@ -74,6 +76,9 @@ def train_ensemble(job: Job, run: Run) -> Trained:
         job.target, plan, options.variance_floor if job.target else NOVELTY_VARIANCE
     )
     ensemble = _ensemble(job, plan, likelihood, run.ranks)
+    is_own = not isinstance(plan.network, Network)
+    if is_own:
+        check_rows_are_independent(ensemble, job.encoded[rows.index[:N_TRIED_ROWS]])
     trainer = Trainer(
         ensemble,
         likelihood,
@@ -94,7 +99,10 @@ def train_ensemble(job: Job, run: Run) -> Trained:
 
     held_out = trainer.held_out_outputs()
     temperature = 1.0 if held_out is None else held_out.temperature
-    predictor = EnsemblePredictor(ensemble, likelihood, options.method, plan, history, temperature)
+    answers = answers_of(ensemble, job.encoded.encoder.blanks(2)) if is_own else None
+    predictor = EnsemblePredictor(
+        ensemble, likelihood, options.method, plan, history, temperature, answers
+    )
     if held_out is None or held_out.rows is None:
         return Trained(predictor)
     y = rows.take(held_out.rows.numpy()).encode_targets(job.target)

@@ -47,7 +47,7 @@ def for_many_rows(plan: Plan, job: Job) -> Plan:
 def _has_detail(job: Job) -> bool:
     """Whether large trees predict the target clearly better than small ones. That takes seconds."""
     n_tried = min(N_TRIED, MAX_TRIED_VALUES // job.encoded.encoder.space.shape[0])
-    training = job.training.originals().head(n_tried)
+    training = job.training.head(n_tried)
     tested = job.validation.head(N_TESTED)
     rows = training.joined(tested)
     x = job.kind.for_training(job.encoded, training, job.target)[rows.index].numpy()

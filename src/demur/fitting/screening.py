@@ -18,7 +18,7 @@ from demur.data.dataset import IS_THE_TARGET, Dataset
 from demur.data.inputs import TableInputs
 from demur.data.noticing import with_noticed_structure
 from demur.data.ordering import in_time_order
-from demur.data.series import AS_ROWS, noticed_series, with_series
+from demur.data.series import AS_ROWS, has_trend, noticed_series, with_series
 from demur.errors import InputError
 from demur.fitting.options import Options
 from demur.notices import note, silenced, warn
@@ -50,19 +50,38 @@ def screened(data: Dataset, task: str, arguments: Arguments, options: Options) -
         for name, y in data.each_target.items():
             called = getattr(arguments.y, "name", None) if name is None else name
             data = _without_the_target(data, inputs, y, called)
-    return data if options.split == "random" or data.series else with_noticed_structure(data)
+    if options.split == "random" or data.series:
+        return data
+    noticed = with_noticed_structure(data)
+    if numbers and data.times is None and noticed.times is not None:
+        followed = _with_any_series(replace(noticed, copies=None), arguments, options)
+        return followed if followed.series else noticed
+    return noticed
 
 
 def _with_any_series(data: Dataset, arguments: Arguments, options: Options) -> Dataset:
     columns = arguments.series
-    is_in_time = data.times is not None and isinstance(data.inputs, TableInputs)
-    if columns is None and is_in_time and options.split == "auto" and not len(data.reference):
+    is_open = columns is None and options.split == "auto" and not len(data.reference)
+    if is_open and data.times is not None:
+        if data.structure.column is None or not isinstance(data.inputs, TableInputs):
+            if not options.target.is_guarded:
+                _refuse_trends(data)
+            return data
         if data.target_names:
             _refuse_series(data)
             return data
         # A trend is for the user's own model to follow.
         columns = noticed_series(data, may_be_one=not options.target.is_guarded)
     return data if columns is None else with_series(data, columns)
+
+
+def _refuse_trends(data: Dataset) -> None:
+    """Where new rows will not say when they are, nothing can follow a trend."""
+    if any(has_trend(y, data.times) for y in data.each_target.values()):
+        raise InputError(
+            "The target has a trend, and later rows would be predicted badly. To follow it, make "
+            f"the time a column of a table, and name that column. {AS_ROWS}."
+        )
 
 
 def _refuse_series(data: Dataset) -> None:

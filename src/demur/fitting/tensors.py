@@ -3,6 +3,7 @@
 import math
 from typing import ClassVar, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,19 +37,27 @@ class TensorKind(InputKind):
         form = items.common_form()
         space = TensorSpace(*form)
         _check_network(options.network, space)
+        if len(np.unique(items.hashes[data.rows])) == 1:
+            raise InputError(
+                "All the items are the same. If a collate_fn standardises them, note that it gets "
+                "one item at a time."
+            )
         note(f"Each item reaches the network as it is: {form}.")
         if items.varies:
             warn(
                 "The items differ each time that they are read, as under random augmentation. The "
-                "promises are for such items, and are seldom as tight as plain ones allow. Call "
-                "calibrate with plain items that took no part in the fit."
+                "promises are for such items. To make them for plain ones, call calibrate with "
+                "plain items that took no part in the fit."
             )
         measured = []
         for row in known.rows[:MAX_MEASURED_ITEMS].tolist():
             x = items.read(row)[0][None]
             measured.append((sketch(x).clone(), traits_of(x)))
         sketches, traits = map(torch.cat, zip(*measured, strict=True))
-        return TensorEncoder.fit(space, sketches, traits).encode(items)
+        encoder = TensorEncoder.fit(space, sketches, traits)
+        if items.varies and data.targets is not None and items.targets is not None:
+            encoder.augmented_targets = items.digest_of_targets
+        return encoder.encode(items)
 
     def training_space(
         self, encoded: EncodedTensors, known: Dataset, target: Target | None

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from demur.errors import InputError
 from demur.likelihood.base import Likelihood
 from demur.likelihood.gaussian import VARIANCE_FLOOR, Gaussian
 from demur.settings import check_count
@@ -43,11 +44,18 @@ class DiagonalGaussian(Likelihood):
         return torch.stack([measure(own) for own in self.by_target(outputs).unbind(2)]).sum(0)
 
     def nll(self, outputs: Tensor, y: Tensor) -> Tensor:
-        return self.each.nll(self.by_target(outputs), y).sum(-1)
+        return self.each.nll(self.by_target(outputs), self._checked(y)).sum(-1)
+
+    def _checked(self, y: Tensor) -> Tensor:
+        if y.ndim < 2 or y.shape[-1] != self.n_targets:
+            raise InputError(f"The targets must be [B, {self.n_targets}]; got {list(y.shape)}.")
+        return y
 
     def balanced_nll(self, outputs: Tensor, y: Tensor) -> Tensor:
         """β-NLL over rows and targets alike, or the most precise target would take over."""
-        flat = self.each.balanced_nll(self.by_target(outputs).flatten(1, 2), y.flatten())
+        flat = self.each.balanced_nll(
+            self.by_target(outputs).flatten(1, 2), self._checked(y).flatten()
+        )
         return flat.unflatten(1, (-1, self.n_targets)).sum(-1)
 
     def mixture_nll(self, outputs: Tensor, y: Tensor, temperature: float = 1.0) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from demur.encoding.encoder import Chunk, Encoder
 from demur.ensemble import Ensemble, Factory
+from demur.ensemble.checks import check_answers
 from demur.ensemble.folded import FoldedMLP
 from demur.ensemble.mlp import BatchedMLP
 from demur.ensemble.names import NETWORKS, network_to_json
@@ -52,6 +53,8 @@ class EnsemblePredictor(Predictor):
     plan: Plan
     history: History
     temperature: float = 1.0
+    answers: Tensor | None = None
+    """Those of a network of the user's own, on made-up inputs."""
 
     def __post_init__(self) -> None:
         self.ensemble.eval().requires_grad_(False)
@@ -67,7 +70,7 @@ class EnsemblePredictor(Predictor):
 
     @torch.no_grad()
     def predict(self, chunk: Chunk) -> Prediction:
-        features = self._features(self.ensemble.place(chunk.x))
+        features = self._features_of(chunk.x)
         members = self.ensemble.head.rows_last(features).cpu().double()
         failed = ~members.sum((0, 2)).isfinite()
         needs_no_copy = not torch.compiler.is_exporting() and not failed.any()
@@ -78,7 +81,28 @@ class EnsemblePredictor(Predictor):
 
     @torch.no_grad()
     def features(self, chunk: Chunk) -> Tensor:
-        return self._features(self.ensemble.place(chunk.x)).cpu()
+        return self._features_of(chunk.x).cpu()
+
+    def _features_of(self, x: Tensor) -> Tensor:
+        """NaN for a row with a code that the network has no embedding for."""
+        try:
+            return self._features(self.ensemble.place(x))
+        except IndexError:
+            if x.is_floating_point():
+                raise
+        if len(x) > 1:
+            return torch.cat([self._features_of(half) for half in x.chunk(2)], 1)
+        shape = (self.ensemble.n_members, 1, self.ensemble.bodies.width)
+        return self.ensemble.place(torch.full(shape, torch.nan))
+
+    def faults(self, chunk: Chunk) -> list[str]:
+        if chunk.x.is_floating_point():
+            return super().faults(chunk)
+        return ["the network gives no output: a code may be beyond its embeddings"] * len(chunk.x)
+
+    def verify(self, encoder: Encoder) -> None:
+        if self.answers is not None:
+            check_answers(self.ensemble, encoder.blanks(2), self.answers)
 
     def own_score(self, chunk: Chunk, kind: str) -> Tensor:
         return score(self.ensemble, self.likelihood, chunk.x, kind, self.method)
@@ -106,6 +130,7 @@ class EnsemblePredictor(Predictor):
             "temperature": self.temperature,
             "variance_floor": getattr(self.likelihood, "variance_floor", None),
             "method": method_to_json(self.method),
+            **({} if self.answers is None else {"answers": self.answers}),
             "history": {key: getattr(self.history, key) for key in HISTORY_KEYS},
         }
 
@@ -133,7 +158,15 @@ class EnsemblePredictor(Predictor):
             raise InputError(f"The saved weights do not fit the network. {error}") from error
         method = method_from_json(tree["method"])
         history = History(**tree["history"])
-        return cls(ensemble.to(device), likelihood, method, plan, history, tree["temperature"])
+        return cls(
+            ensemble.to(device),
+            likelihood,
+            method,
+            plan,
+            history,
+            tree["temperature"],
+            tree.get("answers"),
+        )
 
 
 def likelihood_for(target: Target | None, plan: Plan, variance_floor: float | None) -> Likelihood:

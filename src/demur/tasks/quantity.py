@@ -120,7 +120,9 @@ class Quantity(Target):
         return lowest, highest
 
     def from_cells(self, frame: pd.DataFrame, name: str) -> pd.Series:
-        numbers, unit = as_quantity(frame, name)
+        numbers, unit = as_quantity(
+            frame, name, self.notation_of(frame[name].dropna().to_numpy()).decimal
+        )
         return self._of_percents(numbers) if unit == "%" else numbers
 
     def notation_of(self, y: NDArray[Any]) -> Notation:

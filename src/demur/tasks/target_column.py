@@ -89,9 +89,12 @@ def parse_quantities(name: str, cells: pd.Series, notation: Notation) -> tuple[n
     return np.where(unreadable, np.inf, numbers), parser.unit
 
 
-def as_quantity(frame: pd.DataFrame, name: str) -> tuple[pd.Series, str]:
+def as_quantity(
+    frame: pd.DataFrame, name: str, decimal: str | None = None
+) -> tuple[pd.Series, str]:
     """A regression target as floats, and its unit. A cell that is no number is refused by line."""
-    numbers, unit = parse_quantities(name, frame[name], notation_of(frame, Notation()))
+    notation = notation_of(frame, Notation(decimal=decimal))
+    numbers, unit = parse_quantities(name, frame[name], notation)
     if (unreadable := np.isinf(numbers)).any():
         row = int(unreadable.argmax())
         raise InputError(

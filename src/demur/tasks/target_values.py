@@ -54,7 +54,10 @@ def read_targets(
     try:
         values = column_or_1d(values, warn=True)
     except ValueError as error:
-        raise InputError(f"Only EnsembleRegressor predicts several targets: {error}") from error
+        raise InputError(
+            f"Expected one target for each row: {error} Give classes as labels, and not one-hot. "
+            "Only EnsembleRegressor predicts several targets, from a frame or a 2-D array."
+        ) from error
     if values.dtype == object and any(isinstance(cell, SEVERAL) for cell in values):
         raise InputError(
             "demur predicts one target, but y has a list in a cell. Fit a model for each label, "
@@ -117,8 +120,8 @@ def target_frame(y: Any, names: Sequence[str] = ()) -> pd.DataFrame:
     frame = frame.set_axis(own, axis=1).infer_objects()
     if not names:
         return frame
-    goes_by_place = own == positions or all(name.isdigit() for name in names)
-    if not goes_by_place:
+    lacks_names = own == positions or list(names) == positions
+    if set(names) <= set(own) or not lacks_names:
         frame = frame.iloc[:, match_names(names, own)]
     if frame.shape[1] != len(names):
         raise InputError(f"y has {len(own)} columns, and the model has {len(names)} targets.")

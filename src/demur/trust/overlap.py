@@ -71,6 +71,8 @@ class BloomFilter(Saved):
 
 def training_rows_among(seen: BloomFilter | None, encoded: Encoded, rows: Tensor) -> str:
     """A sentence on how many of `rows` were `seen` in training, if more than new ones would be."""
+    if encoded.is_the_training_set():
+        return f"These {encoded.encoder.noun} have the very targets that the model was fitted on."
     if seen is None or not len(rows):
         return ""
     some = rows[torch.randperm(len(rows), generator=seeded(0))[:N_PROBED]]

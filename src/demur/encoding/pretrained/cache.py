@@ -2,7 +2,9 @@
 
 import sqlite3
 import zlib
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +19,19 @@ KEY_PREFIX = b"checked "
 """Other releases share the file, and know nothing of checksums."""
 
 
+_is_in_use: ContextVar[bool] = ContextVar("is_in_use", default=True)
+
+
+@contextmanager
+def uncached() -> Iterator[None]:
+    """The block's inputs leave no trace on the disk."""
+    token = _is_in_use.set(False)
+    try:
+        yield
+    finally:
+        _is_in_use.reset(token)
+
+
 def _with_checksum(key: bytes, value: bytes) -> bytes:
     return value + zlib.crc32(key + value).to_bytes(4, "little")
 
@@ -29,7 +44,7 @@ class EmbeddingCache:
 
     def __init__(self, enabled: bool) -> None:
         self.path = cache_folder() / FILE_NAME
-        self.enabled = enabled
+        self.enabled = enabled and _is_in_use.get()
 
     def _connect(self) -> sqlite3.Connection:
         self.path.parent.mkdir(0o700, parents=True, exist_ok=True)

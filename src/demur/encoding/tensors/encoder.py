@@ -70,6 +70,8 @@ class TensorEncoder(Encoder):
     spread: Tensor
     ranges: Tensor | None
     """The lowest and the highest of each trait: [2, 2]. Codes have none."""
+    augmented_targets: str | None = None
+    """If the training items varied: a digest of all their targets, by which to know them again."""
 
     @classmethod
     def fit(cls, space: TensorSpace, sketches: Tensor, traits: Tensor) -> Self:
@@ -164,6 +166,7 @@ class TensorEncoder(Encoder):
             "centre": self.centre,
             "spread": self.spread,
             "ranges": self.ranges,
+            "augmented_targets": self.augmented_targets,
         }
 
     @classmethod
@@ -171,7 +174,7 @@ class TensorEncoder(Encoder):
         if not isinstance(dtype := vars(torch).get(tree["dtype"]), torch.dtype):
             raise ValueError("its inputs have no known type")
         space = TensorSpace(tuple(tree["shape"]), dtype, tree["scale"])
-        return cls(space, tree["centre"], tree["spread"], tree["ranges"])
+        return cls(space, tree["centre"], tree["spread"], tree["ranges"], tree["augmented_targets"])
 
 
 class EncodedTensors(Encoded):
@@ -185,9 +188,9 @@ class EncodedTensors(Encoded):
         misfits = {
             row: f"item {row} is {own}, and the model takes {form}"
             for row, own in enumerate(items.survey.forms)
-            if own not in (form, None)
+            if own is not None and not own.fits(form)
         }
-        if misfits and form not in items.survey.forms:
+        if misfits and len(misfits.keys() | items.survey.faults.keys()) == len(items):
             raise InputError(f"No item fits this model: {next(iter(misfits.values()))}.")
         self.faults = items.survey.faults | misfits
 
@@ -223,9 +226,14 @@ class EncodedTensors(Encoded):
         return [distribution("(values)", values, n_old, change) for values in view.T]
 
     def fingerprint(self, index: Tensor) -> bytes:
-        # Items that vary have nothing to be known by but their place.
-        known_by = index.numpy() if self.given.varies else self.given.survey.hashes[index.numpy()]
-        return known_by.tobytes()
+        return self.given.hashes[index.numpy()].tobytes()
+
+    def is_the_training_set(self) -> bool:
+        known = self.encoder.augmented_targets
+        return known is not None and known == self.given.digest_of_targets
 
     def identify(self, row: int) -> tuple[str, str, NDArray[np.uint8] | None]:
+        if row in self.given.survey.faults:
+            # The user's own error may name a file.
+            return f"item {row} cannot be read", self.faults[row], None
         return f"item {row}", f"item {row}", None

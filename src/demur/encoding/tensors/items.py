@@ -8,12 +8,14 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils import data as torch_data
 
 from demur.arrays import without_tensors
+from demur.encoding.tensors.identities import hash_of, same_draws, source_of
 from demur.errors import InputError
 
 N_PROBED = 16
@@ -29,6 +31,10 @@ class Form(NamedTuple):
     @classmethod
     def of(cls, x: Tensor) -> "Form":
         return cls(tuple(x.shape), x.dtype)
+
+    def fits(self, other: "Form") -> bool:
+        are_codes = {self.dtype, other.dtype} <= {torch.int32, torch.int64}
+        return self.shape == other.shape and (self.dtype == other.dtype or are_codes)
 
     def __str__(self) -> str:
         return f"{str(self.dtype).removeprefix('torch.')} {list(self.shape)}"
@@ -64,13 +70,13 @@ class Items:
         parts = list(item) if isinstance(item, tuple | list) else [item]
         if len(parts) > 2 or not isinstance(parts[0], Tensor | np.ndarray):
             kinds = ", ".join(type(part).__name__ for part in parts[:5])
-            raise InputError(f"{ITEM}, and item {row} is ({kinds}).")
+            raise InputError(f"{ITEM}, and this is ({kinds}). A collate_fn may make it one.")
         if self.collate is not None:
             parts = [part[0] for part in parts]
         x = parts[0] if isinstance(parts[0], Tensor) else torch.from_numpy(np.array(parts[0]))
         x = x.detach().cpu().to_dense()
         if x.is_complex() or not x.numel():
-            raise InputError(f"{ITEM} with real numbers in x, and item {row} is {Form.of(x)}.")
+            raise InputError(f"{ITEM} with real numbers in x, and this is {Form.of(x)}.")
         x = torch.atleast_1d(x.float() if x.is_floating_point() else x)
         return x, parts[1] if len(parts) == 2 else None
 
@@ -81,7 +87,7 @@ class Items:
         for row in range(len(self)):
             try:
                 x, y = self.read(row)
-            except (InputError, MemoryError):
+            except MemoryError:
                 raise
             except Exception as error:
                 # The user's code may raise anything, for a damaged file or the like.
@@ -89,8 +95,7 @@ class Items:
                 continue
             found.forms[row] = known.setdefault(Form.of(x), Form.of(x))
             found.targets[row] = _plain(y)
-            digest = hashlib.blake2b(x.contiguous().numpy().data, digest_size=8).digest()
-            found.hashes[row] = int.from_bytes(digest)
+            found.hashes[row] = hash_of(x)
             if not x.isfinite().all():
                 found.faults[row] = f"item {row} holds NaN or infinity"
         if len(found.faults) == len(self) > 0:
@@ -109,9 +114,35 @@ class Items:
     @cached_property
     def varies(self) -> bool:
         """Whether an item differs from one reading to the next, as under random augmentation."""
-        rows = [row for row in range(len(self)) if row not in self.survey.faults]
-        probed = rows[:: -(-len(rows) // N_PROBED)]
-        return any(not torch.equal(self.read(row)[0], self.read(row)[0]) for row in probed)
+        return self._differ(lambda row: hash_of(self.read(row)[0]))
+
+    @cached_property
+    def hashes(self) -> NDArray[np.uint64]:
+        """The same for copies of an item, and in every run."""
+        if not self.varies:
+            return self.survey.hashes
+        if self._differ(self._seeded_hash):
+            sources = pd.Series([source_of(self.dataset, index) for index in self.index])
+            return sources.factorize()[0].astype(np.uint64)
+        hashes = self.survey.hashes.copy()
+        hashes[self._sound] = [self._seeded_hash(row) for row in self._sound]
+        return hashes
+
+    @cached_property
+    def _sound(self) -> list[int]:
+        return [row for row in range(len(self)) if row not in self.survey.faults]
+
+    def _seeded_hash(self, row: int) -> int:
+        with same_draws():
+            return hash_of(self.read(row)[0])
+
+    def _differ(self, measure: Callable[[int], int]) -> bool:
+        probed = self._sound[:: -(-len(self._sound) // N_PROBED)]
+        return any(measure(row) != measure(row) for row in probed)
+
+    @property
+    def digest_of_targets(self) -> str:
+        return hashlib.sha256(repr(self.survey.targets).encode()).hexdigest()
 
     def common_form(self) -> Form:
         (form, _), *others = Counter(filter(None, self.survey.forms)).most_common()
@@ -152,18 +183,19 @@ def as_items(X: Any) -> Items:
 
 
 def _sampled(loader: torch_data.DataLoader, n_items: int) -> Sequence[int]:
-    """The items that a loader draws from, in an order that no shuffle changes."""
+    """The items that a loader draws from, in the dataset's order."""
     sampler: Any = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     if type(sampler) is torch_data.BatchSampler:
         sampler = sampler.sampler
     if isinstance(sampler, torch_data.SubsetRandomSampler):
-        return [int(row) for row in sampler.indices]
+        return sorted(int(row) for row in sampler.indices)
     if isinstance(sampler, range | list | np.ndarray) and np.ndim(sampler) == 1:
-        return [int(row) for row in sampler]
-    if isinstance(sampler, torch_data.SequentialSampler | torch_data.RandomSampler):
+        return sorted(int(row) for row in sampler)
+    is_plain = isinstance(sampler, torch_data.SequentialSampler | torch_data.RandomSampler)
+    if is_plain and len(sampler) == n_items:
         return range(n_items)
     raise InputError(
-        f"demur draws its own batches, and cannot follow a {type(sampler).__name__}. Pass "
+        f"demur draws its own batches, and cannot follow this {type(sampler).__name__}. Pass "
         "loader.dataset, or a Subset of it. For weights, use sample_weight or class_weight."
     )
 
