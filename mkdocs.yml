@@ -94,6 +94,7 @@ nav:
       - No target, text and Guard: evidence/benchmarks-alarms.md
       - Defects and small tables: evidence/benchmarks-few.md
       - Other networks and several targets: evidence/benchmarks-networks.md
+      - Large tables and the service: evidence/benchmarks-service.md
       - Images: evidence/results-images.md
       - The papers reproduced: evidence/results.md
       - The papers' tables: evidence/results-tables.md

@@ -9,6 +9,7 @@ from torch.nn.functional import embedding_bag, pad
 from demur.torch_settings import in_standard_torch
 
 _SPARE = 3
+_FEW_QUERIES = 4
 _BLOCKS = (256, 128, 64)
 _CACHED = 640_000
 """So many products stay in one core's cache until the largest are picked from them."""
@@ -27,6 +28,8 @@ def _largest(values: NDArray[np.float32], count: int) -> NDArray[np.int64]:
     largest maxima, or among the few left over.
     """
     n_values, n_columns = values.shape
+    if n_columns <= _FEW_QUERIES:
+        return np.argpartition(values.T, -count)[:, -count:].copy()
     # Smaller groups need more rounds, whose fixed cost only many columns repay.
     size = 8 if n_columns > 8 else 32
     n_groups = n_values // size
@@ -98,6 +101,12 @@ class Index:
             out = scratch[: len(self.rows) * len(block)].view(len(self.rows), len(block))
             parts.append(self.best(torch.mm(self._terms, block.T, out=out), exact, k))
         return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
+
+    def nearest_without(self, queries: Tensor, is_ignored: Tensor, k: int) -> Tensor:
+        """`PartialIndex.nearest` for a graph, with the coordinates [B, d] to leave out."""
+        counts = (~is_ignored).float()
+        closeness = (queries * counts) @ self.rows.T - counts @ (self.rows.square() / 2).T
+        return self._exact(_largest_by_topk(closeness, self._count(k)), queries, k, is_ignored)[1]
 
     def best(
         self, closeness: Tensor, queries: Tensor, k: int, is_ignored: Tensor | None = None

@@ -13,6 +13,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _callers_device: ContextVar[torch.device | None] = ContextVar("callers_device", default=None)
+_is_standard: ContextVar[bool] = ContextVar("is_standard", default=False)
 
 
 class ProcessWide:
@@ -93,7 +94,12 @@ WITHOUT_CUDNN = ProcessWide(_no_cudnn)
 @contextmanager
 def standard_torch() -> Iterator[None]:
     """New tensors are float32 on the CPU, and nothing rounds more coarsely than its type."""
+    if _is_standard.get():
+        # One call comes here a dozen times, which would be a twentieth of the time for one row.
+        yield
+        return
     with ExitStack() as stack:
+        stack.callback(_is_standard.reset, _is_standard.set(True))
         stack.enter_context(_FLOAT32)
         stack.enter_context(_FULL_PRECISION)
         if (default := torch.get_default_device()).type != "cpu":
@@ -119,6 +125,7 @@ def in_standard_torch(function: Callable[Arguments, Result]) -> Callable[Argumen
 def callers_torch() -> Iterator[None]:
     """The caller's default type and device again, for the caller's own model."""
     with ExitStack() as stack:
+        stack.callback(_is_standard.reset, _is_standard.set(False))
         stack.enter_context(_FLOAT32)
         if _FLOAT32.former != torch.float32:
             stack.enter_context(_default_dtype(_FLOAT32.former))

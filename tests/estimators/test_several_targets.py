@@ -110,7 +110,7 @@ def test_update_follows_one_target_that_shifts_and_refuses_one_in_another_unit(f
 
 def test_the_graph_gives_what_assess_does(fitted, tmp_path):
     X = table(40, seed=1)[0]
-    demur.export_onnx(fitted, tmp_path / "m.onnx")
+    demur.export_onnx(fitted, tmp_path / "m.onnx", suspects=False)
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     outputs = session.run(None, {name: X[name].to_numpy() for name in X})
     found = dict(zip((output.name for output in session.get_outputs()), outputs, strict=True))

@@ -73,7 +73,7 @@ def test_a_fill_value_among_the_inputs_is_a_blank_in_python_and_in_onnx(tmp_path
     model = regressor(20).fit(filled, Y)
     expected = regressor(20).fit(filled.replace(-999, np.nan), Y).predict(NEW)
     np.testing.assert_allclose(model.predict(new), expected)
-    demur.export_onnx(model, path := tmp_path / "m.onnx")
+    demur.export_onnx(model, path := tmp_path / "m.onnx", suspects=False)
     inputs = {name: cells.to_numpy() for name, cells in new.items()}
     [found] = onnxruntime.InferenceSession(path).run(["prediction"], inputs)
     np.testing.assert_allclose(found, expected, rtol=1e-5)

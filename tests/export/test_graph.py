@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 from torch import nn
@@ -71,6 +72,7 @@ def test_a_regressor_matches_assess(regressor, tmp_path):
     regressor.save(model)
     levels = ["--false-alarm-rate", "0.1", "--coverage", "0.8"]
     assert main(["export", str(model), "-o", str(path), *levels]) == 0
+    assert_no_product_is_left_to_fuse(path)
     # Training and calibration rows tie with the stored ones.
     for X in (new_rows(), new_rows()[:1], table(900, seed=0)[0]):
         assert_matches(serve(path, X), regressor.assess(X, 0.1, 0.8))
@@ -81,7 +83,7 @@ def test_a_classifier_matches_assess(tmp_path):
     X, y = table(900, seed=0)
     labels = np.select([y < 10, y < 11.3], ["low", "mid"], "très haut")
     model = demur.EnsembleClassifier("feature-wgd", max_steps=30, random_state=0).fit(X, labels)
-    demur.export_onnx(model, tmp_path / "m.onnx")
+    demur.export_onnx(model, tmp_path / "m.onnx", suspects=False)
     served, expected = serve(tmp_path / "m.onnx", new_rows()), model.assess(new_rows())
     assert_matches(served, expected, atol=1e-12)
     sets = [set(model.classes_[mask]) for mask in served["label_set"]]
@@ -102,7 +104,7 @@ def test_a_users_network_on_categories_alone(tmp_path):
 
 class Branching(nn.Linear):
     def forward(self, x):
-        return super().forward(x if x.sum() > 0 else -x)
+        return super().forward(x if x.isfinite().all() else -x)
 
 
 def test_what_cannot_be_exported_is_refused_by_name(regressor, tmp_path):
@@ -130,7 +132,7 @@ def test_skewed_intervals_quantiles_and_a_followed_bias_are_carried(tmp_path):
     model.update(table(900, seed=2)[0], 1.5 * y)
     unclipped = model.assess(X, coverage=0.3).query("lower > 0")
     assert not np.allclose((unclipped.lower + unclipped.upper) / 2, unclipped.prediction)
-    demur.export_onnx(model, tmp_path / "m.onnx", quantiles=[0.2, 0.99])
+    demur.export_onnx(model, tmp_path / "m.onnx", quantiles=[0.2, 0.99], suspects=False)
     new = new_rows()
     new.loc[20, "day"] = pd.NaT
     served = serve(tmp_path / "m.onnx", new)
@@ -146,7 +148,7 @@ def test_sets_for_each_class_and_decisions_are_carried(tmp_path):
     X, y = mixed_table(3000)
     model = demur.EnsembleClassifier(max_steps=200, **SMALL).fit(X, np.digitize(y, [9.5, 12]))
     asked, new = {"per_class": True, "max_error": 0.25}, mixed_table(300, seed=1)[0]
-    demur.export_onnx(model, tmp_path / "m.onnx", **asked)
+    demur.export_onnx(model, tmp_path / "m.onnx", **asked, suspects=False)
     served, expected = serve(tmp_path / "m.onnx", new), model.assess(new, **asked)
     assert_matches(served, expected)
     assert 0 < served["decided"].mean() < 1
@@ -157,7 +159,7 @@ def test_sets_for_each_class_and_decisions_are_carried(tmp_path):
 
 def test_a_novelty_detector_matches_assess(tmp_path):
     model = demur.NoveltyDetector(max_steps=20, **SMALL).fit(mixed_table(400)[0])
-    demur.export_onnx(model, tmp_path / "m.onnx")
+    demur.export_onnx(model, tmp_path / "m.onnx", suspects=False)
     new = mixed_table(200, seed=1)[0]
     served, expected = serve(tmp_path / "m.onnx", new), model.assess(new)
     assert list(served) == ["ood_score", "ood_p_value", "is_ood"]
@@ -170,18 +172,14 @@ def test_a_date_with_a_zone_is_taken_on_its_local_clock(tmp_path):
     X = pd.DataFrame({"at": stamps, "x": np.random.default_rng(0).normal(size=400)})
     model = demur.EnsembleRegressor(max_steps=5, **SMALL).fit(X, stamps.hour + X.x, time="at")
     with pytest.warns(demur.DemurWarning, match="by the time in America/New_York, and not by UTC"):
-        demur.export_onnx(model, tmp_path / "m.onnx")
+        demur.export_onnx(model, tmp_path / "m.onnx", suspects=False)
     served = serve(tmp_path / "m.onnx", X.assign(at=stamps.tz_localize(None)))
     assert_matches(served, model.assess(X), atol=1e-5)
 
 
-def test_no_product_is_left_for_an_older_onnxruntime_to_fuse(tmp_path):
-    """Versions 1.20 and 1.23 fuse a transposition into it, and then lack a kernel for float64."""
-    import onnx
-
-    X, y = mixed_table(100)
-    demur.export_onnx(demur.EnsembleRegressor(max_steps=2).fit(X, y), tmp_path / "m.onnx")
-    nodes = onnx.load(tmp_path / "m.onnx").graph.node
+def assert_no_product_is_left_to_fuse(path):
+    """onnxruntime 1.20 and 1.23 fuse a transposition into it, and lack a kernel for float64."""
+    nodes = onnx.load(path).graph.node
     makers = {name: node.op_type for node in nodes for name in node.output}
     factors = {
         makers.get(name) for node in nodes if node.op_type == "MatMul" for name in node.input

@@ -66,6 +66,10 @@ class CategoryColumn:
         unseen = np.flatnonzero(codes == UNSEEN).tolist() if UNSEEN in found else []
         return codes, {row: texts[positions[row]] for row in unseen}
 
+    def exact_code(self, cell: object) -> int | None:
+        """That of a cell which is spelled just as one of the categories."""
+        return self._lookups[0].get(cell) if type(cell) is str else None
+
     def restore(self, codes: np.ndarray) -> pd.Series:
         """Codes as the user's labels; negative codes become missing."""
         labels: list = list(self.categories)

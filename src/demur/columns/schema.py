@@ -81,7 +81,10 @@ class Schema:
 
     def read(self, X: Any) -> Cells:
         """The cells of the needed columns. Each row is read on its own."""
-        frame, labels, dtypes = labelled_frame(self.with_index(X))
+        X = self.with_index(X)
+        if (one := self._read_plain_row(X)) is not None:
+            return one
+        frame, labels, dtypes = labelled_frame(X)
         position = dict(zip(self.used, self.positions(frame), strict=True))
         cells = Cells(
             numbers=np.empty((len(frame), len(self.numeric))),
@@ -105,6 +108,27 @@ class Schema:
             cells.unseen.update({(row, index): text for row, text in unseen.items()})
         cells.others = {name: frame[labels[position[name]]] for name, _ in self.others}
         return cells
+
+    def _read_plain_row(self, X: Any) -> Cells | None:
+        """One row of finite numbers and known labels under the model's own names, if `X` is that.
+
+        To take a frame apart by its columns would be a quarter of the time that one row takes.
+        """
+        if not (self._is_plain and isinstance(X, pd.DataFrame) and len(X) == 1):
+            return None
+        names = X.columns.tolist()
+        row = dict(zip(names, X.to_numpy(object)[0], strict=True))
+        numbers = [row.get(column.name) for column in self.numeric]
+        codes = [column.exact_code(row.get(column.name)) for column in self.categorical]
+        are_numbers = all(type(value) in (int, float) and abs(value) < 1e300 for value in numbers)
+        if len(row) < len(names) or not are_numbers or None in codes:
+            return None
+        return Cells(np.array([numbers], np.float64), np.array([codes], np.int64))
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        takes_numbers = all(column.takes_as_is(np.dtype(float)) for column in self.numeric)
+        return takes_numbers and not (self.others or self.missing)
 
     def _read_numeric(self, index: int, source: pd.Series, cells: Cells) -> None:
         column = self.numeric[index]

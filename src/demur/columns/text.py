@@ -28,12 +28,12 @@ _COMMA_FRACTION = re.compile(r"[<>]?-?(0,[0-9]+|[0-9]+,(?![0-9]{3}$)[0-9]+)")
 _REGIONS = ("EMEA", "APAC", "LATAM")
 _CODE = re.compile("[A-Z]{2,5}")
 _N_PROBED = 64
-_INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b\u200e\u200f"))
+INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b\u200e\u200f"))
 
 
 def tidy(text: str) -> str:
     """Remove the differences that nobody can see: spacing, and how accents are stored."""
-    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
+    return " ".join(unicodedata.normalize("NFC", text).translate(INVISIBLE).split())
 
 
 def means_no_value(text: str) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from demur.encoding.gaussian import GaussianFit
 from demur.encoding.space import InputSpace
 from demur.neighbours import Index
 from demur.saved import Tree
+from demur.threads import in_threads
 from demur.torch_settings import standard_torch
 
 
@@ -240,44 +241,51 @@ class Encoded(ABC):
         """A table's columns, for the check of a whole batch."""
         return {}
 
-    def chunks(self, rows: Tensor | None = None) -> Iterator[Chunk]:
-        """`rows`, or all, in chunks that keep memory flat."""
-        if rows is None:
-            rows = torch.arange(len(self))
+    def _split(self, rows: Tensor | None) -> Sequence[Tensor]:
         shape = self.encoder.space.shape
         size = max(1, min(1024 if len(shape) == 1 else 128, 2**22 // math.prod(shape)))
-        faulty = np.zeros(len(self), bool)
-        faulty[list(self.faults)] = True
-        for start in range(0, len(rows), size):
-            index = rows[start : start + size]
-            x = self[index]
-            unreadable = torch.from_numpy(faulty[index.numpy()])
-            yield Chunk(
-                x,
-                self.encoder.points(x),
-                self.surprise(index, x),
-                unreadable,
-                index,
-                self.given,
-                self.baseline(index),
-                self.patches,
-            )
+        rows = torch.arange(len(self)) if rows is None else rows
+        return rows.split(size) if len(rows) else ()
+
+    def _chunk(self, index: Tensor) -> Chunk:
+        x = self[index]
+        unreadable = torch.zeros(len(index), dtype=torch.bool)
+        if self.faults:
+            unreadable = torch.tensor([row in self.faults for row in index.tolist()])
+        return Chunk(
+            x,
+            self.encoder.points(x),
+            self.surprise(index, x),
+            unreadable,
+            index,
+            self.given,
+            self.baseline(index),
+            self.patches,
+        )
+
+    def chunks(self, rows: Tensor | None = None) -> Iterator[Chunk]:
+        """`rows`, or all, in chunks that keep memory flat."""
+        return map(self._chunk, self._split(rows))
 
     def collect(
         self, measure: Callable[[Chunk], tuple[Tensor, ...]], rows: Tensor | None = None
     ) -> list[Tensor]:
         """The tensors [B, ...] that `measure` gives for each chunk, joined over the chunks."""
-        n_rows = len(self if rows is None else rows)
+
+        def work(index: Tensor) -> tuple[Tensor, ...]:
+            with standard_torch():
+                return measure(self._chunk(index))
+
+        indices = self._split(rows)
+        if len(indices) == 1:
+            return list(work(indices[0]))
+        n_rows = sum(map(len, indices))
         done = 0
         results: list[Tensor] = []
-        for chunk in self.chunks(rows):
-            with standard_torch():
-                parts = measure(chunk)
-            if len(chunk.x) == n_rows:
-                return list(parts)
+        for index, parts in zip(indices, in_threads(work, indices), strict=True):
             # Filling one block, unlike keeping many small ones, does not fragment the heap.
             results = results or [part.new_empty(n_rows, *part.shape[1:]) for part in parts]
             for result, part in zip(results, parts, strict=True):
                 result[done : done + len(part)] = part
-            done += len(chunk.x)
+            done += len(index)
         return results

@@ -67,8 +67,13 @@ class PriorBodies(Bodies):
         for depth, layer in enumerate(self.layers):
             learnt = layer(learnt.relu() if depth else learnt)
         for depth, layer in enumerate(self.priors):
-            prior = layer(prior.tanh() if depth else prior)
+            prior = layer(_tanh(prior) if depth else prior)
         return learnt - prior
 
     def member_weights(self) -> Tensor:
         return torch.cat([weights.flatten(1) for weights in self.layers.parameters()], 1)
+
+
+def _tanh(x: Tensor) -> Tensor:
+    """In float64, the way through the sigmoid takes a third of the time."""
+    return 2 * (2 * x).sigmoid() - 1 if x.dtype == torch.float64 else x.tanh()

@@ -130,7 +130,9 @@ class Estimator(BaseEstimator):
             # These have no upper bound, so only the largest float32 is sure to outrank them.
             return (scores.nan_to_num(top, top).masked_fill(chunk.unreadable, top),)
 
-        return model.encode(X).collect(measure)[0].numpy()
+        encoded = model.encode(X)
+        with model.predictor.threads_for(encoded):
+            return encoded.collect(measure)[0].numpy()
 
     @in_standard_torch
     def calibrate(

@@ -99,7 +99,7 @@ GRAPHS: dict[str, Any] = {
 
 
 class Encoding(nn.Module):
-    """Cells [B, C] -> the inputs [B, D], their surprise [B], and who is unreadable [B]."""
+    """Cells [B, C] -> the inputs [B, D], and each cell's surprise and if it is unreadable."""
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
@@ -119,7 +119,7 @@ class Encoding(nn.Module):
     def forward(self, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         pairs = zip(self.blocks, cells.split(self.n_columns, 1), strict=True)
         x, surprises = zip(*(block(own) for block, own in pairs), strict=True)
-        return torch.cat(x, 1).float(), torch.cat(surprises, 1).sum(1), _infinite(cells).any(1)
+        return torch.cat(x, 1).float(), torch.cat(surprises, 1), _infinite(cells)
 
 
 def _infinite(cells: Tensor) -> Tensor:

@@ -13,21 +13,19 @@ import torch
 from numpy.typing import NDArray
 
 from demur.atomic import replacing
-from demur.columns.categories import MISSING, UNSEEN, CategoryColumn
-from demur.columns.text import MISSING_TEXT
 from demur.encoding.table.calendar import CalendarBlock
 from demur.encoding.table.encoder import TableEncoder
 from demur.errors import InputError, import_extra
 from demur.estimators.base import Estimator, assessor_of, rate_for
 from demur.export.assessment import Assessment
+from demur.export.lookups import lookup_nodes
 from demur.notices import ignoring_warnings, warn
 from demur.tasks.target import labels_of
 from demur.torch_settings import in_standard_torch
 from demur.version import __version__
 from demur.wording import quoted
 
-OPSET = 18
-ML_OPSET = 2
+OPSET = 20
 
 
 @in_standard_torch
@@ -40,8 +38,13 @@ def export_onnx(
     per_class: bool = False,
     max_error: float | None = None,
     quantiles: Sequence[float] = (),
+    suspects: bool = True,
 ) -> dict[str, str]:
-    """Write a table model as one ONNX file, whose outputs are those of `assess` but `reason`.
+    """Write a table model as one ONNX file, whose outputs are those of `assess`.
+
+    In place of `reason`, `suspect` names a flagged row's strangest column, and for a number,
+    `suspect_low` and `suspect_high` give its range among similar training rows. Without
+    `suspects`, the graph lacks those, and is quicker to write and to run.
 
     The graph has an input [N] for each column: float64 for numbers, and for dates as days since
     1970, on the local clock if they had a zone; strings for categories. `quantiles` adds an output
@@ -52,7 +55,7 @@ def export_onnx(
         >>> from sklearn.datasets import load_diabetes
         >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
         >>> model = demur.EnsembleRegressor(max_steps=50, random_state=0).fit(X[:300], y[:300])
-        >>> demur.export_onnx(model, "diabetes.onnx")["bmi"]
+        >>> demur.export_onnx(model, "diabetes.onnx", suspects=False)["bmi"]
         'number'
     """
     fitted = assessor_of(model)
@@ -63,7 +66,7 @@ def export_onnx(
     options: Any = {"per_class": per_class, "max_error": max_error, "quantiles": list(quantiles)}
     false_alarm_rate = rate_for(model, false_alarm_rate)
     request = fitted.request(false_alarm_rate, coverage, **options)
-    assessment = Assessment(fitted, encoder, request).eval()
+    assessment = Assessment(fitted, encoder, request, suspects).eval()
     onnx = import_extra("onnx", "export", "Export to ONNX")
     import_extra("onnxscript", "export", "Export to ONNX")
 
@@ -78,8 +81,9 @@ def export_onnx(
     proto = onnx.compose.add_prefix(traced, prefix)
     classes = labels_of(fitted.target)
     _attach_inputs(onnx, proto.graph, encoder, inputs, prefix)
-    _attach_outputs(onnx, proto.graph, outputs, classes, prefix)
-    proto.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", ML_OPSET))
+    # The position of no suspect is the last.
+    labelled = {"prediction": classes, "suspect": np.array([*encoder.layout.names, ""], object)}
+    _attach_outputs(onnx, proto.graph, outputs, labelled, prefix)
 
     kinds = {inputs[name]: kind for name, kind, _ in encoder.schema.describe() if name in inputs}
     facts = {
@@ -196,11 +200,9 @@ def _attach_inputs(
     for name, cell in zip(encoder.layout.names, cells, strict=True):
         source = inputs[name]
         if name in categorical:
-            lookup = _lookup(categorical[name])
-            nodes.append(node("LabelEncoder", [source], [f"{cell}/code"], **lookup))
-            nodes.append(
-                node("Cast", [f"{cell}/code"], [source := f"{cell}/cast"], to=types.DOUBLE)
-            )
+            codes = f"{cell}/codes"
+            nodes += lookup_nodes(onnx, categorical[name], encoder.schema.missing, source, codes)
+            source = codes
         nodes.append(node("Unsqueeze", [source, axis], [cell]))
     nodes += [node("Concat", cells, [graph.input[0].name], axis=1), *graph.node]
     del graph.node[:], graph.input[:]
@@ -210,26 +212,18 @@ def _attach_inputs(
         graph.input.append(onnx.helper.make_tensor_value_info(name, kind, ["N"]))
 
 
-def _lookup(column: CategoryColumn) -> dict[str, Any]:
-    codes = {text: code for code, text in enumerate(column.categories)}
-    codes |= dict.fromkeys(sorted(MISSING_TEXT), MISSING)
-    return {
-        "domain": "ai.onnx.ml",
-        "keys_strings": list(codes),
-        "values_int64s": list(codes.values()),
-        "default_int64": UNSEEN,
-    }
-
-
 def _attach_outputs(
-    onnx: Any, graph: Any, names: list[str], classes: NDArray[Any] | None, prefix: str
+    onnx: Any, graph: Any, names: list[str], labelled: dict[str, NDArray[Any] | None], prefix: str
 ) -> None:
+    """An output that is `labelled` holds positions among its labels, and gets those instead."""
     for output, name in zip(graph.output, names, strict=True):
         operation = "Identity"
         sources = [output.name]
-        if name == "prediction" and classes is not None:
-            wide = {"b": bool, "i": np.int64, "u": np.int64, "f": float}.get(classes.dtype.kind)
-            labels = onnx.numpy_helper.from_array(classes.astype(wide or object), f"{prefix}labels")
+        if (own := labelled.get(name)) is not None:
+            wide = {"b": bool, "i": np.int64, "u": np.int64, "f": float}.get(own.dtype.kind)
+            labels = onnx.numpy_helper.from_array(
+                own.astype(wide or object), f"{prefix}labels/{name}"
+            )
             graph.initializer.append(labels)
             operation = "Gather"
             sources = [labels.name, output.name]

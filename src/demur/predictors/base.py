@@ -1,6 +1,7 @@
 """All that the assessor asks of whatever predicts."""
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Self
 
 import torch
@@ -12,6 +13,7 @@ from demur.likelihood.base import Likelihood
 from demur.saved import Tree
 from demur.tasks.prediction import Prediction
 from demur.tasks.target import Target
+from demur.threads import chunk_threads
 
 
 class Predictor(ABC):
@@ -53,6 +55,15 @@ class Predictor(ABC):
         """For reports."""
         return {"method": self.name}
 
+    def is_light(self) -> bool:
+        """Whether it is a small network of demur's own, on the CPU."""
+        return False
+
+    def threads_for(self, encoded: Encoded) -> AbstractContextManager[None]:
+        """How to use the processor's cores while scoring these inputs."""
+        is_table = encoded.encoder.profile == "table" and encoded.encoder.text_ids is None
+        return chunk_threads() if is_table and self.is_light() else nullcontext()
+
     def verify(self, encoder: Encoder) -> None:  # noqa: B027
         """After loading: refuse the user's code, unless it answers as it did in the fit."""
 
@@ -68,7 +79,8 @@ class Predictor(ABC):
                 prediction.value[prediction.failed] = torch.nan
             return prediction.summary
 
-        return Prediction.of_summary(encoded.collect(measure, rows))
+        with self.threads_for(encoded):
+            return Prediction.of_summary(encoded.collect(measure, rows))
 
     def faults(self, chunk: Chunk) -> list[str]:
         """Why each of these inputs has no prediction."""

@@ -100,6 +100,9 @@ class EnsemblePredictor(Predictor):
             return super().faults(chunk)
         return ["the network gives no output: a code may be beyond its embeddings"] * len(chunk.x)
 
+    def is_light(self) -> bool:
+        return self._is_exact and self.ensemble.device.type == "cpu"
+
     def verify(self, encoder: Encoder) -> None:
         if self.answers is not None:
             check_answers(self.ensemble, encoder.blanks(2), self.answers)

@@ -187,7 +187,8 @@ class Assessor:
             prediction, scores = self.score(chunk, corrected)
             return *prediction.summary, scores
 
-        *summary, scores = encoded.collect(measure, rows)
+        with self.predictor.threads_for(encoded):
+            *summary, scores = encoded.collect(measure, rows)
         return Prediction.of_summary(summary), scores
 
     def output(
@@ -259,14 +260,16 @@ class Assessor:
     def assess(
         self, encoded: Encoded, request: Request, index: Any = None, counts: Counts | None = None
     ) -> pd.DataFrame:
-        prediction, scores = self.score_rows(encoded)
-        marks = self.with_doubts(self.marks(encoded, prediction, counts), encoded, prediction)
-        results = self.results(prediction, scores, request, torch.from_numpy(marks != ""))
+        with self.predictor.threads_for(encoded):
+            prediction, scores = self.score_rows(encoded)
+            marks = self.with_doubts(self.marks(encoded, prediction, counts), encoded, prediction)
+            results = self.results(prediction, scores, request, torch.from_numpy(marks != ""))
+            rate = request.false_alarm_rate
+            reasons = self.reasons(encoded, scores, results["is_ood"], marks, rate)
         if self.conformity is None:
             columns = [(name, values.numpy()) for name, values in results.items()]
         else:
             columns = list(self.conformity.columns(results, request.probabilities).items())
-        reasons = self.reasons(encoded, scores, results["is_ood"], marks, request.false_alarm_rate)
         columns.insert([name for name, _ in columns].index("is_ood") + 1, ("reason", reasons))
         names, values = zip(*columns, strict=True)
         frame = pd.DataFrame(dict(enumerate(values)), index, copy=False)

@@ -45,13 +45,17 @@ class StoredFeatures(Saved):
         return (joined - self.centre) @ self.axes
 
     @cached_property
-    def _prepared(self) -> tuple[Tensor, Tensor, Index]:
+    def index(self) -> Index:
+        return Index(self.rows)
+
+    @cached_property
+    def _prepared(self) -> tuple[Tensor, Tensor]:
         axes = self.axes.double()
-        return axes, self.centre.double() @ axes, Index(self.rows)
+        return axes, self.centre.double() @ axes
 
     def of_members(self, features: Tensor) -> Tensor:
         """`project` of the `joined_features` [M, B, H], without making that large copy."""
-        axes, centre, _ = self._prepared
+        axes, centre = self._prepared
         features = features.double()
         lengths = torch.linalg.vector_norm(features, dim=2).clamp_min(1e-12)
         parts = axes.unflatten(0, (features.shape[0], -1)).mT @ features.mT
@@ -59,7 +63,7 @@ class StoredFeatures(Saved):
 
     def nearest(self, features: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """`Index.nearest` for features [M, B, H]."""
-        return self._prepared[2].nearest(self.of_members(features), count)
+        return self.index.nearest(self.of_members(features), count)
 
 
 @dataclass(frozen=True)

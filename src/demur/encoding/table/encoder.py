@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -30,6 +30,7 @@ from demur.encoding.table.text import TextBlock, as_text_column
 from demur.microaggregation import MIN_ROWS
 from demur.randomness import integers
 from demur.saved import Tree
+from demur.threads import in_threads
 from demur.wording import quoted
 
 BLOCKS: dict[str, type[Block]] = {
@@ -37,6 +38,7 @@ BLOCKS: dict[str, type[Block]] = {
     for block in (NumberBlock, CategoryBlock, CalendarBlock, SeriesBlock, TextBlock)
 }
 TEXT_ROWS_AT_ONCE = 2048
+REASONS_AT_ONCE = 1024
 
 
 class TableEncoder(Encoder):
@@ -254,7 +256,8 @@ class EncodedTable(Encoded):
 
     def reasons(self, rows: Tensor, stored: StoredInputs | None, findings: Findings) -> list[str]:
         reasons = self.encoder.reasons(stored)
-        return [reason for part in rows.split(4096) for reason in reasons.of(self.cells, part)]
+        parts = in_threads(partial(reasons.of, self.cells), rows.split(REASONS_AT_ONCE))
+        return [reason for part in parts for reason in part]
 
     def drift_features(
         self, rows: Tensor, view: Features, axes: Axes, n_old: int

@@ -207,9 +207,9 @@ class NumberBlock(Block):
         steps = 10 ** np.ceil(np.log10(noise.clip(1e-6 * coding.scale)))
         if self.columns[column].whole:
             steps = steps.clip(1)
-        return (np.round(limits / steps) * steps).clip(*self._shown_range(column))
+        return (np.round(limits / steps) * steps).clip(*self.shown_range(column))
 
-    def _shown_range(self, column: int) -> tuple[float, float]:
+    def shown_range(self, column: int) -> tuple[float, float]:
         coding = self.codings[column]
         if self.columns[column].whole:
             return float(np.floor(coding.low)), float(np.ceil(coding.high))

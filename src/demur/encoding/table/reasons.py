@@ -54,7 +54,7 @@ class Reasons:
         return points.new_zeros(len(points), self.n_columns).index_add_(1, self.columns, squares)
 
     @cached_property
-    def _usual_gaps(self) -> Tensor:
+    def usual_gaps(self) -> Tensor:
         """How far an ordinary row is from its neighbours, in each column."""
         sample = self.bank[:256]
         similar = self.index.nearest(sample, N_SIMILAR + 1)[1]
@@ -67,7 +67,7 @@ class Reasons:
         """For B rows: each column's deviation in spreads [B, C], the most suspect columns [B, S],
         and the points that are similar apart from each of those [B, S, k]."""
         x = self.layout.encode(cells, rows) * self.layout.is_judged
-        usual = self._usual_gaps
+        usual = self.usual_gaps
         points = x * self.layout.weights
         closest = self.index.nearest(points, N_SIMILAR)[1]
         gaps = (self._gaps(points, closest).sqrt() / usual).minimum(self.largest_gaps)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 from torch import Tensor
 
@@ -13,9 +13,10 @@ from demur.encoding.gaussian import GaussianFit
 from demur.saved import Tree
 from demur.tasks.prediction import Prediction
 from demur.tasks.target import Target
-from demur.trust.reference import Reference
+from demur.trust.reference import Reference, StoredFeatures
 
 MAX_AXES = 128
+SHARED_NEIGHBOURS = 4
 
 
 def without_text(points: Tensor, text_ids: Tensor | None) -> Tensor:
@@ -82,6 +83,20 @@ class Observation:
         if measure not in self._found:
             self._found[measure] = measure(self.chunk.points)
         return self._found[measure]
+
+    def nearest(self, reference: Reference, count: int) -> tuple[Tensor, Tensor]:
+        """`Index.nearest` for the points. One search serves all who ask for a few."""
+        searched = max(count, SHARED_NEIGHBOURS)
+        if searched not in self._found:
+            self._found[searched] = reference.index.nearest(self.chunk.points, searched)
+        distances, closest = self._found[searched]
+        return distances[:, :count], closest[:, :count]
+
+    def projected(self, features: StoredFeatures) -> Tensor:
+        """The predictor's features along the axes of those that are stored."""
+        if "projected" not in self._found:
+            self._found["projected"] = features.of_members(cast(Tensor, self.prediction.features))
+        return self._found["projected"]
 
 
 class Signal(ABC):

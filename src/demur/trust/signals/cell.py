@@ -36,7 +36,7 @@ class CellDeviation(NeighbourSignal):
 
     def score(self, seen: Observation) -> Tensor:
         numbers, means, variances = self._moments
-        closest = self.reference.index.nearest(seen.chunk.points, self.n_neighbours)[1]
+        closest = seen.nearest(self.reference, self.n_neighbours)[1]
         near = means[closest]
         centre = near.mean(1)
         between = (near - centre[:, None]).square().sum(1) / max(self.n_neighbours - 1, 1)

@@ -27,4 +27,4 @@ class Distance(NeighbourSignal):
         return self.reference.index.nearest(points, self.n_neighbours)[0].mean(1)
 
     def score(self, seen: Observation) -> Tensor:
-        return self.of_points(seen.chunk.points)
+        return seen.nearest(self.reference, self.n_neighbours)[0].mean(1)

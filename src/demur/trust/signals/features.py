@@ -26,6 +26,5 @@ class FeatureDistance(NeighbourSignal):
 
     def score(self, seen: Observation) -> Tensor:
         stored = cast(StoredFeatures, self.reference.features)
-        features = cast(Tensor, seen.prediction.features)
-        distances = stored.nearest(features, self.n_neighbours)[0].mean(1)
+        distances = stored.index.nearest(seen.projected(stored), self.n_neighbours)[0].mean(1)
         return (distances - self.resolution).clamp_min(0)

@@ -4,7 +4,7 @@ Members that predict classes agree wherever one class is likely, which holds far
 """
 
 from dataclasses import dataclass
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -42,7 +42,7 @@ class PriorEnergy(Signal):
         self.ensemble.double().requires_grad_(False)
 
     def score(self, seen: Observation) -> Tensor:
-        projected = self.features.of_members(cast(Tensor, seen.prediction.features))
+        projected = seen.projected(self.features)
         points = without_text(seen.chunk.points, self.text_ids)
         outputs = self.ensemble.features(prior_inputs(points, projected, self.feature_weight))
         return Spherical(self.network.n_outputs).epds(outputs)
