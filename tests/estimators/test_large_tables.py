@@ -60,7 +60,7 @@ def test_means_are_shrunk_by_what_the_categories_tell():
 
 def test_a_rows_own_target_does_not_reach_its_mean():
     rng = np.random.default_rng(0)
-    codes = rng.integers(-1, 30, 600)
+    codes = np.arange(600) % 31 - 1
     y = codes[:, None] + rng.normal(size=(600, 1))
     changed = y.copy()
     changed[7] += 50
