@@ -118,7 +118,7 @@ class Schema:
             return None
         names = X.columns.tolist()
         row = dict(zip(names, X.to_numpy(object)[0], strict=True))
-        numbers = [row.get(column.name) for column in self.numeric]
+        numbers: list[Any] = [row.get(column.name) for column in self.numeric]
         codes = [column.exact_code(row.get(column.name)) for column in self.categorical]
         are_numbers = all(type(value) in (int, float) and abs(value) < 1e300 for value in numbers)
         if len(row) < len(names) or not are_numbers or None in codes:

@@ -89,7 +89,7 @@ def _signature(model: Assessor, results: pd.DataFrame, levels: dict[str, float])
     from mlflow.models import ModelSignature
     from mlflow.types.schema import Array, ColSpec, DataType, ParamSchema, ParamSpec, Schema
 
-    inputs = [ColSpec(_input_type(model, own), own.name) for own in input_columns(model)]
+    inputs: list[Any] = [ColSpec(_input_type(model, c), c.name) for c in input_columns(model)]
     types: dict[Any, Any] = {
         name: DataType[_TYPES.get(results[name].dtype.kind, "string")] for name in results
     }

@@ -139,7 +139,8 @@ class _Numbers(nn.Module):
         squares = (values.square().mean(1) + variances) / present
         reach = number_block.REACH * (squares - mean.square()).clamp_min(0).sqrt()
         ends = self._in_units(torch.stack([mean - reach, mean + reach]), column)
-        return deviation, *ends.masked_fill(is_unknown, math.nan).unbind(0)
+        low, high = ends.masked_fill(is_unknown, math.nan).unbind(0)
+        return deviation, low, high
 
     def _undone(self, x: Tensor) -> Tensor:
         size = x.abs()
