@@ -11,13 +11,13 @@ import demur
 from demur.encoding.table import categories
 from demur.encoding.table.target_means import cross_fitted, shrunk_means
 from demur.fitting import large_tables
-from demur.likelihood.counts import Counts
+from demur.likelihood.poisson import Poisson
 from demur.tensorfile import read_tree
 from tests.samples import mixed_table
 
 
 def test_the_loss_for_counts_has_poissons_gradient_and_the_energy_its_own():
-    likelihood = Counts(zero=-0.5, variance_floor=1e-6)
+    likelihood = Poisson(zero=-0.5, variance_floor=1e-6)
     outputs = torch.randn(3, 5, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     counts = torch.tensor([0.0, 1, 0, 4, 2], dtype=torch.float64)
 
@@ -43,8 +43,16 @@ def test_small_rates_of_a_count_are_learnt_in_proportion(tmp_path):
     result = demur.load(tmp_path / "m").assess(X[6000:])
     assert result.prediction.min() > 0
     assert np.log(result.prediction / rate[6000:]).abs().mean() < 0.2
-    assert result.aleatoric.mean() == pytest.approx(rate.mean(), rel=0.25)
+    assert result.aleatoric.mean() == pytest.approx(rate.mean(), rel=0.15)
     assert np.mean((result.lower <= y[6000:]) & (y[6000:] <= result.upper)) > 0.88
+    large = result[result.prediction > 6]
+    assert (large.lower > 0.25 * large.prediction).all()
+
+    # Large counts grow, so a line through the errors would cut the small means to nothing.
+    model = demur.load(tmp_path / "m").update(X[6000:], rng.poisson(0.7 * rate[6000:] ** 1.4))
+    ratio = model.predict(X[6000:]) / result.prediction
+    assert ratio.min() > 0.5
+    assert ratio[large.index].mean() > 1.1
 
 
 def test_means_are_shrunk_by_what_the_categories_tell():
@@ -92,6 +100,45 @@ def test_categories_beyond_the_coordinates_are_told_apart_and_rare_ones_are_not_
     feed = {"product": new["product"].to_numpy(object), "z": new.z.to_numpy()}
     (served,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(["prediction"], feed)
     assert np.allclose(served, model.predict(new), rtol=1e-4)
+
+
+def test_many_categories_keep_their_classes_and_show_their_drift(monkeypatch):
+    monkeypatch.setattr(categories, "MORE_SLOTS", 0)
+    rng = np.random.default_rng(0)
+
+    def rows(items):
+        return pd.DataFrame({"item": [f"i{i}" for i in items], "z": rng.normal(size=len(items))})
+
+    # Each item has ten rows, so those with most of them in training have the fewest elsewhere.
+    items = rng.permutation(np.arange(500).repeat(10))
+    classes = np.array(list("edcba"))
+    model = demur.EnsembleClassifier(max_steps=100, random_state=0)
+    model.fit(rows(items), classes[items % 5])
+    new = rng.integers(500, size=1000)
+    result = model.assess(rows(new))
+    assert np.mean(result.prediction == classes[new % 5]) > 0.85
+    assert result.is_ood.mean() < 0.07
+    assert not demur.drift(model, rows(new), 0.01, ignore="z").drifted
+    for changed, words in [(new % 12, "another mix"), (new + 200, "rare or new category")]:
+        found = demur.drift(model, rows(changed), 0.01, ignore="z")
+        assert found.drifted
+        assert words in found.columns.change[0]
+
+
+def test_a_long_code_that_became_a_float_is_not_taken_for_a_new_one():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"code": 10**17 + rng.integers(3, size=300), "z": rng.normal(size=300)})
+    model = demur.EnsembleRegressor(max_steps=5, columns={"code": "category"}).fit(X, X.z**2)
+    result = model.assess(X[:3].astype(float))
+    assert result.is_ood.all()
+    assert result.reason.str.contains("cannot be read").all()
+
+
+def test_weights_that_are_a_column_say_that_it_is_no_input():
+    X, y = mixed_table(300)
+    X["exposure"] = np.linspace(0.5, 1, 300)
+    with pytest.warns(demur.DemurWarning, match="so it is no input"):
+        demur.EnsembleRegressor(max_steps=2).fit(X, y, sample_weight=X.exposure)
 
 
 @pytest.mark.parametrize("has_detail", [True, False])

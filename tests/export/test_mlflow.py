@@ -60,3 +60,12 @@ def test_a_model_that_needs_code_is_refused_and_leaves_nothing(tmp_path):
     with pytest.raises(InputError, match="MLflow could not open"):
         demur.export_mlflow(model, tmp_path / "exported")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_of_an_array_takes_an_array(tmp_path):
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    model = demur.EnsembleRegressor(max_steps=5).fit(X, X.sum(1))
+    demur.export_mlflow(model, tmp_path)
+    loaded = mlflow.pyfunc.load_model(str(tmp_path))
+    for rows in (X[:5], pd.DataFrame(X[:5])):
+        pd.testing.assert_frame_equal(loaded.predict(rows), model.assess(X[:5]))

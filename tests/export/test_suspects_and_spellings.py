@@ -15,7 +15,20 @@ from demur.columns.notation import blank_out
 from demur.export.graph import OPSET
 from demur.export.lookups import lookup_nodes
 
-WORDS = ("New York", "café", "Straße", "Aa", "AA", "Na", "a.b*", "東京", "ΟΔΟΣ", "Inc.", "e5")
+WORDS = (
+    "New York",
+    "café",
+    "Straße",
+    "Aa",
+    "AA",
+    "Na",
+    "a.b*",
+    "東京",
+    "ΟΔΟΣ",
+    "Inc.",
+    "e5",
+    "İzmir",
+)
 NUMBERS = ("3", "100", "0", "-2", "1.5", "0.125", "2.125", "1.1", "1.10")
 
 

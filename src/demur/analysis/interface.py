@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from PIL import Image
 
+from demur.columns.clock import CLOCK
 from demur.columns.numbers import NumberColumn
 from demur.encoding.images.collection import Images
 from demur.encoding.table.encoder import TableEncoder
@@ -38,9 +39,9 @@ def input_columns(model: Assessor) -> list[InputColumn]:
     found = {name: InputColumn(name, kind, "some text") for name, kind in schema.others}
     for parser in schema.numeric:
         example: Any = parser.show(centres[parser.name]) if parser.name in centres else EXAMPLE_DATE
-        if isinstance(parser, NumberColumn):
-            example = float(f"{centres[parser.name]:.3g}")
-            example = round(example) if parser.whole else example
+        if isinstance(parser, NumberColumn) and parser.unit != CLOCK:
+            centre = centres[parser.name]
+            example = round(centre) if parser.whole else round(centre, parser.decimals)
             example = f"{example}%" if parser.unit == "%" else example
         found[parser.name] = InputColumn(parser.name, parser.kind, example)
     for column in schema.categorical:

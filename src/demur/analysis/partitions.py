@@ -67,7 +67,7 @@ def assess_dask(
 def _check_columns(model: Assessor, empty: pd.DataFrame) -> None:
     """Before any task runs."""
     if (schema := model.encoder.schema) is not None and not schema.unnamed:
-        offered = [str(name) for name in (*empty.columns, *empty.index.names)]
+        offered = [str(name) for name in (*empty.columns, *filter(None, empty.index.names))]
         needed = [column.name for column in input_columns(model) if column.name != schema.index]
         with silenced():
             match_names(needed, offered, known=schema.names)

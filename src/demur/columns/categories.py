@@ -1,6 +1,7 @@
 """The parser of labels."""
 
 import datetime as dt
+import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from demur.wording import override, quoted
 
 MISSING = -1
 UNSEEN = -2
+FLOAT_DIGITS = 16
+_LARGE_FLOAT = re.compile(r"[0-9](\.[0-9]+)?[eE]\+[0-9]+")
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,16 @@ class CategoryColumn:
         codes = np.array(found, dtype=np.int64)[positions]
         unseen = np.flatnonzero(codes == UNSEEN).tolist() if UNSEEN in found else []
         return codes, {row: texts[positions[row]] for row in unseen}
+
+    def rounded_codes(self, unseen: dict[int, str]) -> dict[int, str]:
+        """Those of the `unseen` that were long whole numbers, and lost digits as floats."""
+        if not unseen or not self._has_long_codes:
+            return {}
+        return {row: text for row, text in unseen.items() if _LARGE_FLOAT.fullmatch(text)}
+
+    @cached_property
+    def _has_long_codes(self) -> bool:
+        return any(text.isdecimal() and len(text) > FLOAT_DIGITS for text in self.categories)
 
     def exact_code(self, cell: object) -> int | None:
         """That of a cell which is spelled just as one of the categories."""

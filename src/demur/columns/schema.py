@@ -106,6 +106,8 @@ class Schema:
             source = blank_out(frame[labels[position[category.name]]], self.missing)
             cells.codes[:, index], unseen = category.read(source)
             cells.unseen.update({(row, index): text for row, text in unseen.items()})
+            for row, text in category.rounded_codes(unseen).items():
+                cells.unreadable.setdefault(row, []).append((category.name, text))
         cells.others = {name: frame[labels[position[name]]] for name, _ in self.others}
         return cells
 

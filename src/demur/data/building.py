@@ -44,6 +44,7 @@ from demur.notices import note, silenced, warn
 from demur.tasks import TASKS
 from demur.tasks.target import MULTI_TARGET, NOVELTY, REGRESSION
 from demur.tasks.target_values import are_several, read_targets, target_frame
+from demur.wording import quoted
 
 HOLDS_THE_GROUPS = "it holds the groups"
 
@@ -141,6 +142,11 @@ def _all_rows(arguments: Arguments, reading: Reading) -> Dataset:
     data = Dataset(inputs, np.arange(len(rows)), reference=np.arange(len(rows), len(inputs.rows)))
     if fact := facts.get("sample_weight"):
         data = _with_weights(data, fact)
+        if fact.column is not None and not isinstance(arguments.sample_weight, str):
+            warn(
+                f"The weights are the column {quoted(fact.column)}, so it is no input. To learn "
+                "from it too, give them as a NumPy array. To confirm this, give the column's name."
+            )
     if fact := facts.get("groups"):
         data = _with_groups(data, fact).without_column(fact.column, HOLDS_THE_GROUPS)
     if fact := facts.get("time"):

@@ -11,6 +11,8 @@ from typing import Any
 import pandas as pd
 
 from demur.analysis.interface import InputColumn, example_results, input_columns
+from demur.columns.marks import COMMA
+from demur.columns.numbers import NumberColumn
 from demur.encoding.images.collection import Images
 from demur.encoding.images.embeddings import EmbeddingEncoder
 from demur.errors import InputError, import_extra
@@ -87,9 +89,21 @@ def export_mlflow(
 
 def _signature(model: Assessor, results: pd.DataFrame, levels: dict[str, float]) -> Any:
     from mlflow.models import ModelSignature
-    from mlflow.types.schema import Array, ColSpec, DataType, ParamSchema, ParamSpec, Schema
+    from mlflow.types.schema import (
+        AnyType,
+        Array,
+        ColSpec,
+        DataType,
+        ParamSchema,
+        ParamSpec,
+        Schema,
+    )
 
     inputs: list[Any] = [ColSpec(_input_type(model, c), c.name) for c in input_columns(model)]
+    if (schema := model.encoder.schema) is not None and schema.unnamed:
+        # An array comes whole, with the columns that the model leaves out.
+        used = {own.name: own.type for own in inputs}
+        inputs = [ColSpec(used.get(name, AnyType())) for name in schema.names]
     types: dict[Any, Any] = {
         name: DataType[_TYPES.get(results[name].dtype.kind, "string")] for name in results
     }
@@ -108,8 +122,9 @@ def _input_type(model: Assessor, column: InputColumn) -> Any:
     from mlflow.types.schema import AnyType
 
     parsers = model.encoder.schema.numeric if model.encoder.schema else ()
-    has_unit = any(parser.name == column.name and parser.unit for parser in parsers)
-    is_double = column.kind == "number" and isinstance(column.example, float) and not has_unit
+    parser = next((own for own in parsers if own.name == column.name), None)
+    is_bare = isinstance(parser, NumberColumn) and not parser.unit and parser.marks.decimal != COMMA
+    is_double = is_bare and isinstance(column.example, float)
     return "double" if is_double else AnyType()
 
 

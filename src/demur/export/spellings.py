@@ -85,8 +85,11 @@ def _loose(text: str) -> str:
         return _number(value)
     takes_stop = key[-2:].isalpha()
     lowered = "".join(text.lower().split())
-    # A key has ss for ß.
-    forms = dict.fromkeys([key, lowered.removesuffix(".") if takes_stop else lowered])
+    # A key has ss for ß, and İ is two characters in lower case.
+    written = "".join(text.split()) if len(text.lower()) > len(text) else lowered
+    forms = dict.fromkeys(
+        [key, *(own.removesuffix(".") if takes_stop else own for own in (lowered, written))]
+    )
     spelled = (f"{_BLANK}*".join(_character(own, True) for own in form) for form in forms)
     return f"(?:{'|'.join(spelled)})" + (rf"(?:{_BLANK}*\.)?" if takes_stop else "")
 

@@ -26,7 +26,7 @@ from demur.fitting.text import network_beside_text
 from demur.likelihood.base import Likelihood
 from demur.method.ebde import EBDE
 from demur.method.plan import Plan
-from demur.notices import note, warn
+from demur.notices import log, note, warn
 from demur.predictors.ensemble import EnsemblePredictor, likelihood_for
 from demur.randomness import derive_seed
 from demur.tasks.conformity import Trial
@@ -85,7 +85,7 @@ def train_ensemble(job: Job, run: Run) -> Trained:
         PRIOR_LOSS if isinstance(plan.network, PriorMLP) else options.method,
         plan.recipe,
         space,
-        _tensors(job, rows, job.kind.for_training(job.encoded, rows, job.target)),
+        _tensors(job, rows, job.for_training(rows)),
         _tensors(job, validation.resampled(), job.encoded) if validation else None,
         seed=options.seed,
         ranks=run.ranks,
@@ -183,7 +183,10 @@ def _has_counts(job: Job) -> bool:
     if not (is_plain and isinstance(job.options.method, EBDE)):
         return False
     y = job.training.targets
-    return bool(y.min() == 0 and not (y % 1).any() and np.mean(y == 0) >= MIN_ZEROS and y.max() > 1)
+    if y.min() != 0 or (y % 1).any() or np.mean(y == 0) < MIN_ZEROS or y.max() <= 1:
+        return False
+    log("The target is taken for a count, so its mean is learnt by Poisson's loss.")
+    return True
 
 
 def _for_target(plan: Plan, job: Job) -> Plan:

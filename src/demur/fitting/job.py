@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from demur.data.dataset import Dataset
+from demur.data.split import known_rows
 from demur.encoding.encoder import Encoded
 from demur.fitting.kind import InputKind
 from demur.fitting.options import Options
@@ -41,6 +42,10 @@ class Job:
     @property
     def encoded(self) -> Encoded:
         return self.start.encoded
+
+    def for_training(self, rows: Dataset) -> Encoded:
+        known = known_rows(self.start.split, self.options.seed)
+        return self.kind.for_training(self.encoded, rows, known, self.target)
 
     def learnt_targets(self, rows: Dataset) -> Tensor:
         """What a network should give. For series, that is the error of a linear forecast."""

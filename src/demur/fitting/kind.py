@@ -31,7 +31,9 @@ class InputKind(ABC):
         """`encode` with other rows `known`. What learnt from no row may be taken from `encoded`."""
         return self.encode(data, known, classes, options)
 
-    def for_training(self, encoded: Any, rows: Dataset, target: Target | None) -> Encoded:
+    def for_training(
+        self, encoded: Any, rows: Dataset, known: Dataset, target: Target | None
+    ) -> Encoded:
         """`encoded`, without anything that would tell one of these `rows` its own target."""
         return encoded
 

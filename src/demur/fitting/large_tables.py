@@ -70,7 +70,7 @@ def _has_detail(job: Job) -> bool:
     training = job.training.head(n_tried)
     tested = job.validation.head(N_TESTED)
     rows = training.joined(tested)
-    x = job.kind.for_training(job.encoded, training, job.target)[rows.index].numpy()
+    x = job.for_training(training)[rows.index].numpy()
     coded = rows.encode_targets(job.target)
     # Of several classes the commonest, and of several numbers the first.
     if coded.is_floating_point():

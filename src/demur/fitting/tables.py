@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from demur.columns.categories import count_labels
@@ -28,7 +29,7 @@ from demur.ensemble.cnn import ImageNetwork
 from demur.ensemble.pretrained import Pretrained
 from demur.errors import InputError
 from demur.fitting.kind import InputKind
-from demur.fitting.linear_targets import linear_targets
+from demur.fitting.linear_targets import class_targets, linear_targets
 from demur.fitting.options import Options
 from demur.fitting.table_defaults import plain_network, plain_plan, table_plan
 from demur.fitting.text import (
@@ -42,7 +43,7 @@ from demur.fitting.text import (
 from demur.method.plan import Plan
 from demur.microaggregation import MIN_ROWS
 from demur.notices import log, warn
-from demur.tasks.target import Target
+from demur.tasks.target import Target, labels_of
 from demur.wording import aligned, listed, override, quoted
 
 LISTED_COLUMNS = 60
@@ -76,7 +77,7 @@ class TableKind(InputKind):
                 'with --text COL (in Python: columns={"COL": "text"}).'
             )
         if _may_need_means(schema, known, options):
-            setups[CategoryBlock.kind] = _targets_for_means(known, classes)
+            setups[CategoryBlock.kind] = _targets_for_means(known, known, classes is not None)
         time = [name for name in schema.dates if name == data.structure.column]
         dates = patterns.cyclic_dates(inputs.table.used_kinds(unused), [*inputs.columns, *time])
         cells = schema.read(inputs.table.frame)
@@ -92,16 +93,14 @@ class TableKind(InputKind):
         return EncodedTable(encoder, inputs.given, cells)
 
     def for_training(
-        self, encoded: EncodedTable, rows: Dataset, target: Target | None
+        self, encoded: EncodedTable, rows: Dataset, known: Dataset, target: Target | None
     ) -> EncodedTable:
         blocks = (own for own in encoded.layout.blocks if isinstance(own, CategoryBlock))
         if (block := next(blocks, None)) is None or not block.means:
             return encoded
-        classes = rows.classes(target)
+        targets = _targets_for_means(rows, known, labels_of(target) is not None)
         units = next(own for own in (rows.groups, rows.copies, rows.rows) if own is not None)
-        cells = block.for_training(
-            encoded.cells, rows.rows, _targets_for_means(rows, classes), units
-        )
+        cells = block.for_training(encoded.cells, rows.rows, targets, units)
         return EncodedTable(encoded.encoder, encoded.given, cells)
 
     def training_space(
@@ -138,8 +137,13 @@ def _may_need_means(schema: Schema, known: Dataset, options: Options) -> bool:
     return is_learnt and has_many and not options.is_older_run
 
 
-def _targets_for_means(rows: Dataset, classes: Tensor | None) -> Floats:
-    targets = linear_targets(rows, classes)
+def _targets_for_means(rows: Dataset, known: Dataset, are_classes: bool) -> Floats:
+    """Of any `rows`, with the same meaning in each column as for those that the encoder knew."""
+    if are_classes:
+        labels = pd.Index(pd.unique(known.targets))
+        targets = class_targets(labels.get_indexer(rows.targets), len(labels))
+    else:
+        targets = linear_targets(rows, None)
     if targets.shape[1] <= MAX_MEANS:
         return targets
     return targets @ np.random.default_rng(0).normal(size=(targets.shape[1], MAX_MEANS))

@@ -17,9 +17,9 @@ from demur.ensemble.priors import PriorBodies, PriorMLP
 from demur.errors import InputError
 from demur.likelihood.base import Likelihood
 from demur.likelihood.categorical import Categorical
-from demur.likelihood.counts import Counts
 from demur.likelihood.diagonal import DiagonalGaussian
 from demur.likelihood.gaussian import VARIANCE_FLOOR, Gaussian
+from demur.likelihood.poisson import Poisson
 from demur.likelihood.spherical import Spherical
 from demur.method import METHODS, Method, Plan, Recipe
 from demur.method.base import Objective, Setup
@@ -179,7 +179,7 @@ def likelihood_for(target: Target | None, plan: Plan, variance_floor: float | No
         return Categorical(len(target.classes))
     floor = VARIANCE_FLOOR if variance_floor is None else variance_floor
     if isinstance(target, Quantity) and plan.has_counts:
-        return Counts(-target.centre / target.scale, floor)
+        return Poisson(-target.centre / target.scale, floor)
     if target is not None and target.names:
         return DiagonalGaussian(len(target.names), floor)
     return Gaussian(floor)
@@ -215,7 +215,8 @@ def network_from_json(state: Tree, factory: Factory | None) -> Any:
     if factory is None:
         raise InputError(
             f"This model was made with your own network factory ({state['called']}), and a model "
-            "file holds no code. Open it in Python with demur.load(path, network=factory)."
+            "file holds no code. Open it in Python with demur.load(path, network=factory), "
+            "or give `demur serve` --network MODULE:NAME."
         )
     return factory
 

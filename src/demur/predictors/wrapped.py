@@ -235,7 +235,8 @@ class WrappedPredictor(Predictor):
         if code is None:
             raise InputError(
                 f"This is a Guard around your own model ({called}), and a model file holds no "
-                "code. Open it in Python with demur.load(path, model=trained)."
+                "code. Open it in Python with demur.load(path, model=trained), "
+                "or give `demur serve` --guarded MODULE:NAME."
             )
         model = PythonModel(code, Form.from_tree(tree["form"]))
         model.called = called

@@ -13,6 +13,7 @@ PRIOR_CLASS_ROWS = 5.0
 PRIOR_LEVEL_ROWS = 10.0
 PRIOR_SLOPE_ROWS = 30.0
 N_LINE_SUMS = 5
+LEAST_FACTOR = 0.01
 
 
 class Corrector(ABC):
@@ -64,6 +65,20 @@ class ShiftAndSlope(Corrector):
 
     def apply(self, prediction: Prediction, correction: Tensor) -> Prediction:
         return replace(prediction, value=correction[0] + (1 + correction[1]) * prediction.value)
+
+
+class PositiveShiftAndSlope(ShiftAndSlope):
+    """For the means of counts, in which `zero` stands for none. The line would take small ones
+    below that, so those are scaled as it scales the training rows' mean."""
+
+    def __init__(self, zero: float) -> None:
+        self.zero = zero
+
+    def apply(self, prediction: Prediction, correction: Tensor) -> Prediction:
+        factor = (1 - correction[0] / self.zero).clamp_min(LEAST_FACTOR)
+        scaled = self.zero + factor * (prediction.value.clamp_max(0) - self.zero)
+        on_line = super().apply(prediction, correction).value
+        return replace(prediction, value=on_line.maximum(scaled))
 
 
 class ShiftsAndSlopes(Corrector):

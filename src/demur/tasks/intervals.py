@@ -46,7 +46,8 @@ class Intervals(Conformity):
         # Unseen rows alone are too few, and training rows flatter the fit. Each get half a say.
         weights = torch.ones_like(y)
         weights[n_unseen:] = min(1, max(n_unseen, MIN_SHAPE_ROWS / 2) / max(len(y) - n_unseen, 1))
-        return replace(even, shape=Shape.fit(prediction.value, prediction.deviation, y, weights))
+        shape = Shape.fit(prediction.value, prediction.deviation, y, weights, low)
+        return replace(even, shape=shape)
 
     def marginals(
         self, prediction: Prediction, y: Tensor

@@ -6,8 +6,9 @@ quantile regression. Straight lines join them, and go on outwards by one spread 
 Intervals run from −t to t, so they are nested, and one conformal score serves every coverage.
 """
 
+import math
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from scipy.optimize import linprog
 from scipy.stats import norm
 from torch import Tensor
 
+from demur.encoding.scaling import Floats
 from demur.saved import Saved
 
 POSITIONS = norm.ppf([0.05, 0.25, 0.5, 0.75, 0.95]).tolist()
@@ -28,6 +30,46 @@ def skewness(residuals: Tensor) -> float:
     return float((low + high - 2 * middle) / max(high - low, TIE))
 
 
+class _Rows(NamedTuple):
+    terms: Floats
+    """[N, 2]: the predicted mean and deviation."""
+    y: Floats
+    weights: Floats
+
+
+def _line(rows: _Rows, level: float) -> Floats | None:
+    """Quantile regression with a lasso of one standard error, so that a term that is mere noise
+    drops out. Its dual has five constraints, and is far quicker to solve."""
+    terms, y, weights = rows
+    centre = np.average(terms, 0, weights)
+    scale = terms.std(0) + TIE
+    scores = ((terms - centre) / scale).T
+    penalty = np.sqrt(level * (1 - level) * (weights**2).sum())
+    lasso = np.vstack([scores, -scores]), np.full(4, penalty)
+    limits = np.outer(weights, [level - 1, level])
+    solution = linprog(-y, *lasso, np.ones((1, len(y))), [0], limits)
+    if not solution.success:
+        return None
+    slopes = np.diff(solution.ineqlin.marginals.reshape(2, 2), axis=0)[0] / scale
+    return np.array([-solution.eqlin.marginals[0] - centre @ slopes, *slopes])
+
+
+def _censored_line(rows: _Rows, position: float, lowest: float) -> Floats | None:
+    """Many targets on the bound may hold a fitted line there, even for the largest means. The
+    normal quantile then takes its place, unless that is worse by two standard errors."""
+    level = float(norm.cdf(position))
+    line = _line(rows, level)
+    if line is None or (line[0] + rows.terms @ line[1:]).max() > lowest + TIE:
+        return line
+
+    def pinball_losses(quantiles: Floats | float) -> Floats:
+        errors = rows.y - quantiles
+        return rows.weights * errors * (level - (errors < 0))
+
+    excess = pinball_losses((rows.terms @ [1, position]).clip(lowest)) - pinball_losses(lowest)
+    return np.array([0, 1, position]) if excess.sum() < 2 * np.linalg.norm(excess) else line
+
+
 @dataclass(frozen=True)
 class Shape(Saved):
     keys = "positions weights"
@@ -36,25 +78,15 @@ class Shape(Saved):
     """[3, J]: on 1, the mean and the deviation."""
 
     @classmethod
-    def fit(cls, mean: Tensor, deviation: Tensor, y: Tensor, row_weights: Tensor) -> Self | None:
-        """Quantile regression with a lasso of one standard error, so that a term that is mere
-        noise drops out. Its dual has five constraints, and is far quicker to solve."""
-        terms = torch.stack([mean, deviation], 1).numpy()
-        weights = row_weights.numpy()
-        centre = np.average(terms, 0, weights)
-        scale = terms.std(0) + TIE
-        scores = ((terms - centre) / scale).T
-        fitted = []
-        for level in norm.cdf(POSITIONS):
-            penalty = np.sqrt(level * (1 - level) * (weights**2).sum())
-            lasso = np.vstack([scores, -scores]), np.full(4, penalty)
-            limits = np.outer(weights, [level - 1, level])
-            solution = linprog(-y.numpy(), *lasso, np.ones((1, len(y))), [0], limits)
-            if not solution.success:
-                return None
-            slopes = np.diff(solution.ineqlin.marginals.reshape(2, 2), axis=0)[0] / scale
-            fitted.append([-solution.eqlin.marginals[0] - centre @ slopes, *slopes])
-        return cls(POSITIONS, torch.tensor(np.array(fitted).T))
+    def fit(
+        cls, mean: Tensor, deviation: Tensor, y: Tensor, weights: Tensor, lowest: float = -math.inf
+    ) -> Self | None:
+        """No target is below `lowest`."""
+        rows = _Rows(torch.stack([mean, deviation], 1).numpy(), y.numpy(), weights.numpy())
+        lines = [_censored_line(rows, position, lowest) for position in POSITIONS]
+        if any(line is None for line in lines):
+            return None
+        return cls(POSITIONS, torch.tensor(np.array(lines).T))
 
     def _knots(self, mean: Tensor, deviation: Tensor) -> list[Tensor]:
         knots = [

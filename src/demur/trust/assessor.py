@@ -16,9 +16,11 @@ from demur.encoding.encoder import Chunk, Encoded, Encoder
 from demur.encoding.table.reasons import or_else, with_remark
 from demur.encoding.tensors.items import is_dataset, with_own_targets
 from demur.errors import InputError
+from demur.likelihood.poisson import Poisson
 from demur.predictors.base import Predictor
 from demur.saved import Saved
 from demur.tasks import TASKS
+from demur.tasks.bias import PositiveShiftAndSlope
 from demur.tasks.conformity import Conformity
 from demur.tasks.intervals import Intervals
 from demur.tasks.prediction import Prediction
@@ -161,7 +163,10 @@ class Assessor:
     def corrected(self, prediction: Prediction) -> Prediction:
         if self.correction is None:
             return prediction
-        return TASKS[self.task].corrector.apply(prediction, self.correction)
+        corrector = TASKS[self.task].corrector
+        if isinstance(likelihood := self.predictor.likelihood, Poisson):
+            corrector = PositiveShiftAndSlope(likelihood.zero)
+        return corrector.apply(prediction, self.correction)
 
     def score(self, chunk: Chunk, corrected: bool = True) -> tuple[Prediction, Tensor]:
         """The prediction, and the fused score."""

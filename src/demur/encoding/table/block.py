@@ -21,6 +21,7 @@ Positions = NDArray[np.int64]
 
 ORDINARY_SHARE = 0.02
 """Blanks or unseen categories at least this common in training are no evidence of strangeness."""
+FAINT = 2.0**-16
 
 
 def surprise_at(share: float, n_rows: int) -> float:
@@ -60,8 +61,9 @@ class Block(ABC):
     chains may also move freely."""
     unjudged: tuple[str, ...] = ()
     """Columns of other blocks that the network sees, and the alarm does not."""
-    n_unjudged: int = 0
-    """So many of its own last coordinates are likewise for the network alone."""
+    n_faint: int = 0
+    """So many of its own last coordinates are for the network and the drift test alone. Points
+    hold them times `FAINT`, which no distance notices."""
     weight: float = 1.0
     """What the coordinates are multiplied by in distances."""
 

@@ -14,8 +14,8 @@ from demur.columns.schema import Cells, Schema
 from demur.encoding.drift_features import DriftFeature, Features
 from demur.encoding.encoder import ColumnView
 from demur.encoding.scaling import Floats
-from demur.encoding.table.block import Block, Positions, Similar, surprise_at
-from demur.encoding.table.target_means import cross_fitted, shrunk_means
+from demur.encoding.table.block import FAINT, Block, Positions, Similar, surprise_at
+from demur.encoding.table.target_means import cross_fitted, mix_features, places_among, shrunk_means
 from demur.microaggregation import MIN_ROWS
 from demur.randomness import integers, uniform
 from demur.saved import Saved, Tree
@@ -27,7 +27,8 @@ USUAL_SLOTS = 128
 MORE_SLOTS = 1000
 """So many further categories of a table get their own, if training has them more than once."""
 ROWS_BESIDE_A_MEAN = 50
-"""Where a column has mean targets, a further category needs so many rows for a coordinate."""
+"""Where a column has mean targets, a category needs so many rows for a coordinate. With fewer, it
+would owe its coordinate to the luck of the split, and new rows with it would look strange."""
 MEANS = "(mean targets)"
 
 
@@ -41,7 +42,7 @@ class CategoryCoding(Saved):
     unseen_surprise: float
 
     @classmethod
-    def fit(cls, codes: Positions, n_categories: int, n_more: int) -> Self:
+    def fit(cls, codes: Positions, n_categories: int, n_more: int, min_rows: int = 0) -> Self:
         blank_share = float((codes == MISSING).mean())
         # Good-Turing: new categories are about as common as those seen just once. Those that
         # were too rare to be listed cannot be told from new ones.
@@ -50,6 +51,8 @@ class CategoryCoding(Saved):
         unseen_share = float((n_rare + (counts == 1).sum()) / len(codes))
         surprises = (surprise_at(share, len(codes)) for share in (blank_share, unseen_share))
         n_own = min(n_categories, USUAL_SLOTS) + min(int((counts[USUAL_SLOTS:] > 1).sum()), n_more)
+        if min_rows:
+            n_own = min(n_own, int((counts >= min_rows).sum()))
         return cls(n_own, n_categories > n_own or n_rare > 0, blank_share, *surprises)
 
     @property
@@ -87,7 +90,7 @@ class CategoryBlock(Block):
         widths = np.array([coding.n_slots for coding in codings])
         self.starts = np.cumsum(widths) - widths
         of_means = [column for column, table in self.means.items() for _ in table.T]
-        self.n_unjudged = len(of_means)
+        self.n_faint = len(of_means)
         self.n_slots = int(widths.sum())
         self.column_ids = np.array([*np.repeat(np.arange(len(self.names)), widths), *of_means])
         if any(len(table) != len(self.columns[i].categories) for i, table in self.means.items()):
@@ -119,9 +122,8 @@ class CategoryBlock(Block):
             if setup is not None and sizes[i] > USUAL_SLOTS + share:
                 # Three digits, like the centres of clusters.
                 means[i] = shrunk_means(codes, setup, sizes[i]).astype(np.float16).astype(float)
-                counts = np.bincount(codes[codes >= 0])
-                share = min(share, int((counts[USUAL_SLOTS:] >= ROWS_BESIDE_A_MEAN).sum()))
-            codings[i] = CategoryCoding.fit(codes, sizes[i], share)
+            min_rows = ROWS_BESIDE_A_MEAN if i in means else 0
+            codings[i] = CategoryCoding.fit(codes, sizes[i], share, min_rows)
             n_more -= max(codings[i].own_slots - USUAL_SLOTS, 0)
         return cls(schema, [codings[i] for i in range(len(sizes))], means)
 
@@ -243,6 +245,13 @@ class CategoryBlock(Block):
 
         return list(map(phrase, rows.tolist(), cells.codes[rows, column].tolist(), counts))
 
+    def drift_view(self, x: Features, axes: Any) -> Features:
+        """The one-hot coordinates, and for each column with means, where those rank."""
+        owners = self.column_ids[self.n_slots :]
+        means = x[:, self.n_slots :] / FAINT
+        places = [places_among(means[:, owners == i], table) for i, table in self.means.items()]
+        return np.column_stack([x[:, : self.n_slots], *places])
+
     def drift_features(
         self, cells: Cells, rows: Positions, x: Features, n_old: int
     ) -> list[DriftFeature]:
@@ -259,10 +268,13 @@ class CategoryBlock(Block):
             change = f"{what} in {new[slot]:.0%} of rows, was {old[slot]:.0%}"
             return float(np.abs(new - old).sum() / 2), change
 
-        return [
+        features = [
             DriftFeature(name, partial(slots, i), partial(describe, i), n_listed=coding.own_slots)
             for i, (name, coding) in enumerate(zip(self.names, self.codings, strict=True))
         ]
+        for column, places in zip(self.means, x[:, self.n_slots :].T, strict=True):
+            features += mix_features(self.names[column], places, n_old)
+        return features
 
     def _slot_name(self, column: int, slot: int, new_codes: Positions) -> str:
         coding = self.codings[column]

@@ -137,7 +137,7 @@ class TableEncoder(Encoder):
         return self.layout.names, self.space.columns
 
     def points(self, x: Tensor) -> Tensor:
-        return x * (self.layout.weights * self.layout.is_judged)
+        return x * self.layout.to_points
 
     def reasons(self, stored: StoredInputs | None) -> Reasons | ReasonsByRange:
         """Kept, since one flagged row should not wait for what it works out from `stored`."""

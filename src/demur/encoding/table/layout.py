@@ -9,7 +9,7 @@ from torch import Tensor
 from demur.columns.schema import Cells
 from demur.encoding.scaling import Floats
 from demur.encoding.space import InputSpace
-from demur.encoding.table.block import Block, Positions
+from demur.encoding.table.block import FAINT, Block, Positions
 from demur.encoding.table.space import TableSpace
 
 
@@ -43,8 +43,11 @@ class Layout:
         self.weights = torch.cat([torch.full(b.column_ids.shape, b.weight) for b in blocks])
         unjudged = [name for block in blocks for name in block.unjudged]
         self.is_judged = torch.from_numpy(~np.isin(self.names, unjudged)[column_ids])
+        self.to_points = self.weights * self.is_judged
         for block, part in self:
-            self.is_judged[part.stop - block.n_unjudged : part.stop] = False
+            faint = slice(part.stop - block.n_faint, part.stop)
+            self.is_judged[faint] = False
+            self.to_points[faint] *= FAINT
 
     def __iter__(self) -> Iterator[tuple[Block, slice]]:
         return zip(self.blocks, self.slices, strict=True)

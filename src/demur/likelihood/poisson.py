@@ -15,7 +15,7 @@ DISPERSION_WEIGHT = 0.05
 """Squared errors are noisy, and must not disturb the features that the mean needs."""
 
 
-class Counts(Gaussian):
+class Poisson(Gaussian):
     """A quasi-Poisson model, for standardised counts in which `zero` stands for none.
 
     The mean has a log link, so causes multiply, and no mean is negative. The variance is a
@@ -66,3 +66,8 @@ class Counts(Gaussian):
         counts = (y - self.zero).clamp_min(0)
         deviance = torch.xlogy(counts, counts / rate) - counts + rate
         return deviance.mean().add(1e-30).log() / 2
+
+    def fit_temperature(self, outputs: Tensor, y: Tensor) -> float:
+        """The squared errors over the variances. A density would gain by a spike at zero."""
+        mean, variance = self.moments(outputs)
+        return float((mean.mean(0) - y).square().sum() / variance.mean(0).sum())
