@@ -208,7 +208,7 @@ def test_two_columns_of_groups_are_refused(second, capsys):
 
 
 def test_a_target_in_dollars_is_evaluated_as_it_was_fitted(tmp_path, capsys):
-    rows = "".join(f'{x},"${1000 + 9 * (x * 37 % 100):,}"\n' for x in range(100))
+    rows = "".join(f'{x},"${1000 + 9 * (x * 37 % 100):,.2f}"\n' for x in range(100))
     (tmp_path / "t.csv").write_text("x,price\n" + rows)
     options = [
         "--target",
@@ -220,7 +220,7 @@ def test_a_target_in_dollars_is_evaluated_as_it_was_fitted(tmp_path, capsys):
         "--calibration-fraction",
         "0.3",
     ]
-    run("fit", tmp_path / "t.csv", *options, "-o", tmp_path / "m")
+    assert run("fit", tmp_path / "t.csv", *options, "-o", tmp_path / "m") == 0
     assert run("evaluate", tmp_path / "m", tmp_path / "t.csv", "--json") == 0
     figures = json.loads(capsys.readouterr().out)
     assert figures["baseline_rmse"] == pytest.approx(260, abs=1)

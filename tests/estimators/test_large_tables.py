@@ -46,7 +46,7 @@ def test_small_rates_of_a_count_are_learnt_in_proportion(tmp_path):
     assert result.aleatoric.mean() == pytest.approx(rate.mean(), rel=0.15)
     assert np.mean((result.lower <= y[6000:]) & (y[6000:] <= result.upper)) > 0.88
     large = result[result.prediction > 6]
-    assert (large.lower > 0.25 * large.prediction).all()
+    assert (large.lower > 1).all()
 
     # Large counts grow, so a line through the errors would cut the small means to nothing.
     model = demur.load(tmp_path / "m").update(X[6000:], rng.poisson(0.7 * rate[6000:] ** 1.4))

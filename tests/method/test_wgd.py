@@ -146,8 +146,11 @@ def test_a_weighted_repulsion_in_the_centred_subspace(n_members, relative):
     errors = head(h).softmax(-1).detach() - torch.eye(4)[y]
     gradients = (errors @ head.weight[0].detach().T).flatten(1)
     basis = torch.linalg.qr((gradients[1:] - gradients[0]).T).Q
-    push = stated_push(h.flatten(1) @ basis, "median") @ basis.T
+    u = (h - h.mean(1, keepdim=True)).flatten(1) if relative else h.flatten(1)
+    u = u / u.std(1, correction=0, keepdim=True) if relative else u
+    push = stated_push(u @ basis, "median") @ basis.T
     if relative:
+        push = torch.autograd.grad(u, h, push.detach(), retain_graph=True)[0].flatten(1)
         push *= gradients.norm() / push.norm()
     stated = torch.autograd.grad(h, weights[:-2], (gradients - 0.3 * push).view_as(h) / BATCH)
     assert_same(ours[:-2], stated)

@@ -51,7 +51,12 @@ def assert_recorded(model, folder, name, tolerance):
     ids=lambda value: getattr(value, "name", value),
 )
 def test_a_released_model_gives_its_results_and_keeps_them_when_saved_again(folder, name, tmp_path):
-    encoders = {"pretrained": ENCODER, "text": SENTENCES, "novelty-text": SENTENCES}
+    encoders = {
+        "pretrained": ENCODER,
+        "defects": ENCODER,
+        "text": SENTENCES,
+        "novelty-text": SENTENCES,
+    }
     network = demur.Pretrained(encoders[name]) if name in encoders else None
     code = {"model": weigh} if name in ("guard", "guard-reference") else {}
     tolerance = 1e-3 if name in (*encoders, "images", "novelty-images") else 1e-6

@@ -159,6 +159,9 @@ def with_series(data: Dataset, columns: list[str]) -> Dataset:
             f"{n_blank:,} row(s) have no {listed(columns)}. Fill it in, or leave them out."
         )
     places = Places(names, local_times(timeline.parser, frame[timeline.column]))
+    if (is_undated := np.isnan(places.times[data.rows])).any():
+        warn(f"Left out {is_undated.sum():,} row(s) with no {quoted(timeline.column)}.")
+        data = data.take(~is_undated)
     times = places.times[data.rows]
     if len(np.unique(times)) < MIN_PERIODS:
         raise InputError(f"Series need at least {MIN_PERIODS} different times to learn from.")

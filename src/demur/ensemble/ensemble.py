@@ -1,7 +1,7 @@
 """Bodies and heads together."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -74,13 +74,18 @@ class Ensemble(nn.Module):
     def forward(self, x: Tensor, per_member: bool = False) -> Tensor:
         return self.head(self.features(x, per_member))
 
-    def forward_with_synthetic(self, x: Tensor, synthetic: Tensor) -> tuple[Tensor, Tensor]:
-        """The outputs on real inputs, and on made-up ones, which leave running statistics alone."""
+    def forward_with_synthetic(
+        self, x: Tensor, synthetic: Tensor, by_running_statistics: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """The outputs on real inputs, and on made-up ones, which leave running statistics alone.
+
+        BatchNorm normalises those as it does the real ones, unless `by_running_statistics`.
+        """
         if not self.bodies.has_modes:
             real, made_up = self(torch.cat([x, synthetic])).split([len(x), len(synthetic)], 1)
             return real, made_up
         statistics = BatchStatistics(self)
-        with statistics.recording():
+        with nullcontext() if by_running_statistics else statistics.recording():
             real = self(x)
         with self.evaluating(), statistics.applying():
             return real, self(synthetic)

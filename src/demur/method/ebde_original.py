@@ -7,6 +7,7 @@ Each NLL_i has a batch of its own. The negatives are the ends of persistent Lang
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -163,14 +164,16 @@ class _Loss(ContrastiveObjective):
     def __call__(self, batch: Batch) -> Tensor:
         setup = self.setup
         negatives = self._negatives(batch.x)
+        # This loss has no floor. Through the real rows' statistics, it would shrink their spread.
+        forward = partial(setup.ensemble.forward_with_synthetic, by_running_statistics=True)
         if self.settings.joint:
-            positive, negative = setup.ensemble.forward_with_synthetic(batch.x, negatives)
+            positive, negative = forward(batch.x, negatives)
             nll = setup.likelihood.mixture_nll(positive, batch.y).mean()
         else:
             if batch.member_x is None or batch.member_y is None:
                 raise InputError("ebde-original needs a Batch with member_x and member_y.")
             nll = setup.summed_nll(setup.ensemble(batch.member_x, per_member=True), batch.member_y)
-            positive, negative = setup.ensemble.forward_with_synthetic(batch.x, negatives)
+            positive, negative = forward(batch.x, negatives)
         contrast = self.energy.of_outputs(positive).mean() - self.energy.of_outputs(negative).mean()
         return self.settings.alpha * nll + contrast
 

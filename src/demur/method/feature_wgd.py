@@ -41,9 +41,9 @@ class FeatureWGD(Method):
             out the members' mean gradient, along which they would only part into good and bad.
         bandwidth: "median" or "squared-median".
         repulsion: λ. None means 1, or if `relative`, 0.4 for pixels and 0.1 for other inputs.
-        relative: Repel standardised features, and at each step, scale the repulsion so that its
-            gradient at the features is λ times as long as the likelihood's. From λ = 1 on, it keeps
-            the members from learning.
+        relative: At each step, scale the repulsion so that its gradient at the features is λ times
+            as long as the likelihood's. From λ = 1 on, it keeps the members from learning.
+        standardise: Repel features that are centred, and of unit size. None means `relative`.
 
     Examples:
         >>> import demur
@@ -64,6 +64,7 @@ class FeatureWGD(Method):
     bandwidth: str = "median"
     repulsion: float | None = None
     relative: bool = True
+    standardise: bool | None = None
 
     @classmethod
     def published(cls) -> Self:
@@ -96,7 +97,11 @@ class FeatureWGD(Method):
             precision = PRIOR_PRECISION
         if weight is None:
             weight = for_kind(RELATIVE_REPULSION, setup.space) if self.relative else 1.0
-        return _Loss(replace(self, prior=prior, prior_precision=precision, repulsion=weight), setup)
+        standardise = self.relative if self.standardise is None else self.standardise
+        settled = replace(
+            self, prior=prior, prior_precision=precision, repulsion=weight, standardise=standardise
+        )
+        return _Loss(settled, setup)
 
 
 def gradient_basis(gradients: Tensor, rank: int, subspace: str, reduction: Reduction) -> Tensor:
@@ -138,7 +143,9 @@ class _Loss(SummedObjective):
         nll = setup.summed_nll(batch.for_learners(outputs), batch.y)
         (by_output,) = torch.autograd.grad(nll, outputs, retain_graph=True)
         by_feature = (by_output @ weight[0].detach().T).flatten(1)
-        repelled = standardised(features, setup.reduction) if self.settings.relative else features
+        repelled = features
+        if self.settings.standardise:
+            repelled = standardised(features, setup.reduction)
         push = self._repulsion(repelled.flatten(1), by_feature) / setup.reduction.size
         terms = {"likelihood": nll}
         if self.settings.prior != "uniform":

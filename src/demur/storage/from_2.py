@@ -8,7 +8,7 @@ from demur.saved import Tree
 from demur.trust.overlap import BloomFilter
 
 ADDED_SETTINGS: dict[str, Tree] = {
-    "feature-wgd": {"repulsion": 1.0, "relative": False},
+    "feature-wgd": {"repulsion": 1.0, "relative": False, "standardise": False},
     "ebde-original": {"precision": "float32"},
 }
 """Settings of methods that a file leaves out where they have these values."""
@@ -112,9 +112,9 @@ def _origin(old: Tree) -> Tree:
 
 
 def _block(old: Tree) -> Tree:
+    """No date was too far off. Of a text, only the opening was read, and only by the encoder."""
     if old["kind"] == "category":
         return old | {"means": []}
-    """No date was too far off. Of a text, only the opening was read, and only by the encoder."""
     if old["kind"] == "calendar":
         return old | {"columns": [c | {"usual_days": list(ALL_DAYS)} for c in old["columns"]]}
     if old["kind"] != "text":

@@ -132,11 +132,7 @@ class Ranks(Reduction):
         return index[..., torch.arange(self.rank * each, (self.rank + 1) * each) % length]
 
     def total(self, part: Tensor) -> Tensor:
-        if self.size == 1:
-            return part
-        summed = part.detach().clone(memory_format=torch.contiguous_format)
-        _talk(dist.all_reduce, summed)
-        return summed + self.size * (part - part.detach())
+        return part if self.size == 1 else _Total.apply(part)
 
     def average_in_place(self, tensors: Iterable[Tensor]) -> None:
         if self.size == 1 or not (tensors := list(tensors)):
@@ -152,6 +148,24 @@ class Ranks(Reduction):
         if self.size > 1:
             _talk(dist.all_gather_object, values, _on_cpu(value))
         return values
+
+
+class _Total(torch.autograd.Function):
+    """Each process may use the sum in its own way, so the gradients are summed too."""
+
+    @staticmethod
+    def forward(ctx: Any, part: Tensor) -> Tensor:
+        return _summed(part)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return _summed(gradient)
+
+
+def _summed(part: Tensor) -> Tensor:
+    summed = part.detach().clone(memory_format=torch.contiguous_format)
+    _talk(dist.all_reduce, summed)
+    return summed
 
 
 def _leave() -> None:

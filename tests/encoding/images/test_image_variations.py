@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from demur import InputError
 from demur.analysis import corruptions
-from demur.encoding.images import space
+from demur.encoding.images import negatives
 from demur.encoding.images.space import ImageSpace
 from demur.randomness import seeded, uniform
 
@@ -43,7 +43,7 @@ def test_chain_starts_are_changed_images_inside_the_box(shape):
 
 def test_shuffling_moves_whole_patches():
     x = torch.arange(420.0**2).view(1, 1, 420, 420).repeat(4, 1, 1, 1)  # 2 to 7 all divide 420
-    shuffled = space._shuffle_patches(x, seeded(0))
+    shuffled = negatives._shuffled(x, seeded(0))
     assert torch.equal(shuffled.flatten(1).sort().values, x.flatten(1))
     assert 0.98 < (shuffled.diff(dim=3) == 1).float().mean() < 1
 
