@@ -17,6 +17,12 @@ _CACHED = 640_000
 _MAX_THREADS = 4
 """Blocks grow with the threads that share their product, up to so many: one thread picks."""
 
+_HANDICAP = 1e-4
+"""Of a row's squared length: some hundred times the rounding of its product with a query."""
+_GOLDEN = 0.6180339887498949
+_MEASURED_OUTRIGHT = 2**17
+"""Among so few values, one query is measured against every row sooner than they are ranked."""
+
 _PLACE_BITS = 2**29 - 1
 """The bits of a float64 that a float32 leaves at zero."""
 
@@ -67,12 +73,19 @@ class Index:
 
     A float32 product picks a few more candidates than are needed, and their distances are then
     taken exactly, so that a row's result does not depend on the rounding in its batch.
+
+    That fails where many rows are equally near. With `breaks_ties`, each row has a small handicap
+    of its own, which is added to its squared distance when they are ranked.
     """
 
-    def __init__(self, rows: Tensor) -> None:
+    def __init__(self, rows: Tensor, breaks_ties: bool = False) -> None:
         self.rows = rows
+        squares = rows.square().sum(1)
+        shares = torch.arange(len(rows), dtype=torch.float64) * _GOLDEN % 1
+        self.handicaps = shares * squares * (_HANDICAP if breaks_ties else 0)
         # With a 1 after each query q, one product gives q·r − |r|²/2, which ranks the rows r.
-        self._terms = torch.cat([rows, -rows.square().sum(1, keepdim=True) / 2], 1)
+        self._terms = torch.cat([rows, -(squares + self.handicaps.float())[:, None] / 2], 1)
+        self._in_float64 = rows.double() if rows.numel() <= _MEASURED_OUTRIGHT else None
 
     @property
     def block(self) -> int:
@@ -82,14 +95,15 @@ class Index:
 
     @in_standard_torch
     def nearest(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        """The distances (float64) and positions [B, k] of the rows nearest to each query.
-
-        Which of several equal rows is found depends on the product's rounding.
-        """
+        """The distances (float64) and positions [B, k] of the rows nearest to each query."""
         # An exported graph can hold neither NumPy nor a loop over any number of rows.
         if torch.compiler.is_exporting():
             closeness = torch.addmm(self._terms[:, -1], queries.float(), self.rows.T)
             return self._exact(_largest_by_topk(closeness, self._count(k)), queries, k)
+        if len(queries) == 1 and self._in_float64 is not None:
+            distances = torch.linalg.vector_norm(self._in_float64 - queries, dim=1)[None]
+            best = _least(distances, self.handicaps, k)
+            return distances.gather(1, best), best
         padded = _padded(queries)
         size = self.block
         if len(queries) <= size:
@@ -106,6 +120,7 @@ class Index:
         """`PartialIndex.nearest` for a graph, with the coordinates [B, d] to leave out."""
         counts = (~is_ignored).float()
         closeness = (queries * counts) @ self.rows.T - counts @ (self.rows.square() / 2).T
+        closeness = closeness - self.handicaps.float() / 2
         return self._exact(_largest_by_topk(closeness, self._count(k)), queries, k, is_ignored)[1]
 
     def best(
@@ -124,8 +139,14 @@ class Index:
         gaps = torch.embedding(self.rows, candidates).double().sub_(queries[:, None])
         if is_ignored is not None:
             gaps.masked_fill_(is_ignored[:, None], 0)
-        best = torch.linalg.vector_norm(gaps, dim=2).topk(min(k, gaps.shape[1]), largest=False)
-        return best.values, candidates.gather(1, best.indices)
+        distances = torch.linalg.vector_norm(gaps, dim=2)
+        best = _least(distances, self.handicaps[candidates], k)
+        return distances.gather(1, best), candidates.gather(1, best)
+
+
+def _least(distances: Tensor, handicaps: Tensor, k: int) -> Tensor:
+    ranked = torch.addcmul(handicaps, distances, distances)
+    return ranked.topk(min(k, distances.shape[1]), largest=False).indices
 
 
 class PartialIndex:
@@ -138,7 +159,8 @@ class PartialIndex:
         self.index = index
         self.groups = groups
         halves = index.rows.T.square() / 2
-        self._terms = torch.cat([index.rows.T, -halves.sum(0, keepdim=True)]).contiguous()
+        offsets = halves.sum(0, keepdim=True) + index.handicaps.float() / 2
+        self._terms = torch.cat([index.rows.T, -offsets]).contiguous()
         self._halves = halves.new_zeros(int(groups.max()) + 1, len(index.rows))
         self._halves.index_add_(0, groups, halves)
 

@@ -171,3 +171,14 @@ def test_a_rows_result_depends_on_neither_its_batch_nor_the_threads():
         torch.set_num_threads(former)
     alone = pd.concat([model.assess(new.iloc[[row]]) for row in range(2460, 2500)])
     pd.testing.assert_frame_equal(alone, together[2460:], rtol=1e-9)
+
+
+@pytest.mark.parametrize("has_numbers", [False, True])
+def test_ties_between_centres_do_not_let_a_result_depend_on_its_batch(has_numbers):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"shop": rng.choice(list("abcdefghijklmnop"), 6000)})
+    X["other"] = rng.normal(size=6000) if has_numbers else rng.choice(list("xyz"), 6000)
+    model = demur.EnsembleRegressor(max_steps=5, random_state=0).fit(X, rng.normal(size=6000))
+    new = X[:60].assign(other=X.other[60:120].to_numpy())
+    alone = pd.concat([model.assess(new.iloc[[row]], 0.5) for row in range(60)])
+    pd.testing.assert_frame_equal(alone, model.assess(new, 0.5), rtol=1e-9)

@@ -1,5 +1,6 @@
 """A table's columns as a model understands them."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -11,6 +12,7 @@ import pandas as pd
 
 from demur.columns.categories import CategoryColumn
 from demur.columns.dates import DateColumn, Times
+from demur.columns.fill_values import TOLERANCE
 from demur.columns.frames import labelled_frame, offered_names
 from demur.columns.index import with_needed_index
 from demur.columns.marks import Marks
@@ -125,12 +127,19 @@ class Schema:
         are_numbers = all(type(value) in (int, float) and abs(value) < 1e300 for value in numbers)
         if len(row) < len(names) or not are_numbers or None in codes:
             return None
+        if any(math.isclose(numbers[i], fill, rel_tol=2 * TOLERANCE) for i, fill in self._fills):
+            return None
         return Cells(np.array([numbers], np.float64), np.array([codes], np.int64))
 
     @cached_property
     def _is_plain(self) -> bool:
-        takes_numbers = all(column.takes_as_is(np.dtype(float)) for column in self.numeric)
-        return takes_numbers and not (self.others or self.missing)
+        are_bare = all(isinstance(own, NumberColumn) and not own.unit for own in self.numeric)
+        return are_bare and not (self.others or self.missing)
+
+    @cached_property
+    def _fills(self) -> list[tuple[int, float]]:
+        fills = (getattr(column, "fill", None) for column in self.numeric)
+        return [(place, fill) for place, fill in enumerate(fills) if fill is not None]
 
     def _read_numeric(self, index: int, source: pd.Series, cells: Cells) -> None:
         column = self.numeric[index]

@@ -111,9 +111,11 @@ class Categorical(Likelihood):
         # With the rows last, a few classes fill the processor's vectors as well as many.
         log_probs = outputs.mT.log_softmax(1)
         probs = log_probs.exp()
-        log_mean = log_probs.logsumexp(0) - math.log(n_members)
+        mean = probs.mean(0)
+        # Where the mean underflows, any member's logarithm is near enough.
+        log_mean = mean.log().maximum(log_probs[0] - math.log(n_members))
         entropy = (probs * log_probs).sum((0, 1)) / -n_members
-        information = (probs * (log_probs - log_mean)).sum((0, 1)) / n_members
+        information = -(mean * log_mean).sum(0) - entropy
         return (log_mean / temperature).softmax(0).T, entropy, information.clamp_min(0)
 
     def function_values(self, outputs: Tensor, space: str) -> Tensor:

@@ -76,10 +76,11 @@ class LabelSets(Conformity):
                 columns[f"probability_{label}"] = table[:, code]
         return columns
 
-    def _listed(self, masks: NDArray[np.bool_], probabilities: NDArray[Any]) -> list[list[Any]]:
+    def _listed(self, masks: NDArray[np.bool_], probabilities: NDArray[Any]) -> NDArray[np.object_]:
         """Each row's labels, the likeliest first."""
         rows, codes = masks.nonzero()
         order = np.lexsort((-probabilities[rows, codes], rows))
         labels = self.target.labels[codes[order]].tolist()
         ends = np.cumsum(masks.sum(1)).tolist()
-        return [labels[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        sets = (labels[start:end] for start, end in zip([0, *ends], ends, strict=False))
+        return np.fromiter(sets, object, len(ends))

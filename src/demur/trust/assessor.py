@@ -328,5 +328,6 @@ class Assessor:
         reference = cast(Reference, self.reference)
         by_features = self.encoder.similar_by_features and prediction.members is not None
         if by_features and reference.features is not None:
-            return reference.features.nearest(cast(Tensor, prediction.features), count)[1]
+            projected = reference.features.of_members(cast(Tensor, prediction.features))
+            return reference.feature_index.nearest(projected, count)[1]
         return reference.index.nearest(chunk.points, count)[1]

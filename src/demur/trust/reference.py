@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import torch
 from torch import Tensor
@@ -45,10 +45,6 @@ class StoredFeatures(Saved):
         return (joined - self.centre) @ self.axes
 
     @cached_property
-    def index(self) -> Index:
-        return Index(self.rows)
-
-    @cached_property
     def _prepared(self) -> tuple[Tensor, Tensor]:
         axes = self.axes.double()
         return axes, self.centre.double() @ axes
@@ -61,10 +57,6 @@ class StoredFeatures(Saved):
         parts = axes.unflatten(0, (features.shape[0], -1)).mT @ features.mT
         return parts.div_(lengths[:, None]).sum(0).T.contiguous() - centre
 
-    def nearest(self, features: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """`Index.nearest` for features [M, B, H]."""
-        return self.index.nearest(self.of_members(features), count)
-
 
 @dataclass(frozen=True)
 class Reference(Saved, ABC):
@@ -75,9 +67,17 @@ class Reference(Saved, ABC):
     thumbnails: Tensor | None
     """For images: uint8 [n, H, W, C]."""
 
+    def index_of(self, rows: Tensor) -> Index:
+        """For these points in any space. Saved models that hold rows rank them as they did."""
+        return Index(rows, breaks_ties=self.rows_each > 1)
+
     @cached_property
     def index(self) -> Index:
-        return Index(self.points)
+        return self.index_of(self.points)
+
+    @cached_property
+    def feature_index(self) -> Index:
+        return self.index_of(cast(StoredFeatures, self.features).rows)
 
     @cached_property
     def whitenings(self) -> list[Any]:

@@ -21,7 +21,7 @@ Positions = NDArray[np.int64]
 
 ORDINARY_SHARE = 0.02
 """Blanks or unseen categories at least this common in training are no evidence of strangeness."""
-FAINT = 2.0**-16
+FAINT = 2.0**-50
 
 
 def surprise_at(share: float, n_rows: int) -> float:

@@ -25,6 +25,6 @@ class FeatureDistance(NeighbourSignal):
         return [cls(rows.reference, rows.n_neighbours(3, 1), RESOLUTION)]
 
     def score(self, seen: Observation) -> Tensor:
-        stored = cast(StoredFeatures, self.reference.features)
-        distances = stored.index.nearest(seen.projected(stored), self.n_neighbours)[0].mean(1)
+        projected = seen.projected(cast(StoredFeatures, self.reference.features))
+        distances = self.reference.feature_index.nearest(projected, self.n_neighbours)[0].mean(1)
         return (distances - self.resolution).clamp_min(0)

@@ -69,7 +69,7 @@ class RankDistance(NeighbourSignal):
     @cached_property
     def _index(self) -> Index:
         if self.centres is not None:
-            return Index(self.centres)
+            return self.reference.index_of(self.centres)
         return Index(self._normal_scores(self.reference.points).float())
 
     def score(self, seen: Observation) -> Tensor:

@@ -45,7 +45,7 @@ class WhitenedDistance(NeighbourSignal):
 
     @cached_property
     def index(self) -> Index:
-        return Index(self.whiten(self.reference.points).float())
+        return self.reference.index_of(self.whiten(self.reference.points).float())
 
     def nearest(self, points: Tensor) -> tuple[Tensor, Tensor]:
         return self.index.nearest(self.whiten(points), self.n_neighbours)
