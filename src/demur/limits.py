@@ -21,6 +21,8 @@ MAX_DRIFT_CELLS = 5_000_000
 MAX_SAMPLES = 1_000_000
 MAX_GRID_IMAGES = 1024
 MAX_ENCODER_SIDE = 4096
+MIN_SHARE = 1e-9
+"""Of `max_error` and of a quantile. Counting the rows that a smaller one needs may never end."""
 MAX_REQUEST_MEGABYTES = 32
 MAX_REQUEST_ROWS = 10_000
 MAX_REQUEST_IMAGES = 256

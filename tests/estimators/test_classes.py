@@ -81,6 +81,14 @@ def test_an_error_that_cannot_be_proved_decides_nothing_and_says_why(model):
         assert not model.assess(customers(100, 1)[0], max_error=0.001).decided.any()
 
 
+def test_an_error_too_small_to_count_the_rows_for_is_refused(model):
+    X = customers(3, 1)[0]
+    with pytest.warns(demur.DemurWarning, match="That takes 2,525,728,6"):
+        assert not model.assess(X, max_error=1e-9).decided.any()
+    with pytest.raises(demur.InputError, match="max_error must be"):
+        model.assess(X, max_error=1e-10)
+
+
 def test_weights_move_the_probabilities_as_bayes_rule_says():
     (X, y), new = customers(2000, 0), customers(2000, 1, rare_share=0.5)[0]
     ways = (

@@ -13,6 +13,7 @@ from scipy.stats import t as student
 from torch import Tensor
 
 from demur.errors import InputError
+from demur.limits import MIN_SHARE
 from demur.notices import warn
 from demur.settings import check_range
 from demur.tasks.target import Target, check_applies
@@ -78,7 +79,7 @@ def make_request(
     scores = calibration.scores
     rate = scores.checked_rate(false_alarm_rate)
     bar = None
-    check_range("max_error", max_error, 0, 1, ends="()")
+    check_range("max_error", max_error, MIN_SHARE, 1)
     if max_error is not None and isinstance(threshold, Tensor):
         bar = _least_confidence_by_class(calibration, threshold, rate, max_error)
     elif max_error is not None:
@@ -213,7 +214,7 @@ def quantile_positions(
     least 1 − q at or above a lower one."""
     positions = []
     for quantile in quantiles:
-        check_range("Each quantile", quantile, 0, 1, ends="()")
+        check_range("Each quantile", quantile, MIN_SHARE, 1)
         side = 1 if quantile >= 0.5 else -1
         name = "position_above" if side > 0 else "position_below"
         seen = calibration.column(name, "A quantile")
