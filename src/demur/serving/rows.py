@@ -113,8 +113,8 @@ def _column(cells: list[Any], is_numeric: bool) -> Any:
     if is_numeric:
         with suppress(OverflowError):
             return np.array(cells, np.float64)
-    # As floats, long codes would lose their last digits.
-    return pd.Series(cells, dtype=object)
+    # As floats, long codes would lose their last digits. Unlike a Series, this needs no aligning.
+    return pd.Index(cells, dtype=object)
 
 
 def tensors_of(items: list[Any], served: Served) -> list[torch.Tensor]:
