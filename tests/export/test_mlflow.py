@@ -33,6 +33,9 @@ def test_mlflow_loads_and_scores_a_classifier_as_assess_does(tmp_path):
     new.loc[101, ["mass", "count", "colour"]] = None
     found = loaded.predict(new, params={"false_alarm_rate": 0.2})
     pd.testing.assert_frame_equal(found, model.assess(new, 0.2, 0.8))
+    odd = new.assign(mass=[100, "heavy"] * 10)
+    for rows in (odd, odd[::2].astype({"mass": int})):
+        pd.testing.assert_frame_equal(loaded.predict(rows), model.assess(rows, coverage=0.8))
 
     signature = loaded.metadata.signature
     assert signature.inputs.input_names() == list(X)

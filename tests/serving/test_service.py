@@ -248,6 +248,8 @@ def test_series_are_served(tmp_path):
     new = X[240:].replace("c", "unknown")
     with serving(saved(model, tmp_path)) as client:
         assert_same(client.post("/assess", json=new.to_dict("records")), model.assess(new))
+        reply = client.post("/assess", json=[{"day": 1711000000000, "shop": "a"}])
+        assert '"1711000000000" cannot be read. Send a date as text' in reply.json()["detail"]
 
 
 def test_images_come_as_uploads_and_never_as_paths(tmp_path):

@@ -44,6 +44,8 @@ class DateColumn:
     """Whether no training date had a time of day."""
     zone: Zone | None = None
     """Without one, the clock is UTC's."""
+    fill: float | None = None
+    """A day such as 9999-12-31, which stands for a missing date."""
 
     def takes_as_is(self, dtype: object) -> bool:
         return False
@@ -56,6 +58,8 @@ class DateColumn:
         days, offsets = self._as_written(cells, needs_offsets=self.zone is not None)
         unreadable = np.isinf(days)
         days[unreadable] = np.nan
+        if self.fill is not None:
+            days[np.abs(days - self.fill) < 1] = np.nan
         if self.zone is None:
             return Times(days, unreadable, days, np.zeros(len(days), bool))
         clock = self.zone.clock(days, offsets)
@@ -139,7 +143,9 @@ class DateColumn:
 
     def details(self) -> list[str]:
         clock = f"by {self.zone}" if self.zone else ""
-        return [self.date_order or "", self.unit and f"from Unix time in {self.unit}", clock]
+        unix = self.unit and f"from Unix time in {self.unit}"
+        fill = "" if self.fill is None else f"{day_text(self.fill)} is missing"
+        return [self.date_order or "", unix, clock, fill]
 
 
 def _is_bare(cells: pd.Series) -> bool:
@@ -160,6 +166,10 @@ def from_days(days: np.ndarray, unit: str = "us") -> np.ndarray:
     stamps = ticks.astype(np.int64).astype(f"datetime64[{unit}]")
     stamps[np.isnan(days)] = np.datetime64("NaT", unit)  # type: ignore[call-overload]
     return stamps
+
+
+def day_text(days: float) -> str:
+    return str(from_days(np.floor([days]), "D")[0])
 
 
 def unix_unit(numbers: np.ndarray) -> str:

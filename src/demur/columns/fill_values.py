@@ -1,4 +1,4 @@
-"""Numbers such as -999 that stand for a missing value."""
+"""Numbers such as -999, and dates such as 9999-12-31, that stand for a missing value."""
 
 import re
 from collections.abc import Collection
@@ -7,8 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from demur.columns.amounts import parse_number
+from demur.columns.dates import day_text
 
 _USUAL = re.compile(r"-99|-?9{3,}(\.9+)?|-99\.9+|-999\.25|-?1e\+[23]\d|9\.9692\d*e\+36")
+_USUAL_DAY = re.compile(r"(0001|1753|1900|1970)-01-01|1899-12-3[01]|\d[09]99-12-31|9999-..-..")
+MIN_GAP_DAYS = 3652
 MIN_REPEATS = 5
 MIN_OTHER_VALUES = 10
 TOLERANCE = 1e-6
@@ -62,3 +65,22 @@ def _as_fill(extreme: float, numbers: np.ndarray) -> Fill | None:
         return None
     is_apart = gap > width or (is_the_only_negative and gap > 5 * np.median(np.diff(others)))
     return Fill(extreme, False) if is_apart else None
+
+
+def find_fill_day(days: np.ndarray, not_missing: Collection[str] = ()) -> float | None:
+    """The first or the last of `days` since 1970, if it stands apart. Of both, the commoner."""
+    days = days[np.isfinite(days)]
+    if not len(days):
+        return None
+    counts = {}
+    for extreme in (float(days.min()), float(days.max())):
+        is_extreme = np.abs(days - extreme) < 1
+        others = np.unique(days[~is_extreme])
+        if len(others) < MIN_OTHER_VALUES or day_text(extreme) in not_missing:
+            continue
+        gap = np.abs(others - extreme).min()
+        is_apart = gap > max(MIN_GAP_DAYS, 5 * np.median(np.diff(others)))
+        is_usual = _USUAL_DAY.fullmatch(day_text(extreme))
+        if is_apart and (is_usual or is_extreme.sum() >= MIN_REPEATS):
+            counts[extreme] = is_extreme.sum()
+    return max(counts, key=counts.__getitem__, default=None)

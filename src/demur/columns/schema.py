@@ -138,7 +138,7 @@ class Schema:
 
     @cached_property
     def _fills(self) -> list[tuple[int, float]]:
-        fills = (getattr(column, "fill", None) for column in self.numeric)
+        fills = (column.fill for column in self.numeric)
         return [(place, fill) for place, fill in enumerate(fills) if fill is not None]
 
     def _read_numeric(self, index: int, source: pd.Series, cells: Cells) -> None:

@@ -62,8 +62,12 @@ def _with_groups_or_times(data: Dataset, inputs: TableInputs) -> Dataset:
     if group is not None:
         data = _with_new_groups_flagged(data, inputs, group)
     for name in dates:
-        if _moves_with(inputs.table.columns[name], data):
-            return _split_in_time(data, name, inputs.table.columns[name], inputs.rows[[name]], name)
+        column = inputs.table.columns[name]
+        if not _moves_with(column, data):
+            continue
+        if _dates_most_rows(column, data):
+            return _split_in_time(data, name, column, inputs.rows[[name]], name)
+        data = _with_lateness_used(data, name)
     if dated_index is not None:
         return _split_by_index(data, *dated_index)
     if group is None and not dates and any(map(patterns.neighbours_are_alike, targets)):
@@ -78,11 +82,25 @@ def _with_groups_or_times(data: Dataset, inputs: TableInputs) -> Dataset:
 def _moves_with(column: TypedColumn, data: Dataset) -> bool:
     days = column.read()[0][data.rows]
     is_dated = ~np.isnan(days)
-    has_dates = is_dated.mean() >= 1 - patterns.MAX_BLANK_SHARE
     moves = (
         patterns.moves_with_time(y[is_dated], days[is_dated]) for y in data.each_target.values()
     )
-    return bool(has_dates) and any(moves)
+    return any(moves)
+
+
+def _dates_most_rows(column: TypedColumn, data: Dataset) -> bool:
+    return bool(np.isnan(column.read()[0][data.rows]).mean() <= patterns.MAX_BLANK_SHARE)
+
+
+def _with_lateness_used(data: Dataset, name: str) -> Dataset:
+    """Its cycles alone would hide a trend. As a quantity, a date flags the rows that lie beyond."""
+    inputs = cast(TableInputs, data.inputs)
+    warn(
+        f"The target moves with {quoted(name)}, which too many rows lack for it to be their time. "
+        f"How late it is counts as an input, as with {override(name, 'date')}, so much later rows "
+        f"will be flagged. To forecast, leave out the undated rows and use --time {quoted(name)}."
+    )
+    return replace(data, inputs=replace(inputs, columns={**inputs.columns, name: "date"}))
 
 
 def _moving_index(data: Dataset, inputs: TableInputs) -> tuple[str, TypedColumn] | None:
@@ -97,7 +115,8 @@ def _moving_index(data: Dataset, inputs: TableInputs) -> tuple[str, TypedColumn]
     except InputError:
         return None  # Nobody asked for the index, so its spelling is no cause to refuse.
     is_readable = not column.read()[1].any()
-    return (name, column) if is_readable and _moves_with(column, data) else None
+    is_a_time = is_readable and _dates_most_rows(column, data)
+    return (name, column) if is_a_time and _moves_with(column, data) else None
 
 
 def _split_by_index(data: Dataset, name: str, column: TypedColumn) -> Dataset:

@@ -104,13 +104,19 @@ def _column(frame: pd.DataFrame, given: Any, argument: str) -> str:
 def noticed_series(data: Dataset, may_be_one: bool) -> list[str] | None:
     """For a data set with times: the columns of its series, or none for one with a trend."""
     assert isinstance(data.inputs, TableInputs)
+    inputs = data.inputs
+    if (timeline := data.structure.time) is None or timeline.column is None:
+        return None
+    # Rows without a time count as the earliest, and there would blur a trend.
+    times = timeline.parser.read(inputs.table.frame[timeline.column])[0]
+    data = data.take(~np.isnan(times[data.rows]))
     n_times = len(np.unique(np.asarray(data.times)))
-    if n_times < MIN_NOTICED_PERIODS or data.structure.column is None:
+    if n_times < MIN_NOTICED_PERIODS:
         return None
     ranks = pd.Series(data.targets).rank()
     if not ranks.var():
         return None
-    if columns := _key_columns(data, data.inputs, ranks, n_times):
+    if columns := _key_columns(data, inputs, ranks, n_times):
         names = " ".join(f"--series {quoted(name)}" for name in columns)
         warn(f"The table holds many series, as with {names}. {AS_ROWS}.")
         return columns

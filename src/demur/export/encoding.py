@@ -31,7 +31,7 @@ class _Numbers(nn.Module):
         self.scale = torch.tensor(block.scale)
         self.blank_surprise = torch.tensor(block.blank_surprise)
         self.change_surprise = torch.tensor(block.change_surprise)
-        fills = [getattr(column, "fill", None) for column in block.columns]
+        fills = [column.fill for column in block.columns]
         self.fills = torch.tensor(np.array(fills, np.float64))
 
     def forward(self, cells: Tensor) -> tuple[Tensor, Tensor]:
@@ -72,13 +72,15 @@ class _Calendar(nn.Module):
     def __init__(self, block: CalendarBlock) -> None:
         super().__init__()
         self.usual_days = torch.tensor(block.usual_days)
+        self.fills = torch.tensor(np.array([column.fill for column in block.columns], np.float64))
         self.waves = [torch.tensor(coding.waves) for coding in block.codings]
         self.blank_surprise = torch.tensor(
             [c.blank_surprise for c in block.codings], dtype=torch.float64
         )
 
     def forward(self, cells: Tensor) -> tuple[Tensor, Tensor]:
-        blank = cells.isnan() | _infinite(cells)
+        is_fill = (cells - self.fills).abs() < 1
+        blank = cells.isnan() | _infinite(cells) | is_fill
         parts = []
         for i, (frequency, phase, amplitude, is_whole) in enumerate(self.waves):
             days = cells.masked_fill(blank, 0)[:, i : i + 1]
@@ -87,7 +89,7 @@ class _Calendar(nn.Module):
                 angles = frequency * torch.where(is_whole > 0, days.floor(), days) + phase
                 parts.append((amplitude * angles.sin()).masked_fill(is_blank, 0))
             parts.append(is_blank.double())
-        is_far = (cells < self.usual_days[0]) | (cells > self.usual_days[1])
+        is_far = ~is_fill & ((cells < self.usual_days[0]) | (cells > self.usual_days[1]))
         return torch.cat(parts, 1), blank * self.blank_surprise + is_far.double() * FAR_SURPRISE
 
 

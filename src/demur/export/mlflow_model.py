@@ -10,9 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from demur.analysis.interface import InputColumn, example_results, input_columns
-from demur.columns.marks import COMMA
-from demur.columns.numbers import NumberColumn
+from demur.analysis.interface import example_results, input_columns
 from demur.encoding.images.collection import Images
 from demur.encoding.images.embeddings import EmbeddingEncoder
 from demur.errors import InputError, import_extra
@@ -99,11 +97,11 @@ def _signature(model: Assessor, results: pd.DataFrame, levels: dict[str, float])
         Schema,
     )
 
-    inputs: list[Any] = [ColSpec(_input_type(model, c), c.name) for c in input_columns(model)]
+    # MLflow would refuse a whole batch for a whole number among doubles, or a blank among integers.
+    inputs: list[Any] = [ColSpec(AnyType(), column.name) for column in input_columns(model)]
     if (schema := model.encoder.schema) is not None and schema.unnamed:
         # An array comes whole, with the columns that the model leaves out.
-        used = {own.name: own.type for own in inputs}
-        inputs = [ColSpec(used.get(name, AnyType())) for name in schema.names]
+        inputs = [ColSpec(AnyType()) for _ in schema.names]
     types: dict[Any, Any] = {
         name: DataType[_TYPES.get(results[name].dtype.kind, "string")] for name in results
     }
@@ -114,18 +112,6 @@ def _signature(model: Assessor, results: pd.DataFrame, levels: dict[str, float])
         outputs=Schema([ColSpec(kind, name) for name, kind in types.items()]),
         params=ParamSchema([ParamSpec(name, "double", float(v)) for name, v in levels.items()]),
     )
-
-
-def _input_type(model: Assessor, column: InputColumn) -> Any:
-    """MLflow refuses whole numbers for a double, and a blank for a whole number. So a column has a
-    type only where nothing else would be expected."""
-    from mlflow.types.schema import AnyType
-
-    parsers = model.encoder.schema.numeric if model.encoder.schema else ()
-    parser = next((own for own in parsers if own.name == column.name), None)
-    is_bare = isinstance(parser, NumberColumn) and not parser.unit and parser.marks.decimal != COMMA
-    is_double = is_bare and isinstance(column.example, float)
-    return "double" if is_double else AnyType()
 
 
 def _requirements(model: Assessor) -> list[str]:

@@ -6,7 +6,8 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from demur.columns.fill_values import find_fill, is_fill
+from demur.columns.dates import DateColumn, day_text
+from demur.columns.fill_values import find_fill, find_fill_day, is_fill
 from demur.columns.frames import is_unnamed
 from demur.columns.guess import Guess
 from demur.columns.names import name_key, name_words
@@ -33,7 +34,8 @@ NAME_WORDS = frozenset({"name", "id", "address", "email"})
 def screened(data: Dataset, task: str, arguments: Arguments, options: Options) -> Dataset:
     data = in_time_order(data)
     if isinstance(data.inputs, TableInputs):
-        data = replace(data, inputs=_with_fills_missing(data.inputs, options.target.is_guarded))
+        inputs = _with_fills_missing(data.inputs, options.target.is_guarded)
+        data = replace(data, inputs=_with_fill_days_missing(inputs, data))
     numbers = list(data.each_target) if task in (REGRESSION, MULTI_TARGET) else []
     for name in numbers:
         with about_target(name):
@@ -114,6 +116,26 @@ def _with_fills_missing(inputs: TableInputs, is_guarded: bool) -> TableInputs:
         changed[name] = replace(column, parser=parser)
         if_true = f"If it is a true value, use {option_hint('not-missing', fill.text)}."
         warn(f"{found}, which is read as missing. {if_true}")
+    return inputs.with_columns(changed)
+
+
+def _with_fill_days_missing(inputs: TableInputs, data: Dataset) -> TableInputs:
+    """As a time, such a day would put its rows first or last. As an input, it would be flagged."""
+    table = inputs.table
+    changed = {}
+    for name in [name for name, kind in table.used_kinds().items() if kind == "date"]:
+        column = table.columns[name]
+        days = column.read()[0]
+        if (fill := find_fill_day(days, table.notation.not_missing)) is None:
+            continue
+        found = f"The column {quoted(name)} holds {day_text(fill)}, far from its other dates"
+        if_true = f"If it is a true date, use {option_hint('not-missing', day_text(fill))}."
+        if name != data.structure.column:
+            parser = replace(cast(DateColumn, column.parser), fill=fill)
+            changed[name] = replace(column, parser=parser)
+            warn(f"{found}, which is read as missing. {if_true}")
+        elif fill in days[data.rows]:
+            raise InputError(f"{found}. Fill in those rows' times, or leave them out. {if_true}")
     return inputs.with_columns(changed)
 
 

@@ -149,7 +149,7 @@ def _assess(
         request = model.request(rate, coverage, **options)
         encoded = model.encode(_inputs(served, body, strict))
         if strict:
-            rows.refuse_unreadable(encoded)
+            rows.refuse_unreadable(encoded, served)
         results = rows.records_of(model.assess(encoded, request))
     metrics.count_rows([result["is_ood"] for result in results])
     reply = {"results": results, "notices": list(dict.fromkeys(map(str, notices)))}

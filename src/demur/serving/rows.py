@@ -20,6 +20,7 @@ from demur.serving.model import Served
 from demur.wording import quoted
 
 MAX_FAULTS = 100
+DATES_AS_TEXT = ' Send a date as text, such as "2024-01-31".'
 _NUMBERS = {int, float, type(None)}
 _CELLS = _NUMBERS | {str, bool}
 
@@ -74,7 +75,8 @@ def table_of(rows: list[Any], served: Served, is_strict: bool) -> pd.DataFrame:
             faults += _odd_cells(name, cells)
         if len(faults) >= MAX_FAULTS:
             break
-        columns[name] = _column(cells, is_numeric=kind != "category" and types <= _NUMBERS)
+        is_numeric = kind not in ("category", "date") and types <= _NUMBERS
+        columns[name] = _column(cells, is_numeric)
     if faults:
         raise BadRequestError(sorted(faults, key=lambda fault: fault.row or 0))
     return pd.DataFrame(columns, copy=False)
@@ -134,12 +136,13 @@ def tensors_of(items: list[Any], served: Served) -> list[torch.Tensor]:
     return tensors
 
 
-def refuse_unreadable(encoded: Encoded) -> None:
+def refuse_unreadable(encoded: Encoded, served: Served) -> None:
     """Of a table only the cells: a series that is not known is flagged, as it would be anywhere."""
     faults = [Fault(row, None, f"{fault}.") for row, fault in encoded.faults.items()]
     if isinstance(encoded, EncodedTable):
+        advice = {own.name: DATES_AS_TEXT for own in served.columns if own.kind == "date"}
         faults = [
-            Fault(row, name, f"{name} = {quoted(text)} cannot be read.")
+            Fault(row, name, f"{name} = {quoted(text)} cannot be read.{advice.get(name, '')}")
             for row, cells in sorted(encoded.cells.unreadable.items())
             for name, text in cells
         ]

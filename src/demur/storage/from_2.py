@@ -70,7 +70,7 @@ def _predictor(old: Tree, task: Tree) -> Tree:
 def _parser(old: Tree) -> Tree:
     if old["is_date"]:
         kept: tuple[str, ...] = ("name", "date_order", "last_year", "unit", "whole")
-        return {"kind": "date", "zone": None, **{key: old[key] for key in kept}}
+        return {"kind": "date", "zone": None, "fill": None, **{key: old[key] for key in kept}}
     kept = ("name", "unit", "has_bounds", "whole", "decimals")
     marks = {"decimal": ".", "thousands": ""}
     return {"kind": "number", "marks": marks, "fill": None, **{key: old[key] for key in kept}}
