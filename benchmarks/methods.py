@@ -2,6 +2,7 @@
 
     python -m benchmarks.methods shapes                   # ebde-original on moons, blobs and rings
     python -m benchmarks.methods defaults --data DIR      # feature-wgd beside the plain ensemble
+    python -m benchmarks.methods features --data DIR      # what standardising its features adds
     python -m benchmarks.methods repulsion --data DIR     # how large each repulsion is
 
 DIR holds the tables of `benchmarks.tables`, and cifar/cifar100_{train,test}.npz. Finished fits are
@@ -29,8 +30,9 @@ from demur.trust.metrics import auroc
 
 SHAPES = ("two-moons", "five-blobs", "two-rings")
 IMAGES = "CIFAR-100, default CNN"
-# The defaults were chosen on other classes and tables than these.
-CLASSES = (90, 100)
+DEVELOPMENT_IMAGES = "CIFAR-100's first classes"
+# The defaults were chosen on other classes than those of IMAGES, and other tables than these.
+CLASSES = {IMAGES: (90, 100), DEVELOPMENT_IMAGES: (0, 10)}
 HELD_OUT = ("energy", "california_housing", "segment", "cardiotocography", "bank_additional")
 
 
@@ -73,14 +75,14 @@ def detection(data, shape: str, **options) -> dict:
 def load_case(data: Path, name: str, seed: int) -> Case:
     if name in TABLES:
         return make_case(data, name, "main", seed)
-    train, test = CIFAR100(classes=CLASSES, per_class=100).parts(DataFiles(data))
+    train, test = CIFAR100(classes=CLASSES[name], per_class=100).parts(DataFiles(data))
     return Case(False, *train, *test, {})
 
 
 def prediction(data: Path, name: str, **options) -> dict:
     case = load_case(data, name, options["random_state"])
     estimator = demur.EnsembleRegressor if case.is_regression else demur.EnsembleClassifier
-    model = estimator(network="cnn" if name == IMAGES else "auto", **options).fit(case.X, case.y)
+    model = estimator(network="cnn" if name in CLASSES else "auto", **options).fit(case.X, case.y)
     if case.is_regression:
         figures = {"error": float(np.mean((model.predict(case.X_test) - case.y_test) ** 2)) ** 0.5}
     else:
@@ -121,6 +123,28 @@ def defaults(fits: Fits, n_seeds: int) -> tuple[ResultTable, str]:
     return ResultTable("`feature-wgd` with its defaults", rows), note
 
 
+def features(fits: Fits, n_seeds: int) -> tuple[ResultTable, str]:
+    def cell(method, figure: str) -> Cell:
+        found = (fits.figures(prediction, DEVELOPMENT_IMAGES, s, method) for s in range(n_seeds))
+        return Cell([each[figure] for each in found], digits=3 if figure == "error" else 2)
+
+    methods = {
+        "as they are": demur.FeatureWGD(standardise=False),
+        "standardised": demur.FeatureWGD(),
+    }
+    rows = {
+        label: {
+            title: cell(method, figure).minus(cell(demur.DeepEnsemble(), figure))
+            for title, figure in (("change in accuracy", "accuracy"), ("change in NLL", "error"))
+        }
+        for label, method in methods.items()
+    }
+    title = "The features in the repulsion of `feature-wgd`, against the plain ensemble"
+    return ResultTable(
+        title, rows
+    ), f"{n_seeds} paired seeds, on the first ten classes of CIFAR-100."
+
+
 def repulsion(fits: Fits, n_seeds: int) -> tuple[ResultTable, str]:
     methods = {
         "weight-wgd": demur.WeightWGD(),
@@ -142,7 +166,7 @@ def repulsion(fits: Fits, n_seeds: int) -> tuple[ResultTable, str]:
 
 
 def main() -> None:
-    benchmarks = {each.__name__: each for each in (shapes, defaults, repulsion)}
+    benchmarks = {each.__name__: each for each in (shapes, defaults, features, repulsion)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=benchmarks)
     parser.add_argument("--data", type=Path)
