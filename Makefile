@@ -6,9 +6,6 @@ PINS ?=
 TEST_TOOLS := hypothesis onnxruntime polars pytest
 QUICK_TESTS ?= tests/io tests/columns tests/encoding tests/export tests/likelihood tests/trust tests/cli/test_fit_predict.py
 
-# Few of the development tools' modules are ever imported, so each is compiled then, and once.
-unexport PYTHONDONTWRITEBYTECODE
-
 .PHONY: demo test docs test-lowest format
 
 demo: .venv/.core
@@ -49,5 +46,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install -q --no-compile -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev]'
 	touch $@
